@@ -1,0 +1,1 @@
+"""Pooling and resize kernels for AWS Trainium and Inferentia."""

@@ -1,0 +1,1 @@
+"""Plain NKI. Each kernel walks a plan that `nki_vision.plan` made on the host."""

@@ -1,0 +1,1 @@
+"""The public operators: check the arguments, choose a plan, launch it."""

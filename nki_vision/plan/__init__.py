@@ -1,0 +1,1 @@
+"""Host maths: geometry, tap tables and tiling. Plans are immutable and cached."""

@@ -1,0 +1,1 @@
+"""Plans for max-pool, forward and backward."""

@@ -1,0 +1,1 @@
+"""Plans for every operator that applies a table of taps along each axis."""
