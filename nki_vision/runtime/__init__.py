@@ -1,0 +1,22 @@
+"""Choose a backend, and launch, price or time a plan on it."""
+
+from nki_vision.runtime.backends import price
+from nki_vision.runtime.dispatch import current_target, dry_run, launch, recording
+from nki_vision.runtime.errors import NeuronError
+from nki_vision.runtime.host import current_backend
+from nki_vision.runtime.profiling import Profile, profile
+from nki_vision.runtime.timing import Latency, timed
+
+__all__ = [
+    "Latency",
+    "NeuronError",
+    "Profile",
+    "current_backend",
+    "current_target",
+    "dry_run",
+    "launch",
+    "price",
+    "profile",
+    "recording",
+    "timed",
+]

@@ -1,0 +1,55 @@
+"""The three ways to run a plan on NumPy arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nki_vision import emulator
+from nki_vision.plan.base import Plan
+from nki_vision.runtime import sdk
+
+Arrays = tuple[np.ndarray, ...]
+Runner = Callable[[Plan, Sequence[np.ndarray]], Arrays]
+
+
+def kernel_arguments(plan: Plan, arrays: Sequence[np.ndarray]) -> tuple[Any, ...]:
+    inputs = [
+        np.ascontiguousarray(array).reshape(spec.shape)
+        for array, spec in zip(arrays, plan.inputs, strict=True)
+    ]
+    return (*inputs, *plan.tables, *plan.constants)
+
+
+def kernel_results(plan: Plan, returned: Any) -> Arrays:
+    outputs = returned if isinstance(returned, (tuple, list)) else (returned,)
+    return tuple(
+        np.asarray(output).reshape(spec.shape)
+        for output, spec in zip(outputs, plan.outputs, strict=True)
+    )
+
+
+def emulated_kernel(plan: Plan) -> Any:
+    module, _, function = plan.kernel.rpartition(".")
+    return getattr(emulator.load(f"{sdk.KERNELS}.{module}"), function)
+
+
+def price(plan: Plan) -> emulator.Timeline:
+    """The modelled timeline of one launch. It needs neither data nor the SDK."""
+    arguments = (*plan.inputs, *plan.tables, *plan.constants)
+    return emulator.price(emulated_kernel(plan), arguments, plan.target)
+
+
+def emulate(plan: Plan, arrays: Sequence[np.ndarray]) -> Arrays:
+    outputs = emulator.run(emulated_kernel(plan), kernel_arguments(plan, arrays), plan.target)
+    return kernel_results(plan, outputs)
+
+
+def simulate(plan: Plan, arrays: Sequence[np.ndarray]) -> Arrays:
+    with sdk.environment(sdk.target_variables(plan.target)):
+        kernel = sdk.with_cores(sdk.jit_function(plan), plan.target)
+        outputs = sdk.import_nki().simulate(kernel)(*kernel_arguments(plan, arrays))
+    return kernel_results(plan, outputs)
+
+
+RUNNERS: dict[str, Runner] = {"emulator": emulate, "simulator": simulate}

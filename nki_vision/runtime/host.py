@@ -1,0 +1,71 @@
+"""What this machine has, and what the environment asks for. Everything is read at each call."""
+
+import os
+from pathlib import Path
+
+from nki_vision.hardware import CHIPS, TRN1, Chip, Target
+from nki_vision.runtime.errors import NeuronError
+
+BACKEND = "NKI_VISION_BACKEND"
+TARGET = "NEURON_PLATFORM_TARGET_OVERRIDE"
+CORES = "NEURON_LOGICAL_NC_CONFIG"
+BACKENDS = ("emulator", "simulator", "device")
+
+DEV = Path("/dev")
+SYSFS = Path("/sys/devices/virtual/neuron_device")
+
+
+def devices() -> list[str]:
+    """The names of the Neuron device files. In a container they need not start at neuron0."""
+    return sorted(path.name for path in DEV.glob("neuron[0-9]*"))
+
+
+def device_chip() -> Chip | None:
+    """The chip of this host's devices, or None if it has none."""
+    if not devices():
+        return None
+    files = SYSFS.glob("neuron*/neuron_core0/info/architecture/arch_type")
+    arch = next((path.read_text().strip() for path in files), "")
+    for chip in CHIPS.values():
+        if arch == f"NCv{chip.generation}":
+            return chip
+    found = f"its cores are {arch}" if arch else f"{SYSFS} does not name its chip"
+    raise NeuronError(
+        f"this host has a Neuron device, but {found}. The kernels run on trn1, inf2, trn2 and "
+        f"trn3; if it is one of them, name it in {TARGET}."
+    )
+
+
+def chip_named(name: str, setting: str) -> Chip:
+    if not isinstance(name, str) or name not in CHIPS:
+        raise ValueError(f"{setting}={name!r} is not a known chip; use one of {', '.join(CHIPS)}.")
+    return CHIPS[name]
+
+
+def requested_cores() -> int | None:
+    value = os.environ.get(CORES)
+    if value and value not in ("1", "2"):
+        raise ValueError(f"{CORES}={value!r} is not a number of cores; set it to 1 or 2.")
+    return int(value) if value else None
+
+
+def current_backend() -> str:
+    """`NKI_VISION_BACKEND`; without it, "device" on a Neuron host and "emulator" elsewhere."""
+    name = os.environ.get(BACKEND) or ("device" if devices() else "emulator")
+    if name not in BACKENDS:
+        raise ValueError(f"{BACKEND}={name!r} is not a backend; use one of {', '.join(BACKENDS)}.")
+    return name
+
+
+def configured_target() -> Target:
+    """The chip that the environment names, else the device's, else trn1; and its cores."""
+    name = os.environ.get(TARGET)
+    chip = chip_named(name, TARGET) if name else device_chip() or TRN1
+    # Left alone, the Neuron runtime pairs the cores that can be paired, and a kernel must match it.
+    cores = requested_cores() or (chip.max_cores if devices() else 1)
+    if cores > chip.max_cores:
+        raise ValueError(
+            f"{CORES}={cores} asks for two cores, and the target {name or chip.name} runs a kernel "
+            f"on one; unset it, or set {TARGET} to trn2 or trn3."
+        )
+    return Target(chip, cores)
