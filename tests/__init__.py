@@ -1,0 +1,1 @@
+"""A package, so that `tests.support` is this checkout's and no other."""

@@ -1,0 +1,1 @@
+"""Data, comparisons and fakes that the tests share."""
