@@ -1,4 +1,4 @@
-"""The three ways to run a plan on NumPy arrays."""
+"""Run or price a plan on the CPU, and the calling convention that every backend shares."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -47,9 +47,7 @@ def emulate(plan: Plan, arrays: Sequence[np.ndarray]) -> Arrays:
 
 def simulate(plan: Plan, arrays: Sequence[np.ndarray]) -> Arrays:
     with sdk.environment(sdk.target_variables(plan.target)):
-        kernel = sdk.with_cores(sdk.jit_function(plan), plan.target)
+        kernel, cores = sdk.jit_function(plan), plan.target.cores
+        kernel = kernel[cores] if cores > 1 else kernel
         outputs = sdk.import_nki().simulate(kernel)(*kernel_arguments(plan, arrays))
     return kernel_results(plan, outputs)
-
-
-RUNNERS: dict[str, Runner] = {"emulator": emulate, "simulator": simulate}

@@ -9,10 +9,12 @@ import numpy as np
 
 from nki_vision.hardware import Target
 from nki_vision.plan.base import Plan
-from nki_vision.runtime import host
-from nki_vision.runtime.backends import RUNNERS, Arrays, Runner
+from nki_vision.runtime import device, host
+from nki_vision.runtime.backends import Arrays, Runner, emulate, simulate
 
 T = TypeVar("T")
+
+RUNNERS: dict[str, Runner] = {"emulator": emulate, "simulator": simulate, "device": device.run}
 
 _target: ContextVar[Target | None] = ContextVar("target", default=None)
 _runner: ContextVar[Runner | None] = ContextVar("runner", default=None)

@@ -57,15 +57,24 @@ def current_backend() -> str:
     return name
 
 
-def configured_target() -> Target:
-    """The chip that the environment names, else the device's, else trn1; and its cores."""
+def configured_chip() -> Chip:
+    """The chip that the environment names, else the device's, else trn1."""
     name = os.environ.get(TARGET)
-    chip = chip_named(name, TARGET) if name else device_chip() or TRN1
+    return chip_named(name, TARGET) if name else device_chip() or TRN1
+
+
+def target_for(chip: Chip) -> Target:
+    """`chip`, with as many of the requested cores as it has."""
     # Left alone, the Neuron runtime pairs the cores that can be paired, and a kernel must match it.
-    cores = requested_cores() or (chip.max_cores if devices() else 1)
-    if cores > chip.max_cores:
+    paired = chip.max_cores > 1 and devices() and chip == configured_chip()
+    return Target(chip, min(requested_cores() or (2 if paired else 1), chip.max_cores))
+
+
+def configured_target() -> Target:
+    chip = configured_chip()
+    if (requested_cores() or 1) > chip.max_cores:
         raise ValueError(
-            f"{CORES}={cores} asks for two cores, and the target {name or chip.name} runs a kernel "
-            f"on one; unset it, or set {TARGET} to trn2 or trn3."
+            f"{CORES}=2 asks for two cores, and {chip.name} runs a kernel on one; unset it, or set "
+            f"{TARGET} to trn2 or trn3."
         )
-    return Target(chip, cores)
+    return target_for(chip)

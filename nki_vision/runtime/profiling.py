@@ -69,17 +69,16 @@ def profile(fn: Callable[..., Any], /, *args: Any, target: str = "trn1", **kwarg
     """Price `fn(*args, **kwargs)`, which may call any number of our operators.
 
     The operators return zeros to `fn`; no backend or SDK is involved. With
-    `NEURON_LOGICAL_NC_CONFIG=2`, trn2 and trn3 are priced on two cores. trn1 is always priced on
-    its one core, so that a trn2 host can still be compared with it.
+    `NEURON_LOGICAL_NC_CONFIG=2`, which is the default for a host's own chip, trn2 and trn3 are
+    priced on two cores. trn1 is always priced on its one, so a trn2 host can be compared with it.
     """
-    chip = host.chip_named(target, "target")
-    planned_for = Target(chip, min(host.requested_cores() or 1, chip.max_cores))
+    planned_for = host.target_for(host.chip_named(target, "target"))
     with dry_run(planned_for) as plans:
         fn(*args, **kwargs)
-    return profile_plans(plans, planned_for)
+    return _summed(plans, planned_for)
 
 
-def profile_plans(plans: Sequence[Plan], target: Target) -> Profile:
+def _summed(plans: Sequence[Plan], target: Target) -> Profile:
     priced = {plan: price(plan) for plan in set(plans)}
     timelines = [priced[plan] for plan in plans]
     return Profile(

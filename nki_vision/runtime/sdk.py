@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator, Mapping
@@ -15,10 +16,9 @@ from nki_vision.runtime import host
 from nki_vision.runtime.errors import NeuronError
 
 KERNELS = "nki_vision.kernels"
-INSTALL = (
-    'pip install --upgrade "nki>=0.5" "neuronx-cc>=2.26,<3" '
-    "--extra-index-url=https://pip.repos.neuron.amazonaws.com"
-)
+INDEX = "https://pip.repos.neuron.amazonaws.com"
+INSTALL = f'pip install --upgrade "nki>=0.5" "neuronx-cc>=2.26,<3" --extra-index-url={INDEX}'
+OLDEST, NEWEST = (0, 5), (0, 8)
 
 _lock = threading.RLock()
 _bound_nki: ModuleType | None = None
@@ -29,15 +29,38 @@ def import_nki() -> ModuleType:
         return importlib.import_module("nki")
     except ImportError as error:
         if "WRONG PACKAGE" in str(error):
-            cause = "the installed nki is PyPI's placeholder, not AWS's package"
-        elif error.name == "nki":
-            cause = f"the Neuron SDK's nki package is not installed for {sys.executable}"
-        else:
-            cause = f"nki is installed but cannot be imported ({error})"
+            raise _unusable("the installed nki is PyPI's placeholder, not AWS's package") from error
+        if error.name == "nki":
+            raise _unusable(f"the Neuron SDK's nki is not installed for {sys.executable}") from None
+        raise _unusable(f"nki is installed but cannot be imported ({error})") from error
+
+
+def _unusable(cause: str) -> NeuronError:
+    return NeuronError(
+        f"{cause}. Activate a Neuron virtual environment, or run: {INSTALL}\n"
+        f"To run on the CPU without the SDK, set {host.BACKEND}=emulator."
+    )
+
+
+def release(version: str) -> tuple[int, ...]:
+    """(0, 6) for "0.6.0+g1234"."""
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+
+
+def supported_nki() -> ModuleType:
+    """`nki`, if it can compile our kernels for a device. One newer than we know may try."""
+    nki = import_nki()
+    version = getattr(nki, "__version__", "of unknown version")
+    if release(version) < OLDEST:
+        raise _unusable(
+            f"nki {version} is too old: the kernels need 0.5 (Neuron SDK 2.31) or later"
+        )
+    if os.environ.get("NKI_SIMULATOR", "").lower() not in ("", "0", "false", "no", "off"):
         raise NeuronError(
-            f"{cause}. Activate a Neuron virtual environment, or run: {INSTALL}\n"
-            f"To run on the CPU without the SDK, set {host.BACKEND}=emulator."
-        ) from error
+            "NKI_SIMULATOR is set, so nki would run the kernels on the CPU and not on the device; "
+            f"unset it, or set {host.BACKEND}=simulator."
+        )
+    return nki
 
 
 def jit_function(plan: Plan) -> Any:
@@ -54,8 +77,11 @@ def jit_function(plan: Plan) -> Any:
         return getattr(importlib.import_module(f"{KERNELS}.{module}"), function)
 
 
-def with_cores(kernel: Any, target: Target) -> Any:
-    return kernel[target.cores] if target.cores > 1 else kernel
+def sdk_kernel(plan: Plan) -> Any:
+    """The plan's kernel as the SDK launches it, on NumPy arrays or a framework's tensors."""
+    supported_nki()
+    # Every version takes brackets; what their absence means changes from one to the next.
+    return jit_function(plan)[plan.target.cores]
 
 
 def target_variables(target: Target) -> dict[str, str]:
