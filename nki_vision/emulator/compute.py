@@ -1,0 +1,110 @@
+"""The rules and the price that all compute instructions share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nki_vision.emulator.core import Core
+from nki_vision.emulator.errors import KernelError
+from nki_vision.emulator.names import INTEGERS, PSUM, Engine, Op
+from nki_vision.emulator.sums import Place
+from nki_vision.emulator.tensor import Tensor
+from nki_vision.hardware import (
+    FAST_STRIDE_BYTES,
+    MAX_FREE_COUNT,
+    MAX_FREE_STRIDE,
+    MIN_CYCLES,
+    Chip,
+)
+
+_ENGINE_NAMES = {engine: engine.name for engine in Engine}
+
+
+def clock_ghz(chip: Chip, engine: str) -> float:
+    return getattr(chip, f"{engine}_ghz")
+
+
+def is_trn1(core: Core) -> bool:
+    return core.chip.generation == 2
+
+
+def place(tile: Tensor) -> Place:
+    return tile.layout, tile.offset * tile.dtype.itemsize, tile.dtype.itemsize
+
+
+def issue(
+    core: Core, engine: str, cycles: float, dst: Tensor, *inputs: Tensor, sums: bool = False
+) -> None:
+    """Record a compute instruction. `sums` marks a matmul, whose result may be added onto."""
+    slow = False
+    for tile in (dst, *inputs):
+        if tile.buffer is PSUM and engine == "gpsimd":
+            raise KernelError(f"GpSimd cannot touch PSUM, where {tile} lies")
+        slow |= tile.layout.inner_stride * tile.dtype.itemsize > FAST_STRIDE_BYTES
+    cycles = max(MIN_CYCLES, 2 * cycles if slow else cycles)
+    core.record(engine, cycles / clock_ghz(core.chip, engine), dst, inputs)
+    if dst.buffer is PSUM and not sums:
+        dst.storage.sums.overwrite(place(dst))
+
+
+def choose_engine(core: Core, engine: Engine, *allowed: str) -> str:
+    """The engine that was named, or else the first of those allowed."""
+    if engine is Engine.unknown:
+        return allowed[0]
+    if not isinstance(engine, Engine) or _ENGINE_NAMES[engine] not in allowed:
+        names = " or ".join(f"nisa.engine.{name}" for name in allowed)
+        raise KernelError(f"engine is {engine!r}; on {core.chip.name} it must be {names}")
+    return _ENGINE_NAMES[engine]
+
+
+def check_tile(role: str, tile: Any) -> None:
+    if type(tile) is not Tensor or not tile.buffer.on_chip:
+        raise KernelError(f"{role} is {tile!r}; it must be a tile in SBUF or PSUM")
+    layout, row = tile.layout, tile.storage.row_bytes // tile.dtype.itemsize
+    partitions, first = layout.shape[0], tile.offset // row
+    if partitions > 1 and layout.strides[0] != row:
+        raise KernelError(f"{role} {tile} skips partitions; they must be consecutive")
+    alignment = 32 if partitions <= 32 else 64 if partitions <= 64 else 128
+    if first % alignment:
+        raise KernelError(
+            f"{role} {tile} starts at partition {first}; a view of {partitions} partitions must "
+            f"start at a multiple of {alignment}"
+        )
+    if not layout.fits_engines:
+        raise KernelError(
+            f"{role} {tile} has strides {tile.strides}; free counts are at most "
+            f"{MAX_FREE_COUNT:,} and free strides at most {MAX_FREE_STRIDE:,}"
+        )
+
+
+def check_alike(dst: Tensor, **inputs: Tensor) -> int:
+    """Check tiles that pair up element by element, and return their free size."""
+    check_tile("dst", dst)
+    for role, tile in inputs.items():
+        check_tile(role, tile)
+        if tile.shape[0] != dst.shape[0] or tile.layout.size != dst.layout.size:
+            raise KernelError(
+                f"{role} {tile} and dst {dst} must agree in partitions and free size; nothing "
+                "broadcasts by itself"
+            )
+    return dst.layout.free_size
+
+
+def check_one_psum(**inputs: Tensor) -> bool:
+    """Whether one of two inputs is in PSUM, which has a single port."""
+    first, second = inputs.values()
+    if first.buffer is PSUM and second.buffer is PSUM:
+        raise KernelError(f"{' and '.join(inputs)} are both in PSUM; at most one may be")
+    return first.buffer is PSUM or second.buffer is PSUM
+
+
+def check_op(role: str, op: Any, tiles: Sequence[Tensor]) -> None:
+    """Check an operator, and that a bitwise one suits its tiles."""
+    if type(op) is not Op:
+        raise KernelError(f"{role} is {op!r}; it must be an arithmetic or bitwise op of nl")
+    if not op.bitwise:
+        return
+    dtype = tiles[0].dtype
+    if dtype not in INTEGERS or any(tile.dtype != dtype for tile in tiles):
+        raise KernelError(f"{op} needs one integer dtype throughout, not {list(tiles)}")
+    if op.name == "right_shift" and dtype.kind != "u":
+        raise KernelError(f"{op} fills with zeros, so it needs unsigned tiles, not {dtype}")

@@ -1,0 +1,99 @@
+"""One core's pass through a kernel: what it allocates and the instructions that it issues."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, NamedTuple
+
+from nki_vision.emulator.errors import KernelError
+from nki_vision.emulator.layout import collide
+from nki_vision.emulator.names import PSUM
+from nki_vision.emulator.storage import Extent, Storage, Usage
+from nki_vision.emulator.tensor import Tensor
+from nki_vision.hardware import Target
+
+
+class Instruction(NamedTuple):
+    name: str
+    engine: str
+    duration_ns: float
+    touches_psum: bool
+
+
+class Core:
+    """`computes` is false when pricing. `shared` lists the launch's shared HBM allocations."""
+
+    def __init__(self, target: Target, index: int, computes: bool, shared: list[Storage]) -> None:
+        self.chip = target.chip
+        self.cores = target.cores
+        self.index = index
+        self.computes = computes
+        self.shared = shared
+        self.shared_count = 0
+        self.issuing = ""
+        self.instructions: list[Instruction] = []
+        self.usages: list[Usage] = []  # in order of first use
+
+    def record(
+        self, engine: str, duration_ns: float, dst: Tensor, inputs: Sequence[Tensor]
+    ) -> None:
+        """Append the instruction being issued to the program."""
+        if dst.storage.is_argument:
+            raise KernelError(f"dst {dst} is a kernel argument; inputs are read-only")
+        if dst.layout.repeats and dst.rows is None:
+            raise KernelError(f"dst {dst} with strides {dst.strides} writes an element twice")
+        written = self._access(dst, True)
+        touches_psum = dst.buffer is PSUM
+        for source in inputs:
+            if source.storage.is_argument:
+                continue
+            read = self._access(source, False)
+            touches_psum |= source.buffer is PSUM
+            if source.storage is dst.storage:
+                _check_overlap(dst, written, source, read)
+        self.instructions.append(Instruction(self.issuing, engine, duration_ns, touches_psum))
+
+    def _access(self, tensor: Tensor, writes: bool) -> Extent:
+        usage, extent = tensor.storage.usage, tensor.extent()
+        if not usage.accesses:
+            self.usages.append(usage)
+        usage.accesses.append((len(self.instructions), extent, writes))
+        return extent
+
+
+ACTIVE: ContextVar[Core] = ContextVar("core")
+
+
+def in_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Hand `function` the running core as its first argument, and name it in its errors."""
+    label = function.__name__
+
+    @wraps(function)
+    def call(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
+        core = ACTIVE.get(None)
+        if core is None:
+            raise KernelError(f"{label}: called outside a kernel; use emulator.run or price")
+        core.issuing = label
+        try:
+            return function(core, *args, **kwargs)
+        except KernelError as error:
+            error.args = (f"{label}: {error}",)
+            raise
+
+    return call
+
+
+def _check_overlap(dst: Tensor, written: Extent, source: Tensor, read: Extent) -> None:
+    if read[2] >= written[3] or written[2] >= read[3]:
+        return
+    if dst.rows is not None or source.rows is not None:
+        raise KernelError(f"an indirect copy within one tensor, {dst}, may overlap its input")
+    dst_item, source_item = dst.dtype.itemsize, source.dtype.itemsize
+    gap = source.offset * source_item - dst.offset * dst_item
+    if gap == 0 and dst_item == source_item and dst.layout.merged == source.layout.merged:
+        return
+    if collide(dst.layout, dst_item, source.layout, source_item, gap):
+        raise KernelError(
+            f"dst {dst} at offset {dst.offset} partly overlaps the input {source} at offset "
+            f"{source.offset}; it must be exactly an input or apart from it"
+        )

@@ -1,0 +1,213 @@
+"""Instructions whose result pairs up with their inputs, element by element."""
+
+from typing import Any
+
+import numpy as np
+
+from nki_vision.emulator.compute import (
+    check_alike,
+    check_one_psum,
+    check_op,
+    check_tile,
+    choose_engine,
+    is_trn1,
+    issue,
+)
+from nki_vision.emulator.core import Core, in_kernel
+from nki_vision.emulator.errors import KernelError, check_int
+from nki_vision.emulator.names import HALF_FLOATS, SBUF, UINT32, Activation, Engine, Op
+from nki_vision.emulator.numerics import apply, convert, read, write
+from nki_vision.emulator.tensor import Tensor
+from nki_vision.hardware import BFLOAT16, FLOAT32, INT32
+
+Scalar = Tensor | float
+
+
+@in_kernel
+def tensor_copy(core: Core, dst: Tensor, src: Tensor, engine: Engine = Engine.unknown) -> None:
+    check_alike(dst, src=src)
+    unit = choose_engine(core, engine, "vector", "gpsimd", *_scalar_from_trn2(core))
+    issue(core, unit, _copy_cycles(core, unit, dst, src), dst, src)
+    if core.computes:
+        write(dst, read(src, dst.shape) if unit == "scalar" else convert(src.array(), dst.dtype))
+
+
+@in_kernel
+def tensor_copy_predicated(
+    core: Core, dst: Tensor, src: Tensor, predicate: Tensor, reverse_pred: bool = False
+) -> None:
+    size = check_alike(dst, src=src, predicate=predicate)
+    if src.dtype != dst.dtype:
+        raise KernelError(f"src {src} must have the dtype of dst {dst}")
+    if predicate.dtype.kind != "u":
+        raise KernelError(f"predicate {predicate} must be uint8, uint16 or uint32")
+    from_psum = check_one_psum(src=src, predicate=predicate)
+    issue(core, "vector", size if from_psum else 2 * size, dst, src, predicate)
+    if core.computes:
+        bits = f"u{dst.dtype.itemsize}"
+        chosen, kept = src.array().view(bits).reshape(dst.shape), dst.array().view(bits)
+        # Blending bit patterns has no branches, which makes it several times faster than `where`.
+        kept ^= (kept ^ chosen) * (read(predicate, dst.shape, bool) != bool(reverse_pred))
+
+
+@in_kernel
+def activation(
+    core: Core,
+    dst: Tensor,
+    op: Activation,
+    data: Tensor,
+    bias: Scalar | None = None,
+    scale: Scalar = 1.0,
+) -> None:
+    size = check_alike(dst, data=data)
+    if type(op) is not Activation:
+        raise KernelError(f"op is {op!r}; it must be one of nl's activations")
+    tiles = _check_scalar("scale", scale, dst, FLOAT32)
+    if bias is not None:
+        tiles += _check_scalar("bias", bias, dst, None)
+        if is_trn1(core) and type(bias) is not Tensor:
+            raise KernelError(f"bias is {bias!r}; on trn1 it must be a tile")
+    issue(core, "scalar", size, dst, data, *tiles)
+    if core.computes:
+        values = read(data, dst.shape)
+        if scale != 1:
+            values = values * _read_scalar(scale, dst)
+        if bias is not None:
+            values = values + _read_scalar(bias, dst)
+        write(dst, op.apply(values))
+
+
+@in_kernel
+def tensor_scalar(
+    core: Core,
+    dst: Tensor,
+    data: Tensor,
+    op0: Op,
+    operand0: Scalar,
+    reverse0: bool = False,
+    op1: Op | None = None,
+    operand1: Scalar | None = None,
+    reverse1: bool = False,
+    engine: Engine = Engine.unknown,
+) -> None:
+    check_alike(dst, data=data)
+    steps: list[tuple[Any, Any, bool]] = [(op0, operand0, reverse0)]
+    if op1 is not None or operand1 is not None:
+        steps.append((op1, operand1, reverse1))
+    ops = [op for op, _, _ in steps]
+    _check_scalar_ops(ops, dst, data)
+    dtype = dst.dtype if op0.bitwise else FLOAT32
+    tiles: list[Tensor] = []
+    for step, (_, operand, _) in enumerate(steps):
+        tiles += _check_scalar(f"operand{step}", operand, dst, dtype)
+    unit = choose_engine(core, engine, "vector", *_scalar_from_trn2(core))
+    if unit == "scalar" and [op.name for op in ops] not in _SCALAR_ENGINE_STEPS:
+        raise KernelError(f"the Scalar engine runs multiply, add, or multiply then add, not {ops}")
+    issue(core, unit, _copy_cycles(core, unit, dst, data), dst, data, *tiles)
+    if core.computes:
+        values = read(data, dst.shape, dtype)
+        for op, operand, reverse in steps:
+            values = apply(op, values, _read_scalar(operand, dst, dtype), reverse)
+        write(dst, values)
+
+
+@in_kernel
+def scalar_tensor_tensor(
+    core: Core,
+    dst: Tensor,
+    data: Tensor,
+    op0: Op,
+    operand0: Scalar,
+    op1: Op,
+    operand1: Tensor,
+    reverse0: bool = False,
+    reverse1: bool = False,
+) -> None:
+    size = check_alike(dst, data=data, operand1=operand1)
+    _check_scalar_ops([op0, op1], dst, data)
+    if op0.bitwise:
+        raise KernelError(f"{op0} is bitwise; only arithmetic ops are allowed")
+    check_one_psum(data=data, operand1=operand1)
+    tiles = _check_scalar("operand0", operand0, dst, FLOAT32)
+    issue(core, "vector", 2 * size, dst, data, operand1, *tiles)
+    if core.computes:
+        values = apply(op0, read(data, dst.shape), _read_scalar(operand0, dst), reverse0)
+        write(dst, apply(op1, values, read(operand1, dst.shape), reverse1))
+
+
+@in_kernel
+def tensor_tensor(
+    core: Core, dst: Tensor, data1: Tensor, data2: Tensor, op: Op, engine: Engine = Engine.unknown
+) -> None:
+    size = check_alike(dst, data1=data1, data2=data2)
+    tiles = (dst, data1, data2)
+    check_op("op", op, tiles)
+    unit = choose_engine(core, engine, "vector")
+    dtype = dst.dtype if op.bitwise else FLOAT32
+    if engine is Engine.unknown and not op.bitwise and _are_words_in_sbuf(tiles):
+        # float64 is exact on every result that does not saturate.
+        unit, dtype = "gpsimd", np.dtype(np.float64)
+    fast = check_one_psum(data1=data1, data2=data2) or _pairs_at_full_rate(core, op, tiles)
+    issue(core, unit, size if fast else 2 * size, *tiles)
+    if core.computes:
+        write(dst, apply(op, read(data1, dst.shape, dtype), read(data2, dst.shape, dtype)))
+
+
+_SCALAR_ENGINE_STEPS = (["multiply"], ["add"], ["multiply", "add"])
+
+
+def _scalar_from_trn2(core: Core) -> tuple[str, ...]:
+    return () if is_trn1(core) else ("scalar",)
+
+
+def _copy_cycles(core: Core, unit: str, dst: Tensor, src: Tensor) -> float:
+    size = dst.layout.free_size
+    if is_trn1(core) or unit != "vector" or not {dst.dtype, src.dtype} <= HALF_FLOATS:
+        return size
+    in_sbuf = dst.buffer is src.buffer is SBUF
+    packed = dst.layout.inner_stride == src.layout.inner_stride == 1
+    return size / 2 ** (in_sbuf + packed)
+
+
+def _are_words_in_sbuf(tiles: tuple[Tensor, ...]) -> bool:
+    dtype = tiles[0].dtype
+    return dtype in (INT32, UINT32) and all(t.dtype == dtype and t.buffer is SBUF for t in tiles)
+
+
+def _pairs_at_full_rate(core: Core, op: Op, tiles: tuple[Tensor, ...]) -> bool:
+    if not is_trn1(core):
+        return all(tile.dtype in HALF_FLOATS for tile in tiles)
+    return op.name in ("add", "subtract", "multiply") and all(
+        tile.dtype == BFLOAT16 and tile.layout.inner_stride == 1 for tile in tiles
+    )
+
+
+def _check_scalar_ops(ops: list[Op], dst: Tensor, data: Tensor) -> None:
+    for step, op in enumerate(ops):
+        check_op(f"op{step}", op, (dst, data))
+        if op.bitwise != ops[0].bitwise:
+            raise KernelError(f"{ops} must be both arithmetic or both bitwise")
+        if op.name == "multiply" and data.dtype == INT32:
+            raise KernelError(f"multiply does not compile on int32 data, {data}")
+
+
+def _check_scalar(role: str, operand: Any, dst: Tensor, dtype: Any) -> list[Tensor]:
+    """Check a constant or a `(P, 1)` tile of `dtype`, and return the tiles that it reads."""
+    if type(operand) is Tensor:
+        check_tile(role, operand)
+        if operand.shape != (dst.shape[0], 1):
+            raise KernelError(f"{role} {operand} must have shape ({dst.shape[0]}, 1)")
+        if dtype is not None and operand.dtype != dtype:
+            raise KernelError(f"{role} {operand} must be {dtype}")
+        return [operand]
+    if type(operand) not in (int, float):
+        raise KernelError(f"{role} is {operand!r}; it must be a Python number or a (P, 1) tile")
+    if type(operand) is int or (dtype is not None and dtype != FLOAT32):
+        check_int(operand, role)
+    return []
+
+
+def _read_scalar(operand: Scalar, dst: Tensor, dtype: Any = FLOAT32) -> np.ndarray:
+    if isinstance(operand, Tensor):
+        return read(operand, (-1,) + (1,) * (dst.ndim - 1), dtype)
+    return np.array(operand).astype(dtype)

@@ -1,0 +1,34 @@
+"""`nc_n_gather`."""
+
+from math import ceil
+
+import numpy as np
+
+from nki_vision.emulator.compute import check_alike, check_tile, issue
+from nki_vision.emulator.core import Core, in_kernel
+from nki_vision.emulator.errors import KernelError
+from nki_vision.emulator.names import UINT32
+from nki_vision.emulator.numerics import read, write
+from nki_vision.emulator.tensor import Tensor
+
+GROUP_SIZE = 512
+GROUP_SETUP_CYCLES = 150
+ELEMENT_CYCLES = 8  # estimate
+
+
+@in_kernel
+def nc_n_gather(core: Core, dst: Tensor, data: Tensor, indices: Tensor) -> None:
+    size = check_alike(dst, indices=indices)
+    check_tile("data", data)
+    if data.shape[0] != dst.shape[0] or data.dtype != dst.dtype:
+        raise KernelError(f"data {data} and dst {dst} must agree in partitions and dtype")
+    if indices.dtype != UINT32:
+        raise KernelError(f"indices {indices} must be uint32")
+    cycles = GROUP_SETUP_CYCLES * ceil(size / GROUP_SIZE) + ELEMENT_CYCLES * size
+    issue(core, "gpsimd", cycles, dst, data, indices)
+    if core.computes:
+        flat = (dst.shape[0], -1)
+        picks = read(indices, flat, UINT32)
+        if picks.max() >= data.layout.free_size:
+            raise KernelError(f"index {picks.max()} must be below the free size of data {data}")
+        write(dst, np.take_along_axis(read(data, flat, data.dtype), picks, axis=1))

@@ -1,0 +1,127 @@
+"""Call a kernel on each core: its arguments on the way in, and its results on the way out."""
+
+from collections.abc import Callable, Sequence
+from functools import update_wrapper
+from typing import Any
+
+import numpy as np
+
+from nki_vision.emulator import sharing
+from nki_vision.emulator.core import ACTIVE, Core
+from nki_vision.emulator.errors import KernelError, check_int
+from nki_vision.emulator.layout import dense
+from nki_vision.emulator.names import SHARED_HBM
+from nki_vision.emulator.placement import place_tiles
+from nki_vision.emulator.schedule import Timeline, timeline
+from nki_vision.emulator.storage import Storage
+from nki_vision.emulator.tensor import Tensor, check_dtype
+from nki_vision.hardware import Target, TensorSpec
+
+
+class Kernel:
+    """What `@nki.jit` makes of a function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        update_wrapper(self, function)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        raise KernelError(
+            f"{self.function.__name__} is an entry point: launch it with emulator.run, and leave "
+            "@nki.jit off the functions that a kernel calls"
+        )
+
+
+def run(kernel: Kernel, args: Sequence[Any], target: Target) -> tuple[np.ndarray, ...]:
+    """The tensors that `kernel(*args)` returns."""
+    with np.errstate(all="ignore"):
+        cores, results = _launch(kernel, args, target, computes=True)
+    for core in cores:
+        place_tiles(core)
+    for result in results:
+        sharing.check_written(result)
+    return tuple(
+        result.array().copy()
+        if result.storage.is_argument
+        else np.ascontiguousarray(result.array())
+        for result in results
+    )
+
+
+def price(kernel: Kernel, args: Sequence[Any], target: Target) -> Timeline:
+    """The modelled timeline of `kernel(*args)`, whose tensors may be `TensorSpec`s.
+
+    No arithmetic is done, so what depends on data is left to `run`: the values of indices, and
+    whether every element of a result is written.
+    """
+    return timeline(_launch(kernel, args, target, computes=False)[0])
+
+
+def _launch(
+    kernel: Kernel, args: Sequence[Any], target: Target, computes: bool
+) -> tuple[list[Core], tuple[Tensor, ...]]:
+    if not isinstance(kernel, Kernel):
+        raise KernelError(f"{kernel!r} must be a @nki.jit function of a module from emulator.load")
+    if not 1 <= target.cores <= target.chip.max_cores:
+        raise KernelError(
+            f"a launch on {target.cores} cores; {target.chip.name} allows 1 to "
+            f"{target.chip.max_cores}"
+        )
+    args = [_argument(value, f"argument {n}", computes) for n, value in enumerate(args)]
+    shared: list[Storage] = []
+    cores = [Core(target, index, computes, shared) for index in range(target.cores)]
+    first, *others = (_call(kernel, args, core) for core in cores)
+    for core, results in zip(cores[1:], others):
+        if core.shared_count != len(shared) or _identities(results) != _identities(first):
+            raise KernelError(
+                f"core 0 allocates {len(shared)} shared tensors and returns {first}, and core 1 "
+                f"{core.shared_count} and {results}; both must allocate and return the same ones"
+            )
+    return cores, first
+
+
+def _call(kernel: Kernel, args: list[Any], core: Core) -> tuple[Tensor, ...]:
+    token = ACTIVE.set(core)
+    try:
+        returned = kernel.function(*args)
+    finally:
+        ACTIVE.reset(token)
+    results = () if returned is None else returned if type(returned) is tuple else (returned,)
+    for result in results:
+        if type(result) is not Tensor or result.buffer is not SHARED_HBM or result.rows is not None:
+            raise KernelError(
+                f"the kernel returns {result!r}; it must return a tensor in nl.shared_hbm, a "
+                "tuple of them or None"
+            )
+    return results
+
+
+def _identities(results: tuple[Tensor, ...]) -> list[tuple[Any, ...]]:
+    return [(r.storage, r.offset, r.shape, r.strides, r.dtype) for r in results]
+
+
+def _argument(value: Any, role: str, computes: bool) -> Any:
+    """A host value as the kernel receives it."""
+    kind = type(value)
+    if kind is tuple:
+        return tuple([_argument(item, role, computes) for item in value])
+    if kind is int:
+        return check_int(value, role)
+    if value is None or kind in (bool, float, str):
+        return value
+    if isinstance(value, np.ndarray) or (kind is TensorSpec and not computes):
+        return _tensor_argument(value, role, computes)
+    raise KernelError(
+        f"{role} holds a {kind.__name__}; a kernel takes arrays, Python scalars and plain tuples "
+        "of them, never lists"
+    )
+
+
+def _tensor_argument(value: Any, role: str, computes: bool) -> Tensor:
+    if isinstance(value, np.ndarray) and not value.flags.c_contiguous:
+        raise KernelError(f"{role} has strides {value.strides}; tensors must be contiguous")
+    layout, dtype = dense(tuple(value.shape)), check_dtype(value.dtype, role)
+    storage = Storage(layout, dtype, SHARED_HBM, is_argument=True)
+    if computes:
+        storage.data = value.reshape(-1).view(np.uint8)
+    return Tensor.whole(storage)

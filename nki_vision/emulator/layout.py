@@ -1,0 +1,122 @@
+"""Strided patterns, apart from any storage. Loops repeat a few of them, so they are cached."""
+
+from functools import cached_property, lru_cache
+from math import prod
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from nki_vision.emulator.errors import KernelError
+from nki_vision.hardware import MAX_FREE_COUNT, MAX_FREE_STRIDE
+
+MAX_DIMS = 5
+Ints = tuple[int, ...]
+
+
+class Layout:
+    """Counts and strides, in elements. "Free" means every dimension but the first."""
+
+    def __init__(self, shape: Ints, strides: Ints) -> None:
+        if not 1 <= len(shape) <= MAX_DIMS:
+            raise KernelError(f"shape {shape} must have 1 to {MAX_DIMS} dimensions")
+        if min(shape) < 1:
+            raise KernelError(f"shape {shape} has an empty dimension")
+        if min(strides) < 0:
+            raise KernelError(f"strides {strides} include a negative one, which is undefined")
+        self.shape = shape
+        self.strides = strides
+        self.size = prod(shape)
+        self.free_size = self.size // shape[0]
+        self.merged = _merge(shape, strides)
+        self.free_merged = _merge(shape[1:], strides[1:])
+        self.span = _span(self.merged)
+        self.free_span = _span(self.free_merged)
+        self.inner_stride = self.free_merged[-1][0]
+        self.fits_engines = (
+            max(shape[1:], default=0) <= MAX_FREE_COUNT
+            and max(strides[1:], default=0) <= MAX_FREE_STRIDE
+        )
+
+    def contiguous_length(self, within_row: bool) -> int:
+        """How many elements in a row lie side by side in memory."""
+        stride, count = (self.free_merged if within_row else self.merged)[-1]
+        return count if stride == 1 else 1
+
+    def addresses(self) -> np.ndarray:
+        """Every element's offset from the first, in row-major order."""
+        return pattern_values(self.strides, self.shape)
+
+    @cached_property
+    def repeats(self) -> bool:
+        """Whether two of the elements are the same place."""
+        reach = 1
+        for stride, count in sorted(self.merged):
+            if stride < reach:
+                return np.unique(self.addresses()).size < self.size
+            reach += stride * (count - 1)
+        return False
+
+    def reshaped(self, shape: Ints) -> "Layout":
+        if prod(shape) != self.size or min(shape, default=0) < 1:
+            raise KernelError(f"reshape: {self.shape} and {shape} must have the same size")
+        stretches = list(self.merged)
+        stride, left = stretches.pop()
+        strides = []
+        for count in reversed(shape):
+            if left == 1 and count > 1:
+                stride, left = stretches.pop()
+            if left % count:
+                raise KernelError(
+                    f"reshape: {self.shape} with strides {self.strides} would need a copy to "
+                    f"become {shape}"
+                )
+            strides.append(stride)
+            stride, left = stride * count, left // count
+        return strided(shape, tuple(reversed(strides)))
+
+
+strided = lru_cache(maxsize=4096)(Layout)
+
+
+@lru_cache(maxsize=1024)
+def dense(shape: Ints) -> Layout:
+    return strided(shape, tuple(prod(shape[dim + 1 :]) for dim in range(len(shape))))
+
+
+def pattern_values(steps: Ints, counts: Ints) -> np.ndarray:
+    """`sum(step * i)` at each point of a pattern, in row-major order."""
+    values = np.zeros(1, np.int64)
+    for step, count in zip(steps, counts):
+        values = np.add.outer(values, step * np.arange(count)).ravel()
+    return values
+
+
+@lru_cache(maxsize=4096)
+def collide(first: Layout, first_item: int, second: Layout, second_item: int, gap: int) -> bool:
+    """Whether two patterns share a byte, the second starting `gap` bytes after the first."""
+    if gap < 0:
+        return collide(second, second_item, first, first_item, -gap)
+    # shares_memory works on addresses alone, so these views of nothing are never read.
+    nowhere = as_strided(np.empty(1, np.uint8), (gap + 1,), (1,))
+
+    def phantom(layout: Layout, item: int, start: int) -> np.ndarray:
+        strides = [stride * item for stride in layout.strides]
+        return as_strided(nowhere[start:], (*layout.shape, item), (*strides, 1))
+
+    return np.shares_memory(phantom(first, first_item, 0), phantom(second, second_item, gap))
+
+
+def _merge(shape: Ints, strides: Ints) -> tuple[tuple[int, int], ...]:
+    """The fewest `(stride, count)` pairs that visit the same elements in the same order."""
+    pairs: list[tuple[int, int]] = []
+    for stride, count in zip(strides, shape):
+        if count == 1:
+            continue
+        if pairs and pairs[-1][0] == stride * count:
+            count *= pairs.pop()[1]
+        pairs.append((stride, count))
+    return tuple(pairs) or ((1, 1),)
+
+
+def _span(pairs: tuple[tuple[int, int], ...]) -> int:
+    return 1 + sum(stride * (count - 1) for stride, count in pairs)

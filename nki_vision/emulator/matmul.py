@@ -1,0 +1,124 @@
+"""The Tensor engine's instructions, and the Vector engine's small transpose."""
+
+import numpy as np
+
+from nki_vision.emulator.compute import check_tile, choose_engine, is_trn1, issue, place
+from nki_vision.emulator.core import Core, in_kernel
+from nki_vision.emulator.errors import KernelError
+from nki_vision.emulator.names import FLOATS, HALF_FLOATS, PSUM, SBUF, Engine
+from nki_vision.emulator.numerics import read, write
+from nki_vision.emulator.tensor import Tensor
+from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, PSUM_BANK_BYTES
+
+VECTOR_TRANSPOSE_MAX = 32
+STATIONARY_LOAD_CYCLES_MAX = 64
+FLOAT32_PASSES = 4
+
+
+@in_kernel
+def nc_matmul(
+    core: Core,
+    dst: Tensor,
+    stationary: Tensor,
+    moving: Tensor,
+    is_stationary_onezero: bool = False,
+    is_moving_onezero: bool = False,
+    is_transpose: bool = False,
+    accumulate: bool | None = None,
+) -> None:
+    bank = _check_matmul(dst, stationary, moving)
+    if is_transpose:
+        raise KernelError("is_transpose must stay off; use nc_transpose")
+    if accumulate is not None and type(accumulate) is not bool:
+        raise KernelError(f"accumulate is {accumulate!r}; it must be True, False or None")
+    adds = dst.storage.sums.matmul(place(dst), bank, accumulate)
+    passes = FLOAT32_PASSES if moving.dtype == FLOAT32 else 1
+    issue(core, "tensor", passes * _pass_cycles(dst), dst, stationary, moving, sums=True)
+    if core.computes:
+        left = _read_matrix("stationary", stationary, is_stationary_onezero)
+        right = _read_matrix("moving", moving, is_moving_onezero)
+        product = (left.T @ right).reshape(dst.shape)
+        if adds is not False:
+            np.add(product, dst.array(), out=product, where=adds)
+        write(dst, product)
+
+
+@in_kernel
+def nc_transpose(core: Core, dst: Tensor, data: Tensor, engine: Engine = Engine.unknown) -> None:
+    check_tile("dst", dst)
+    check_tile("data", data)
+    rows, columns = data.shape[0], data.layout.free_size
+    if (dst.shape[0], dst.layout.free_size) != (columns, rows):
+        raise KernelError(f"dst {dst} must be [{columns}, {rows}], the transpose of data {data}")
+    engines = ("tensor", "vector") if dst.buffer is PSUM else ("vector", "tensor")
+    unit = choose_engine(core, engine, *engines)
+    as_matmul = unit == "tensor" and is_trn1(core)
+    if as_matmul and (dst.dtype != FLOAT32 or data.dtype not in FLOATS):
+        raise KernelError(f"trn1's Tensor engine turns floats into float32, not {data} into {dst}")
+    if not as_matmul and dst.dtype != data.dtype:
+        raise KernelError(f"dst {dst} must have the dtype of data {data}")
+    if unit == "tensor":
+        _check_tensor_engine(dst, data=data)
+        passes = 1 if data.dtype.itemsize < 4 else FLOAT32_PASSES if as_matmul else 2
+        issue(core, unit, passes * _pass_cycles(dst), dst, data)
+    elif max(rows, columns) > VECTOR_TRANSPOSE_MAX:
+        raise KernelError(
+            f"data {data} is over the Vector engine's {VECTOR_TRANSPOSE_MAX} x "
+            f"{VECTOR_TRANSPOSE_MAX}; give a dst in PSUM for the Tensor engine"
+        )
+    else:
+        issue(core, unit, columns, dst, data)
+    if core.computes:
+        turned = read(data, (rows, columns), dst.dtype).T
+        # The product is what lets one NaN or Inf spoil a partition.
+        write(dst, turned @ np.eye(rows, dtype=FLOAT32) if as_matmul else turned)
+
+
+def _pass_cycles(dst: Tensor) -> int:
+    """Loading the stationary tile overlaps with streaming the moving one."""
+    return max(min(STATIONARY_LOAD_CYCLES_MAX, dst.shape[0]), dst.layout.free_size)
+
+
+def _check_matmul(dst: Tensor, stationary: Tensor, moving: Tensor) -> int:
+    """Check a matmul's operands, and return the bank that it writes."""
+    check_tile("dst", dst)
+    check_tile("stationary", stationary)
+    check_tile("moving", moving)
+    columns = moving.layout.free_size
+    if columns > MATMUL_MOVING_MAX:
+        raise KernelError(f"moving {moving} has a free size over {MATMUL_MOVING_MAX}")
+    if stationary.shape[0] != moving.shape[0]:
+        raise KernelError(f"stationary {stationary} and moving {moving} must agree in partitions")
+    product = (stationary.layout.free_size, columns)
+    if (dst.shape[0], dst.layout.free_size) != product or dst.dtype != FLOAT32:
+        raise KernelError(f"dst {dst} must be float32{list(product)}, the inputs' free sizes")
+    dtypes = {stationary.dtype, moving.dtype}
+    if dtypes != {FLOAT32} and not dtypes <= HALF_FLOATS:
+        raise KernelError(
+            f"stationary {stationary} and moving {moving} must be both float32, or each float16 "
+            "or bfloat16"
+        )
+    return _check_tensor_engine(dst, stationary=stationary, moving=moving)
+
+
+def _check_tensor_engine(dst: Tensor, **inputs: Tensor) -> int:
+    """The Tensor engine reads SBUF and writes one bank of PSUM, which this returns."""
+    for role, tile in inputs.items():
+        if tile.buffer is not SBUF:
+            raise KernelError(f"{role} {tile} must be in SBUF for the Tensor engine")
+    if dst.buffer is not PSUM:
+        raise KernelError(f"dst {dst} must be in PSUM for the Tensor engine")
+    _, _, start, end = dst.extent()
+    if start // PSUM_BANK_BYTES != (end - 1) // PSUM_BANK_BYTES:
+        raise KernelError(
+            f"dst {dst} spans bytes {start} to {end}; it must lie within one PSUM bank of "
+            f"{PSUM_BANK_BYTES}"
+        )
+    return start // PSUM_BANK_BYTES
+
+
+def _read_matrix(role: str, tile: Tensor, onezero: bool) -> np.ndarray:
+    values = np.ascontiguousarray(read(tile, (tile.shape[0], -1)))
+    if onezero and not ((values == 0) | (values == 1)).all():
+        raise KernelError(f"is_{role}_onezero promises zeros and ones, but {tile} holds others")
+    return values

@@ -1,0 +1,70 @@
+"""The constants that kernels name: dtypes, buffers, engines, operators and activations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32
+
+UINT32 = np.dtype(np.uint32)
+HALF_FLOATS = frozenset((FLOAT16, BFLOAT16))
+FLOATS = HALF_FLOATS | {FLOAT32}
+INTEGERS = frozenset(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32))
+DTYPES = FLOATS | INTEGERS
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Name:
+    """A constant that is equal only to itself and prints as a kernel would spell it."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"nl.{self.name}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Buffer(Name):
+    on_chip: bool
+
+
+SBUF = Buffer("sbuf", on_chip=True)
+PSUM = Buffer("psum", on_chip=True)
+SHARED_HBM = Buffer("shared_hbm", on_chip=False)
+PRIVATE_HBM = Buffer("private_hbm", on_chip=False)
+
+Engine = Enum("Engine", "unknown tensor vector scalar gpsimd dma")
+OobMode = Enum("OobMode", "error skip")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op(Name):
+    ufunc: np.ufunc
+    bitwise: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Activation(Name):
+    apply: Callable[[Any], Any]
+
+
+_ARITHMETIC = (
+    "add subtract multiply maximum minimum equal not_equal less less_equal greater greater_equal "
+    "logical_and logical_or logical_xor"
+)
+_BITWISE = "bitwise_and bitwise_or bitwise_xor left_shift right_shift"
+
+OPS = {
+    **{name: Op(name, getattr(np, name)) for name in _ARITHMETIC.split()},
+    **{name: Op(name, getattr(np, name), bitwise=True) for name in _BITWISE.split()},
+}
+ACTIVATIONS = (
+    Activation("copy", np.asarray),
+    Activation("relu", lambda values: np.maximum(values, np.float32(0))),
+    Activation("abs", np.abs),
+    Activation("square", np.square),
+    Activation("sign", np.sign),
+)

@@ -1,0 +1,60 @@
+"""Room on the chip: tiles live from first use to last, and inherit the room of dead ones."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from nki_vision.emulator.core import Core
+from nki_vision.emulator.errors import KernelError
+from nki_vision.emulator.names import PSUM, SBUF, Buffer
+from nki_vision.emulator.storage import Usage
+from nki_vision.hardware import PSUM_BANK_BYTES, PSUM_BANKS, Chip
+
+
+def capacity(buffer: Buffer, chip: Chip) -> int:
+    """Usable bytes in each partition."""
+    return PSUM_BANKS * PSUM_BANK_BYTES if buffer is PSUM else chip.sbuf_bytes
+
+
+def place_tiles(core: Core) -> list[tuple[Usage, list[Usage]]]:
+    """Each tile, with the dead tiles whose room it takes."""
+    return [*_place(core, SBUF), *_place(core, PSUM)]
+
+
+def _place(core: Core, buffer: Buffer) -> Iterator[tuple[Usage, list[Usage]]]:
+    births = [usage for usage in core.usages if usage.buffer is buffer]
+    deaths = deque(sorted(births, key=lambda usage: usage.accesses[-1][0]))
+    room = capacity(buffer, core.chip)
+    free: deque[tuple[int, Usage | None]] = deque([(room, None)])  # oldest first
+    for tile in births:
+        born = tile.accesses[0][0]
+        while deaths[0].accesses[-1][0] < born:
+            dead = deaths.popleft()
+            free.append((_room(dead), dead))
+            room += _room(dead)
+        room -= _room(tile)
+        if room < 0:
+            raise KernelError(
+                f"{core.instructions[born].name}: {buffer.name} overflows at instruction {born}, "
+                f"the first use of a tile of shape {tile.shape}; live tiles need "
+                f"{capacity(buffer, core.chip) - room:,} bytes a partition, and "
+                f"{core.chip.name} has {capacity(buffer, core.chip):,}"
+            )
+        yield tile, _take(free, _room(tile))
+
+
+def _room(tile: Usage) -> int:
+    if tile.buffer is PSUM:
+        return -(-tile.row_bytes // PSUM_BANK_BYTES) * PSUM_BANK_BYTES
+    return tile.row_bytes
+
+
+def _take(free: deque[tuple[int, Usage | None]], wanted: int) -> list[Usage]:
+    owners = []
+    while wanted > 0:
+        size, owner = free.popleft()
+        if size > wanted:
+            free.appendleft((size - wanted, owner))
+        if owner is not None:
+            owners.append(owner)
+        wanted -= size
+    return owners

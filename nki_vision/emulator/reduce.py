@@ -1,0 +1,66 @@
+"""`tensor_reduce`."""
+
+from math import prod
+
+import numpy as np
+
+from nki_vision.emulator.compute import check_op, check_tile, issue
+from nki_vision.emulator.core import Core, in_kernel
+from nki_vision.emulator.errors import KernelError, check_ints
+from nki_vision.emulator.names import Op
+from nki_vision.emulator.numerics import apply, read, write
+from nki_vision.emulator.tensor import Tensor
+from nki_vision.hardware import BFLOAT16, FLOAT32
+
+_ARITHMETIC = ("add", "subtract", "multiply", "maximum", "minimum")
+_REDUCERS = _ARITHMETIC + tuple(
+    f"{kind}_{op}" for kind in ("logical", "bitwise") for op in ("and", "or", "xor")
+)
+# NumPy reduces a short last axis slowly; up to this length a pass for each position is faster.
+_SHORT_WINDOW = 32
+
+
+@in_kernel
+def tensor_reduce(
+    core: Core,
+    dst: Tensor,
+    op: Op,
+    data: Tensor,
+    axis: int | tuple[int, ...],
+    negate: bool = False,
+    keepdims: bool = False,
+) -> None:
+    check_tile("dst", dst)
+    check_tile("data", data)
+    check_op("op", op, (dst, data))
+    if op.name not in _REDUCERS:
+        raise KernelError(f"{op} cannot reduce; use one of {', '.join(_REDUCERS)}")
+    if negate and op.name not in _ARITHMETIC:
+        raise KernelError(f"negate needs an arithmetic op, not {op}")
+    kept = _kept_shape(data, axis)
+    if dst.shape[0] != data.shape[0] or dst.size != prod(kept):
+        raise KernelError(f"dst {dst} must have one element for each result, {kept}")
+    halved = op.name in ("add", "maximum") and dst.dtype == data.dtype == BFLOAT16
+    issue(core, "vector", data.layout.free_size / (2 if halved else 1), dst, data)
+    if core.computes:
+        dtype = dst.dtype if op.bitwise else FLOAT32 if op.name in _ARITHMETIC else bool
+        result = _reduce(op, read(data, data.shape, dtype), kept)
+        write(dst, -result if negate else result)
+
+
+def _kept_shape(data: Tensor, axis: int | tuple[int, ...]) -> tuple[int, ...]:
+    axes = check_ints((axis,) if type(axis) is int else axis, "axis")
+    first = data.ndim - len(axes)
+    if not axes or first < 1 or sorted(axes) != list(range(first, data.ndim)):
+        raise KernelError(f"axis {axis} must name a trailing run of the free dimensions of {data}")
+    return data.shape[:first]
+
+
+def _reduce(op: Op, values: np.ndarray, kept: tuple[int, ...]) -> np.ndarray:
+    window = values.shape[len(kept) :]
+    if prod(window) > _SHORT_WINDOW:
+        return op.ufunc.reduce(values.reshape(*kept, -1), axis=-1, dtype=values.dtype)
+    result, *rest = (values[(..., *position)] for position in np.ndindex(window))
+    for part in rest:
+        result = apply(op, result, part)
+    return result
