@@ -1,0 +1,157 @@
+"""What `nki-vision doctor` reports. Trouble comes back as data, never as an exception."""
+
+import os
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from importlib import metadata
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from nki_vision.hardware import Target
+from nki_vision.plan.base import Plan
+from nki_vision.runtime import advice, child, device, host, sdk
+from nki_vision.runtime.errors import NeuronError
+from nki_vision.runtime.probes import LAUNCH, PROBES, Probe
+
+PACKAGES = ("nki-vision", "neuronx-cc", "torch-neuronx", "torch-xla", "torch", "numpy", "ml_dtypes")
+# By name: a report is pasted in public, and other variables may hold addresses or keys.
+VARIABLES = (
+    host.BACKEND,
+    host.TARGET,
+    host.CORES,
+    advice.NRTPY_PYTHON,
+    "NEURON_RT_VISIBLE_CORES",
+    "NEURON_RT_NUM_CORES",
+    "NEURON_CC_FLAGS",
+    "NKI_SIMULATOR",
+    "NKI_ARTIFACTS_DIR",
+    "NKI_COMPILER_FRONTEND",
+)
+
+
+class ProbeResult(NamedTuple):
+    """`status` is "holds", "differs" or "error"."""
+
+    name: str
+    assumption: str
+    status: str
+    detail: str
+
+
+def summary() -> dict[str, str]:
+    """The backend, the target and the version of nki."""
+    return {
+        "backend": _answer(host.current_backend),
+        "target": _answer(_target),
+        "nki": _answer(_nki_version),
+    }
+
+
+def host_facts() -> dict[str, str]:
+    """Label to text."""
+    return {
+        **summary(),
+        "devices": _answer(_devices),
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        **{name: _installed(name) for name in PACKAGES},
+        **{name: os.environ[name] for name in VARIABLES if name in os.environ},
+    }
+
+
+def _answer(question: Callable[[], str]) -> str:
+    try:
+        return question()
+    except Exception as error:
+        return f"error: {_describe(error)}"
+
+
+def _describe(error: Exception) -> str:
+    ours = isinstance(error, (NeuronError, ValueError))
+    return str(error) if ours else f"{type(error).__name__}: {error}"
+
+
+def _target() -> str:
+    target = host.configured_target()
+    return f"{target.chip.name}, {'2 cores' if target.cores == 2 else '1 core'}"
+
+
+def _devices() -> str:
+    chip = host.device_chip()
+    return f"{len(host.devices())} × {chip.name}" if chip else "none"
+
+
+def _installed(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def _nki_version() -> str:
+    if host.current_backend() == "emulator":  # which has no reason to import it
+        return _installed("nki")
+    version = str(getattr(sdk.import_nki(), "__version__", "unknown"))
+    if sdk.release(version) > sdk.NEWEST:
+        return f"{version} (newer than any that this release was written for)"
+    return version
+
+
+def backend_problem() -> str | None:
+    """Why the current backend cannot run a kernel, if it cannot. This claims no core for good."""
+    (result,) = run_probes([LAUNCH])
+    return result.detail or None
+
+
+def run_probes(probes: Sequence[Probe] = PROBES) -> Iterator[ProbeResult]:
+    """One result for each probe, on the current backend. Only a device settles anything."""
+    try:
+        backend, target = host.current_backend(), host.configured_target()
+        if backend == "device":
+            sdk.supported_nki()
+    except Exception as error:
+        yield from (_result(probe, "error", _describe(error)) for probe in probes)
+        return
+    yield from (_isolated if backend == "device" else _results)(probes, target)
+
+
+def _result(probe: Probe, status: str, detail: str) -> ProbeResult:
+    return ProbeResult(probe.name, probe.assumption, status, detail)
+
+
+def _results(probes: Sequence[Probe], target: Target) -> Iterator[ProbeResult]:
+    for probe in probes:
+        try:
+            difference = probe.difference(target)
+        except Exception as error:
+            yield _result(probe, "error", _describe(error))
+        else:
+            yield _result(probe, "differs" if difference else "holds", difference)
+
+
+def _isolated(probes: Sequence[Probe], target: Target) -> Iterator[ProbeResult]:
+    """Run in a child, and go on in another if a probe brings the Neuron runtime down."""
+    waiting = list(probes)
+    while waiting:
+        failure = "it gave no answer"
+        try:
+            for result in child.stream(_results, (waiting, target), {host.BACKEND: "device"}):
+                waiting.pop(0)
+                yield result
+        except OSError as error:
+            failure = str(error)
+        if waiting:
+            yield _result(waiting.pop(0), "error", f"the probe's process ended: {failure}")
+
+
+def has_compiler() -> bool:
+    """PyPI's placeholder for neuronx-cc has no module."""
+    return find_spec("neuronxcc") is not None
+
+
+def compile_problem(plan: Plan) -> str | None:
+    """Why `plan` does not compile to a NEFF, if it does not. No device is needed."""
+    try:
+        with device.compiled(plan):
+            return None
+    except Exception as error:
+        return _describe(error)
