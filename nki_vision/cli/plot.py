@@ -1,0 +1,87 @@
+"""The picture of a `bench` run."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
+
+from nki_vision.cli.output import replacing
+from nki_vision.cli.results import Result, by_family, chip_of
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7")
+MARKERS = ("o", "s", "^", "D")
+
+
+def draw(results: Sequence[Result], path: Path) -> None:
+    panels = [(_against_floor, results)]
+    if compared := [result for result in results if result.aws_us]:
+        panels.append((_against_aws, compared))
+    if measured := [result for result in results if result.measured]:
+        panels.append((_against_device, measured))
+    figure = Figure(figsize=(6.4 * len(panels), 5), layout="constrained")
+    for index, (panel, shown) in enumerate(panels):
+        axes = figure.add_subplot(1, len(panels), index + 1)
+        axes.spines[["top", "right"]].set_visible(False)
+        panel(axes, shown)
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=110)
+
+
+def _scatter(axes: Axes, points: dict[str, list[tuple[float, float]]], unity: str) -> None:
+    """Ratios against a time, one colour for each family, with a line where the ratio is 1."""
+    for (family, pairs), colour, marker in zip(points.items(), cycle(COLOURS), cycle(MARKERS)):
+        times, ratios = zip(*pairs)
+        axes.scatter(times, ratios, s=20, c=colour, marker=marker, alpha=0.75, lw=0, label=family)
+    axes.axhline(1, color="0.3", linewidth=0.8, linestyle="--", label=unity)
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    axes.set_xlim(min(low, 10), max(high, 100))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
+    axes.legend(frameon=False, loc="lower left", ncols=2)
+
+
+def _against_floor(axes: Axes, results: Sequence[Result]) -> None:
+    points = {
+        family: [(each.profile.floor_us, each.ratio) for each in members]
+        for family, members in by_family(results).items()
+    }
+    _scatter(axes, points, "memory floor")
+    axes.set(xlabel="floor (µs)", ylabel="modelled latency / floor")
+    axes.set_title(f"Modelled latency against the floor ({chip_of(results)})")
+
+
+def _against_device(axes: Axes, results: Sequence[Result]) -> None:
+    points = {
+        family: [
+            (each.profile.latency_us, each.measured.p50_us / each.profile.latency_us)
+            for each in members
+            if each.measured
+        ]
+        for family, members in by_family(results).items()
+    }
+    _scatter(axes, points, "as modelled")
+    axes.set(xlabel="modelled latency (µs)", ylabel="measured p50 / modelled")
+    axes.set_title("The device against the model")
+
+
+def _against_aws(axes: Axes, results: Sequence[Result]) -> None:
+    rows = np.arange(len(results))
+    series = (
+        ("nki-vision", [each.profile.latency_us for each in results], COLOURS[0], -0.21),
+        ("aws-neuron/nki-library", [each.aws_us or 0 for each in results], "0.7", 0.21),
+    )
+    for label, latencies, colour, offset in series:
+        bars = axes.barh(rows + offset, latencies, height=0.42, color=colour, label=label)
+        axes.bar_label(bars, fmt="{:,.0f}", padding=2, fontsize=8)
+    axes.set_yticks(rows, [each.workload.name for each in results], fontsize=9)
+    axes.set_ylim(max(len(results), 4) - 0.4, -0.6)
+    axes.margins(x=0.12)
+    axes.set(xlabel="modelled latency (µs)", title="Max-pool against AWS's kernel, both modelled")
+    axes.legend(frameon=False, loc="best")

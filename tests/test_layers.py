@@ -1,0 +1,89 @@
+"""Imports go one way, from the frameworks at the top to the hardware facts at the bottom."""
+
+import ast
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+# What each layer may import of ours, besides itself. "api" is nki_vision/__init__.py.
+OURS = {
+    "cli": {"api", "testing", "golden", "ops", "runtime", "plan", "hardware"},
+    "torch": {"api", "ops", "runtime", "plan", "hardware"},
+    "testing": {"api", "runtime", "hardware"},
+    "api": {"golden", "ops", "runtime"},
+    "ops": {"runtime", "plan", "hardware"},
+    "runtime": {"emulator", "kernels", "plan", "hardware"},
+    "plan": {"hardware"},
+    "emulator": {"hardware"},
+    "kernels": set(),
+    "golden": set(),
+    "hardware": set(),
+}
+CORE = {"numpy", "ml_dtypes", *sys.stdlib_module_names}
+THEIRS = {
+    **dict.fromkeys(OURS, CORE),
+    "cli": CORE | {"click", "rich", "PIL", "matplotlib"},
+    "torch": CORE | {"torch", "torch_neuronx", "torch_xla", "nki"},
+    "runtime": CORE | {"nki", "nrtpy"},
+    "kernels": {"nki"},
+}
+
+
+def layer_of(module):
+    below = module.split(".")[1:]
+    return below[0] if below and below[0] in OURS else "api"
+
+
+def imports_of(module, source):
+    """Every absolute name that `source` imports, at any depth."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+def is_allowed(layer, name):
+    top = name.partition(".")[0]
+    return layer_of(name) in {layer, *OURS[layer]} if top == "nki_vision" else top in THEIRS[layer]
+
+
+def forbidden(module, source):
+    return [name for name in imports_of(module, source) if not is_allowed(layer_of(module), name)]
+
+
+def modules():
+    for folder, package in (("nki_vision", "nki_vision"), ("golden", "nki_vision.golden")):
+        for path in (ROOT / folder).rglob("*.py"):
+            parts = path.relative_to(ROOT / folder).with_suffix("").parts
+            yield ".".join((package, *parts)), path
+
+
+def test_every_module_belongs_to_a_layer():
+    assert {module.split(".")[1] for module, _ in modules()} == {"__init__", *OURS} - {"api"}
+
+
+def test_no_module_imports_upwards_or_beyond_its_extra():
+    found = {module: forbidden(module, path.read_text("utf-8")) for module, path in modules()}
+    assert {module: names for module, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize(
+    ("module", "source"),
+    [
+        ("nki_vision.plan.base", "from nki_vision import runtime"),
+        ("nki_vision.plan.resize.taps", "from ...ops import call"),
+        ("nki_vision.ops.call", "import nki_vision as nv"),
+        ("nki_vision.ops.call", "def late():\n    import torch"),
+        ("nki_vision.golden.pooling", "from nki_vision.plan.window import Window"),
+        ("nki_vision.kernels.resize", "import numpy"),
+        ("nki_vision.cli.bench", "from perf.pricing import price"),
+    ],
+)
+def test_a_wrong_import_is_caught(module, source):
+    assert len(forbidden(module, source)) == 1
