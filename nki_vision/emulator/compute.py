@@ -1,11 +1,14 @@
-"""The rules and the price that all compute instructions share."""
+"""The rules and the price that all compute instructions share.
+
+A rule marked NCC_... is the compiler's verifier's, as reported by others; AWS's docs omit it.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 from nki_vision.emulator.core import Core
 from nki_vision.emulator.errors import KernelError
-from nki_vision.emulator.names import INTEGERS, PSUM, Engine, Op
+from nki_vision.emulator.names import INTEGERS, PSUM, SBUF, Engine, Op
 from nki_vision.emulator.sums import Place
 from nki_vision.emulator.tensor import Tensor
 from nki_vision.hardware import (
@@ -40,6 +43,10 @@ def issue(
         if tile.buffer is PSUM and engine == "gpsimd":
             raise KernelError(f"GpSimd cannot touch PSUM, where {tile} lies")
         slow |= tile.layout.inner_stride * tile.dtype.itemsize > FAST_STRIDE_BYTES
+    if dst.buffer is PSUM and engine != "tensor" and dst.dtype.itemsize != 4:  # NCC_IBIR441
+        raise KernelError(f"dst {dst} must have a 4-byte dtype, or lie in SBUF")
+    if len(inputs) > 1 and len({_first_partition(t) for t in inputs if t.buffer is SBUF}) > 1:
+        raise KernelError(f"inputs in SBUF must start at one partition: {inputs}")  # NCC_IBIR297
     cycles = max(MIN_CYCLES, 2 * cycles if slow else cycles)
     core.record(engine, cycles / clock_ghz(core.chip, engine), dst, inputs)
     if dst.buffer is PSUM and not sums:
@@ -56,12 +63,14 @@ def choose_engine(core: Core, engine: Engine, *allowed: str) -> str:
     return _ENGINE_NAMES[engine]
 
 
-def check_tile(role: str, tile: Any) -> None:
+def check_tile(role: str, tile: Any, free_dims: int = 4) -> None:
+    """`free_dims` is the most that the instruction's encoding has room for."""
     if type(tile) is not Tensor or not tile.buffer.on_chip:
         raise KernelError(f"{role} is {tile!r}; it must be a tile in SBUF or PSUM")
-    layout, row = tile.layout, tile.storage.row_bytes // tile.dtype.itemsize
-    partitions, first = layout.shape[0], tile.offset // row
-    if partitions > 1 and layout.strides[0] != row:
+    layout, partitions, first = tile.layout, tile.shape[0], _first_partition(tile)
+    if len(tile.shape) - 1 > free_dims:
+        raise KernelError(f"{role} {tile} has too many free dimensions; at most {free_dims}")
+    if partitions > 1 and layout.strides[0] * tile.dtype.itemsize != tile.storage.row_bytes:
         raise KernelError(f"{role} {tile} skips partitions; they must be consecutive")
     alignment = 32 if partitions <= 32 else 64 if partitions <= 64 else 128
     if first % alignment:
@@ -76,11 +85,11 @@ def check_tile(role: str, tile: Any) -> None:
         )
 
 
-def check_alike(dst: Tensor, **inputs: Tensor) -> int:
+def check_alike(dst: Tensor, free_dims: int = 4, **inputs: Tensor) -> int:
     """Check tiles that pair up element by element, and return their free size."""
-    check_tile("dst", dst)
+    check_tile("dst", dst, free_dims)
     for role, tile in inputs.items():
-        check_tile(role, tile)
+        check_tile(role, tile, free_dims)
         if tile.shape[0] != dst.shape[0] or tile.layout.size != dst.layout.size:
             raise KernelError(
                 f"{role} {tile} and dst {dst} must agree in partitions and free size; nothing "
@@ -108,3 +117,7 @@ def check_op(role: str, op: Any, tiles: Sequence[Tensor]) -> None:
         raise KernelError(f"{op} needs one integer dtype throughout, not {list(tiles)}")
     if op.name == "right_shift" and dtype.kind != "u":
         raise KernelError(f"{op} fills with zeros, so it needs unsigned tiles, not {dtype}")
+
+
+def _first_partition(tile: Tensor) -> int:
+    return tile.offset * tile.dtype.itemsize // tile.storage.row_bytes

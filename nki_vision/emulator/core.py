@@ -86,8 +86,6 @@ def in_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def _check_overlap(dst: Tensor, written: Extent, source: Tensor, read: Extent) -> None:
     if read[2] >= written[3] or written[2] >= read[3]:
         return
-    if dst.rows is not None or source.rows is not None:
-        raise KernelError(f"an indirect copy within one tensor, {dst}, may overlap its input")
     dst_item, source_item = dst.dtype.itemsize, source.dtype.itemsize
     gap = source.offset * source_item - dst.offset * dst_item
     if gap == 0 and dst_item == source_item and dst.layout.merged == source.layout.merged:

@@ -47,7 +47,8 @@ class _Graph:
         readers: Users = defaultdict(list)
         writers: Users = defaultdict(list)
         # An instruction's accesses are entered after its last, so that it never waits for itself.
-        current, own = -1, []
+        current = -1
+        own: list[tuple[Groups, bool]] = []
         for node, extent, writes in usage.accesses:
             if node != current:
                 _enter(current, own, readers, writers, on_chip)

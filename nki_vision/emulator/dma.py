@@ -38,9 +38,11 @@ def _check_sides(dst: Tensor, src: Tensor) -> None:
             raise KernelError(f"{role} is {side!r}; it must be a tensor in HBM or SBUF")
     if dst.layout.size != src.layout.size:
         raise KernelError(f"dst {dst} and src {src} must have as many elements")
-    if dst.rows is not None and src.rows is not None:
-        raise KernelError(f"dst {dst} and src {src} are both indirect; only one side may be")
-    if (dst.rows is not None or src.rows is not None) and dst.shape[0] != src.shape[0]:
+    if dst.rows is None and src.rows is None:
+        return
+    if not (dst.buffer.on_chip or src.buffer.on_chip):  # NCC_IBIR231
+        raise KernelError(f"one side of an indirect copy, {dst} or {src}, must be in SBUF")
+    if dst.shape[0] != src.shape[0]:
         raise KernelError(f"dst {dst} and src {src} must both lead with the number of indices")
 
 

@@ -36,7 +36,9 @@ def tensor_copy(core: Core, dst: Tensor, src: Tensor, engine: Engine = Engine.un
 def tensor_copy_predicated(
     core: Core, dst: Tensor, src: Tensor, predicate: Tensor, reverse_pred: bool = False
 ) -> None:
-    size = check_alike(dst, src=src, predicate=predicate)
+    size = check_alike(dst, free_dims=3, src=src, predicate=predicate)
+    if reverse_pred:
+        raise KernelError("reverse_pred does not compile with a tile as src; invert the predicate")
     if src.dtype != dst.dtype:
         raise KernelError(f"src {src} must have the dtype of dst {dst}")
     if predicate.dtype.kind != "u":
@@ -47,7 +49,7 @@ def tensor_copy_predicated(
         bits = f"u{dst.dtype.itemsize}"
         chosen, kept = src.array().view(bits).reshape(dst.shape), dst.array().view(bits)
         # Blending bit patterns has no branches, which makes it several times faster than `where`.
-        kept ^= (kept ^ chosen) * (read(predicate, dst.shape, bool) != bool(reverse_pred))
+        kept ^= (kept ^ chosen) * read(predicate, dst.shape, bool)
 
 
 @in_kernel
@@ -59,7 +61,7 @@ def activation(
     bias: Scalar | None = None,
     scale: Scalar = 1.0,
 ) -> None:
-    size = check_alike(dst, data=data)
+    size = check_alike(dst, free_dims=3, data=data)
     if type(op) is not Activation:
         raise KernelError(f"op is {op!r}; it must be one of nl's activations")
     tiles = _check_scalar("scale", scale, dst, FLOAT32)
@@ -67,6 +69,8 @@ def activation(
         tiles += _check_scalar("bias", bias, dst, None)
         if is_trn1(core) and type(bias) is not Tensor:
             raise KernelError(f"bias is {bias!r}; on trn1 it must be a tile")
+        if is_trn1(core) and op.name == "copy":
+            raise KernelError(f"trn1 is reported to drop the bias of {op}; use tensor_scalar")
     issue(core, "scalar", size, dst, data, *tiles)
     if core.computes:
         values = read(data, dst.shape)
@@ -90,7 +94,9 @@ def tensor_scalar(
     reverse1: bool = False,
     engine: Engine = Engine.unknown,
 ) -> None:
-    check_alike(dst, data=data)
+    check_alike(dst, free_dims=3, data=data)
+    if dst.dtype in (INT32, UINT32) or data.dtype in (INT32, UINT32):
+        check_alike(dst, free_dims=2, data=data)
     steps: list[tuple[Any, Any, bool]] = [(op0, operand0, reverse0)]
     if op1 is not None or operand1 is not None:
         steps.append((op1, operand1, reverse1))
@@ -123,7 +129,7 @@ def scalar_tensor_tensor(
     reverse0: bool = False,
     reverse1: bool = False,
 ) -> None:
-    size = check_alike(dst, data=data, operand1=operand1)
+    size = check_alike(dst, free_dims=2, data=data, operand1=operand1)
     _check_scalar_ops([op0, op1], dst, data)
     if op0.bitwise:
         raise KernelError(f"{op0} is bitwise; only arithmetic ops are allowed")
@@ -139,7 +145,7 @@ def scalar_tensor_tensor(
 def tensor_tensor(
     core: Core, dst: Tensor, data1: Tensor, data2: Tensor, op: Op, engine: Engine = Engine.unknown
 ) -> None:
-    size = check_alike(dst, data1=data1, data2=data2)
+    size = check_alike(dst, free_dims=3, data1=data1, data2=data2)
     tiles = (dst, data1, data2)
     check_op("op", op, tiles)
     unit = choose_engine(core, engine, "vector")

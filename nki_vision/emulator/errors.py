@@ -1,4 +1,4 @@
-"""The one error that a broken rule raises, and the checks of Python values that all layers share."""
+"""The error that a broken rule raises, and the checks of Python values that all layers share."""
 
 from typing import Any
 

@@ -1,7 +1,7 @@
 """Which of a tensor's extents overlap, in far less than one entry for each pair.
 
-The extents are the leaves of a binary tree, and each node of it is a group. The extents that overlap
-any one of them then make up a few whole groups.
+The extents are the leaves of a binary tree, and each node of it is a group. The extents that
+overlap any one of them then make up a few whole groups.
 """
 
 from typing import NamedTuple

@@ -29,7 +29,13 @@ _INSTRUCTIONS = (
     matmul.nc_transpose,
     reduce.tensor_reduce,
 )
-_FUNCTIONS = (language.ds, language.ndarray, language.num_programs, language.program_id)
+_FUNCTIONS = (
+    language.ds,
+    language.ndarray,
+    language.num_programs,
+    language.program_id,
+    language.zeros,
+)
 _BUFFERS = (names.SBUF, names.PSUM, names.SHARED_HBM, names.PRIVATE_HBM)
 _TILE_SIZE = SimpleNamespace(
     pmax=hardware.PARTITIONS,
@@ -70,7 +76,7 @@ def load(module_name: str) -> ModuleType:
     if spec is None or spec.loader is None:
         raise ModuleNotFoundError(f"no kernel module named {module_name!r}", name=module_name)
     module = module_from_spec(spec)
-    redirected = {**vars(builtins), "__import__": partial(_import, spec.parent)}
+    redirected = {**vars(builtins), "__import__": partial(_import, module_name.rpartition(".")[0])}
     vars(module)["__builtins__"] = redirected
     spec.loader.exec_module(module)
     return module

@@ -45,7 +45,7 @@ def nc_matmul(
 
 @in_kernel
 def nc_transpose(core: Core, dst: Tensor, data: Tensor, engine: Engine = Engine.unknown) -> None:
-    check_tile("dst", dst)
+    check_tile("dst", dst, free_dims=1)
     check_tile("data", data)
     rows, columns = data.shape[0], data.layout.free_size
     if (dst.shape[0], dst.layout.free_size) != (columns, rows):
@@ -58,6 +58,7 @@ def nc_transpose(core: Core, dst: Tensor, data: Tensor, engine: Engine = Engine.
     if not as_matmul and dst.dtype != data.dtype:
         raise KernelError(f"dst {dst} must have the dtype of data {data}")
     if unit == "tensor":
+        check_tile("data", data, free_dims=3)
         _check_tensor_engine(dst, data=data)
         passes = 1 if data.dtype.itemsize < 4 else FLOAT32_PASSES if as_matmul else 2
         issue(core, unit, passes * _pass_cycles(dst), dst, data)
@@ -81,9 +82,8 @@ def _pass_cycles(dst: Tensor) -> int:
 
 def _check_matmul(dst: Tensor, stationary: Tensor, moving: Tensor) -> int:
     """Check a matmul's operands, and return the bank that it writes."""
-    check_tile("dst", dst)
-    check_tile("stationary", stationary)
-    check_tile("moving", moving)
+    for role, tile in (("dst", dst), ("stationary", stationary), ("moving", moving)):
+        check_tile(role, tile, free_dims=3)
     columns = moving.layout.free_size
     if columns > MATMUL_MOVING_MAX:
         raise KernelError(f"moving {moving} has a free size over {MATMUL_MOVING_MAX}")

@@ -1,0 +1,173 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from nki_vision.emulator import KernelError
+from nki_vision.hardware import TRN1, TRN2
+from tests.emulator.harness import (
+    assert_refused,
+    compute,
+    cost,
+    counting,
+    nisa,
+    nl,
+    price,
+    psum,
+    row,
+    sbuf,
+)
+
+LEFT, RIGHT = counting(5, 3), counting(5, 4) - 7
+PRODUCT = LEFT.T @ RIGHT
+in_psum = partial(compute, buffer=nl.psum)
+half = partial(sbuf, dtype=nl.bfloat16)
+
+
+class TestMatmul:
+    def test_mixed_halves_sum_in_float32(self):
+        left, right = np.ones((128, 1), nl.bfloat16), np.full((128, 1), 2047, nl.float16)
+        assert in_psum(nisa.nc_matmul, (1, 1), nl.float32, left, right) == 128 * 2047
+
+    @pytest.mark.parametrize(
+        ("flags", "times"),
+        [((False, True, True), 3), ((None, None), 2), ((None, None, False), 1), ((None, True), 2)],
+    )
+    def test_accumulate(self, flags, times):
+        def body(dst, left, right):
+            for flag in flags:
+                nisa.nc_matmul(dst, left, right, accumulate=flag)
+
+        assert_array_equal(in_psum(body, (3, 4), nl.float32, LEFT, RIGHT), times * PRODUCT)
+
+    def test_accumulate_none_decides_for_each_element(self):
+        def body(dst, left, right):
+            nisa.nc_matmul(dst[:, :4], left, right)
+            nisa.nc_matmul(dst[:, 2:], left, right)
+
+        want = np.pad(PRODUCT, ((0, 0), (0, 2))) + np.pad(PRODUCT, ((0, 0), (2, 0)))
+        assert_array_equal(in_psum(body, (3, 6), nl.float32, LEFT, RIGHT), want)
+
+    def test_a_zero_weight_does_not_hide_infinity(self):
+        got = in_psum(nisa.nc_matmul, (2, 2), nl.float32, row(0, 1), row(np.inf, 1))
+        assert_array_equal(got, [[np.nan, 0], [np.inf, 1]])
+
+    @pytest.mark.parametrize("role", ["stationary", "moving"])
+    def test_a_broken_onezero_promise_is_refused(self, role):
+        body = partial(nisa.nc_matmul, **{f"is_{role}_onezero": True})
+        with pytest.raises(KernelError, match=f"is_{role}_onezero promises"):
+            in_psum(body, (3, 4), nl.float32, LEFT, RIGHT)
+
+    @staticmethod
+    def sums(*steps):
+        """Each step is a first column of one PSUM tile, and `accumulate` or "memset"."""
+
+        def body():
+            tile = psum(3, 1024)
+            for column, step in steps:
+                dst = tile[:, column : column + 4]
+                if step == "memset":
+                    nisa.memset(dst, 0.0)
+                else:
+                    nisa.nc_matmul(dst, sbuf(5, 3), sbuf(5, 4), accumulate=step)
+
+        return body
+
+    @pytest.mark.parametrize(
+        "steps",
+        [
+            [(0, True)],
+            [(0, False), (1, True)],
+            [(0, "memset"), (0, True)],
+            [(0, "memset"), (0, None)],
+            [(0, False), (3, "memset"), (0, True)],
+            [(0, False), (4, False), (0, True)],
+        ],
+    )
+    def test_adds_only_onto_its_banks_running_sum(self, steps):
+        assert_refused(self.sums(*steps), "nc_matmul: .*not the running sum")
+
+    @pytest.mark.parametrize(
+        "steps",
+        [
+            [(0, "memset"), (0, False), (0, True)],
+            [(0, False), (4, "memset"), (0, True)],
+            [(0, False), (512, False), (0, True)],
+        ],
+    )
+    def test_other_writes_leave_a_sum_running(self, steps):
+        assert price(self.sums(*steps)).instructions == 3
+
+    @pytest.mark.parametrize(
+        ("args", "message"),
+        [
+            (lambda: (sbuf(3, 4), sbuf(5, 3), sbuf(5, 4)), "must be in PSUM"),
+            (lambda: (psum(3, 4), sbuf(5, 3), psum(5, 4)), "must be in SBUF"),
+            (lambda: (psum(3, 4), sbuf(5, 3), sbuf(6, 4)), "agree in partitions"),
+            (lambda: (psum(4, 3), sbuf(5, 3), sbuf(5, 4)), r"float32\[3, 4\]"),
+            (lambda: (psum(128, 4), sbuf(5, 129), sbuf(5, 4)), r"float32\[129, 4\]"),
+            (lambda: (psum(3, 4, dtype=nl.bfloat16), half(5, 3), half(5, 4)), "must be float32"),
+            (lambda: (psum(3, 4), sbuf(5, 3), sbuf(5, 1, 1, 2, 2)), "at most 3"),
+            (lambda: (psum(3, 513), sbuf(5, 3), sbuf(5, 513)), "over 512"),
+            (lambda: (psum(3, 4), half(5, 3), sbuf(5, 4)), "both float32"),
+            (lambda: (psum(3, 3), *[sbuf(5, 3, dtype=nl.uint8)] * 2), "both float32"),
+            (lambda: (psum(3, 600)[:, 510:514], sbuf(5, 3), sbuf(5, 4)), "one PSUM bank"),
+            (lambda: (psum(3, 4), sbuf(5, 3), sbuf(5, 4), False, False, True), "is_transpose"),
+            (lambda: (psum(3, 4), sbuf(5, 3), sbuf(5, 4), False, False, False, 0), "True, False"),
+        ],
+    )
+    def test_refused(self, args, message):
+        assert_refused(lambda: nisa.nc_matmul(*args()), f"nc_matmul: .*{message}")
+
+    @pytest.mark.parametrize(
+        ("make", "m", "n", "cycles"),
+        [(half, 128, 512, 512), (sbuf, 128, 512, 2048), (sbuf, 128, 8, 256), (sbuf, 20, 8, 80)],
+    )
+    def test_price(self, make, m, n, cycles):
+        assert cost(lambda: nisa.nc_matmul(psum(m, n), make(7, m), make(7, n))) == (
+            "tensor",
+            cycles,
+        )
+
+
+class TestTranspose:
+    def test_trn1s_tensor_engine_widens_and_spreads_infinity(self):
+        x = np.float16([[1, np.inf], [2, 3]])
+        got = in_psum(nisa.nc_transpose, (2, 2), nl.float32, x)
+        assert_array_equal(got, [[1, 2], [np.inf, np.nan]])
+
+    @pytest.mark.parametrize(("chip", "buffer"), [(TRN2, nl.psum), (TRN1, nl.sbuf)])
+    def test_is_otherwise_exact(self, chip, buffer):
+        x = np.float16([[1, np.inf, 4], [2, 3, np.nan]])
+        got = compute(nisa.nc_transpose, (3, 2), nl.float16, x, chip=chip, buffer=buffer)
+        assert_array_equal(got, x.T)
+
+    @pytest.mark.parametrize(
+        ("args", "chip", "message"),
+        [
+            (lambda: (psum(3, 4), sbuf(3, 4)), TRN1, r"must be \[4, 3\]"),
+            (lambda: (psum(4, 2, 2), sbuf(4, 4)), TRN1, "at most 1"),
+            (lambda: (psum(4, 4), sbuf(4, 1, 1, 2, 2)), TRN1, "at most 3"),
+            (lambda: (sbuf(4, 33), sbuf(33, 4)), TRN1, "32 x 32"),
+            (lambda: (psum(4, 4, dtype=nl.bfloat16), half(4, 4)), TRN1, "into float32"),
+            (lambda: (psum(4, 4), sbuf(4, 4, dtype=nl.int32)), TRN1, "floats into"),
+            (lambda: (psum(4, 4), half(4, 4)), TRN2, "dtype of data"),
+            (lambda: (psum(4, 4), psum(4, 4)), TRN2, "must be in SBUF"),
+            (lambda: (sbuf(4, 4), sbuf(4, 4), nisa.engine.tensor), TRN2, "must be in PSUM"),
+        ],
+    )
+    def test_refused(self, args, chip, message):
+        assert_refused(lambda: nisa.nc_transpose(*args()), message, chip=chip)
+
+    @pytest.mark.parametrize(
+        ("args", "chip", "want"),
+        [
+            (lambda: (psum(8, 100), half(100, 8)), TRN1, ("tensor", 100)),
+            (lambda: (psum(8, 100), sbuf(100, 8)), TRN1, ("tensor", 400)),
+            (lambda: (psum(100, 8), sbuf(8, 100)), TRN2, ("tensor", 128)),
+            (lambda: (sbuf(32, 32), sbuf(32, 32)), TRN1, ("vector", 64)),
+        ],
+    )
+    def test_price(self, args, chip, want):
+        assert cost(lambda: nisa.nc_transpose(*args()), chip) == want
