@@ -1,6 +1,8 @@
 """Call a kernel on each core: its arguments on the way in, and its results on the way out."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import update_wrapper
 from typing import Any
 
@@ -54,7 +56,20 @@ def price(kernel: Kernel, args: Sequence[Any], target: Target) -> Timeline:
     No arithmetic is done, so what depends on data is left to `run`: the values of indices, and
     whether every element of a result is written.
     """
-    return timeline(_launch(kernel, args, target, computes=False)[0])
+    with _collector_paused():
+        return timeline(_launch(kernel, args, target, computes=False)[0])
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A program is many small objects and no cycles, which the collector would scan in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _launch(

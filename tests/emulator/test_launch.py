@@ -148,6 +148,11 @@ def test_a_dead_tiles_memory_is_freed_at_once():
         gc.enable()
 
 
+def test_a_refused_price_leaves_the_collector_running():
+    assert_refused(lambda: sbuf(129, 1), "partitions")
+    assert gc.isenabled()
+
+
 def test_two_cores_may_interleave_their_writes():
     def kernel(x):
         out, mine = hbm(4, 6), slice(nl.program_id(0), None, nl.num_programs(0))
