@@ -29,6 +29,8 @@ DMA_LATENCY_NS = 1300  # estimate
 MIN_CYCLES = 64
 RESULT_CYCLES = 100
 FAST_STRIDE_BYTES = 16  # a wider innermost stride doubles an instruction's cycles
+GPSIMD_START_CYCLES = 150
+GATHER_CYCLES = 8  # for each element; estimate
 
 FLOAT32 = np.dtype(np.float32)
 FLOAT16 = np.dtype(np.float16)

@@ -1,0 +1,144 @@
+"""Cutting an axis into blocks of outputs, each with the window of inputs that it reads."""
+
+from functools import cached_property
+
+import numpy as np
+
+from nki_vision.plan.resize.taps import Taps
+
+
+class Axis:
+    """An axis of a tensor in HBM. It is given its taps or, if it is left unchanged, its length."""
+
+    def __init__(self, source: Taps | int, src_stride: int, dst_stride: int) -> None:
+        self.taps = source if isinstance(source, Taps) and not source.is_identity else None
+        self.in_len = source.in_len if isinstance(source, Taps) else source
+        self.out_len = source.out_len if isinstance(source, Taps) else source
+        self.src_stride, self.dst_stride = src_stride, dst_stride
+        self._cuts: dict[tuple[int, bool], Cut] = {}
+
+    def cut(self, length: int, even: bool = False) -> "Cut":
+        """Blocks of `length` outputs. If `even`, every window is widened to the longest."""
+        length = min(length, self.out_len)
+        if (length, even) not in self._cuts:
+            self._cuts[length, even] = Cut(self, np.arange(0, self.out_len, length), even)
+        return self._cuts[length, even]
+
+    @cached_property
+    def by_source(self) -> "Cut":
+        """A block for each input, with the outputs that start at it."""
+        assert self.taps is not None
+        return Cut(self, np.flatnonzero(np.diff(self.taps.first, prepend=-1)))
+
+    def longest_block(self, window: int) -> int:
+        if self.taps is None:
+            return max(min(window, self.out_len), 1)
+        return self.taps.longest_block(window)
+
+    def balanced(self, length: int) -> int:
+        """The shortest length that needs no more blocks than `length` does."""
+        return -(-self.out_len // -(-self.out_len // length))
+
+
+class Cut:
+    """Block `i` makes `out_len[i]` outputs from `out_start[i]` on, and reads a window likewise.
+
+    Blocks with equal taps are of one *kind*, and can share instructions and tables.
+    """
+
+    def __init__(self, axis: Axis, out_start: np.ndarray, even: bool = False) -> None:
+        self.axis, self.out_start = axis, out_start
+        self.out_len = np.diff(out_start, append=axis.out_len)
+        if axis.taps is None:
+            self.in_start, self.in_len = out_start, self.out_len
+        else:
+            first, count = axis.taps.first, axis.taps.count
+            starts = np.minimum.reduceat(np.where(count > 0, first, axis.in_len), out_start)
+            ends = np.maximum.reduceat(np.where(count > 0, first + count, 0), out_start)
+            self.in_start = np.where(ends > 0, starts, first[out_start])
+            self.in_len = np.maximum(ends - starts, 0)
+        self.blocks = len(out_start)
+        self.longest = int(self.out_len.max())
+        self.window = max(int(self.in_len.max()), 1)
+        if even:
+            self.in_start = np.minimum(self.in_start, axis.in_len - self.window)
+            self.in_len = np.full(self.blocks, self.window)
+        self._tables: dict[int, Taps] = {}
+        self._run_windows: dict[int, int] = {}
+
+    def run_window(self, run: int) -> int:
+        """The most inputs that `run` blocks read, with runs counted from the first block."""
+        if run not in self._run_windows:
+            firsts = np.arange(0, self.blocks, run)
+            ends = np.maximum.reduceat(self.in_start + self.in_len, firsts)
+            self._run_windows[run] = int((ends - np.minimum.reduceat(self.in_start, firsts)).max())
+        return self._run_windows[run]
+
+    @cached_property
+    def kinds(self) -> np.ndarray:
+        """The kind of each block, counted from 0 in order of appearance."""
+        taps = self.axis.taps
+        if taps is None or self.blocks == 1:
+            return (self.out_len != self.longest).astype(np.int64)
+        places = np.where(taps.count > 0, taps.first - np.repeat(self.in_start, self.out_len), 0)
+        rows = np.column_stack([places.astype(np.int32), taps.weights.view(np.int32)])
+        data, seen = rows.tobytes(), dict[bytes, int]()
+        edges = [*(self.out_start * rows[0].nbytes).tolist(), len(data)]
+        return np.array([seen.setdefault(data[a:b], len(seen)) for a, b in zip(edges, edges[1:])])
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """How many blocks each kind has."""
+        return np.bincount(self.kinds)
+
+    @cached_property
+    def examples(self) -> np.ndarray:
+        """The first block of each kind."""
+        return np.unique(self.kinds, return_index=True)[1]
+
+    @cached_property
+    def lengths(self) -> list[tuple[int, int]]:
+        """The window and the number of outputs of each kind."""
+        return list(zip(self.in_len[self.examples].tolist(), self.out_len[self.examples].tolist()))
+
+    @cached_property
+    def spacing(self) -> list[tuple[tuple[int, int], ...]]:
+        """For each kind, (blocks, elements between them) in input and output; -1 if uneven."""
+
+        def spaced(starts: np.ndarray) -> tuple[int, int]:
+            steps = np.diff(starts)
+            return len(starts), int(steps[0]) if len(steps) and (steps == steps[0]).all() else -1
+
+        sides = (self.in_start * self.axis.src_stride, self.out_start * self.axis.dst_stride)
+        kinds = range(len(self.counts))
+        return [tuple(spaced(starts[self.kinds == kind]) for starts in sides) for kind in kinds]
+
+    @cached_property
+    def distinct_outputs(self) -> int:
+        """How many different sets of weights the commonest kind of block has."""
+        if self.axis.taps is None:
+            return 1
+        return len(np.unique(self.table(int(self.counts.argmax())).weights[:, 0]))
+
+    def table(self, kind: int) -> Taps:
+        """The taps of one kind of block, from its window to its outputs."""
+        if kind not in self._tables:
+            block, taps = self.examples[kind], self.axis.taps
+            start, window = self.in_start[block], int(self.in_len[block])
+            outs = np.arange(self.out_len[block]) + self.out_start[block]
+            if taps is None:
+                self._tables[kind] = Taps.copying(window, outs - start)
+            else:
+                count = taps.count[outs]
+                weights = taps.weights[outs, : max(count.max(), 1)]
+                first = np.maximum(taps.first[outs] - start, 0)
+                self._tables[kind] = Taps(window, first, count, weights)
+        return self._tables[kind]
+
+
+def offsets_of(starts: list[np.ndarray]) -> np.ndarray:
+    """Every sum of one offset from each axis, in row-major order."""
+    total = np.zeros(1, np.int64)
+    for each in starts:
+        total = (total[:, None] + each).ravel()
+    return total
