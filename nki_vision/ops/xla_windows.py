@@ -1,0 +1,51 @@
+"""XLA's window arguments, checked and turned into one `Window` for each axis."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nki_vision.hardware import MAX_KERNEL_INT
+from nki_vision.ops.arguments import Ints, integer, is_sequence
+from nki_vision.ops.windows import check_windows_fit, positive_per_axis
+from nki_vision.plan.window import Window
+
+Padding = str | int | Sequence[int | Sequence[int]]
+_FORMS = 'pass an int, an int or a (low, high) pair for each axis, "SAME" or "VALID".'
+
+
+def _named(op: str, name: str, length: int, size: int, stride: int) -> tuple[int, int]:
+    if name.upper() not in ("SAME", "VALID"):
+        raise ValueError(f"{op}: padding={name!r} is unknown; {_FORMS}")
+    # SAME keeps ceil(length / stride) windows, and puts an odd position at the high end.
+    total = max(0, (length - 1) // stride * stride + size - length) if name.upper() == "SAME" else 0
+    return total // 2, total - total // 2
+
+
+def _explicit(op: str, padding: Any, rank: int) -> list[tuple[int, int]]:
+    entries = list(padding) if is_sequence(padding) else [padding]
+    if rank == 1 and len(entries) == 2:
+        entries = [entries]  # With one axis, two ints can only be its low and high.
+    sides = [list(entry) if is_sequence(entry) else [entry] * 2 for entry in entries]
+    if len(sides) not in (1, rank) or any(len(pair) != 2 for pair in sides):
+        raise ValueError(f"{op}: padding={padding!r} does not suit {rank} spatial axes; {_FORMS}")
+    pads = [(integer(op, "padding", low), integer(op, "padding", high)) for low, high in sides]
+    if not all(0 <= side <= MAX_KERNEL_INT for pair in pads for side in pair):
+        raise ValueError(f"{op}: padding={padding!r} is out of range; use 0 to {MAX_KERNEL_INT:,}.")
+    return pads * (rank // len(pads))
+
+
+def xla_windows(
+    op: str, spatial: tuple[int, ...], dimensions: Ints, strides: Ints, padding: Padding
+) -> tuple[Window, ...]:
+    rank = len(spatial)
+    sizes = positive_per_axis(op, "window_dimensions", dimensions, rank)
+    steps = positive_per_axis(op, "window_strides", strides, rank)
+    if isinstance(padding, str):
+        pads = [_named(op, padding, *axis) for axis in zip(spatial, sizes, steps)]
+    else:
+        pads = _explicit(op, padding, rank)
+    windows = tuple(
+        Window.slide(length, size, step, low, high, dilation=1, ceil=False)
+        for length, size, step, (low, high) in zip(spatial, sizes, steps, pads)
+    )
+    check_windows_fit(op, windows)
+    return windows
