@@ -2,11 +2,13 @@
 
 import inspect
 import os
+import shutil
 import sysconfig
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -70,6 +72,7 @@ def measure(
 
     Returns the outputs, and the device's durations in µs with one row for each iteration.
     """
+    python = _nrtpy_python()
     names = inspect.signature(emulated_kernel(plan)).parameters
     inputs = {
         name: (value.tobytes(), value.dtype.name)
@@ -77,7 +80,7 @@ def measure(
         if isinstance(value, np.ndarray)
     }
     with compiled(plan) as neff, explained(f"Timing {plan.kernel}"):
-        outputs, durations_ms = _time(plan.target, str(neff), inputs, warmup, iters)
+        outputs, durations_ms = _time(plan.target, python, (str(neff), inputs, warmup, iters))
     if not durations_ms or len(durations_ms) % iters:
         raise NeuronError(
             f"the device reported {len(durations_ms)} durations for {iters} runs of {plan.kernel}, "
@@ -86,16 +89,18 @@ def measure(
     return _outputs(plan, outputs), 1000 * np.reshape(durations_ms, (iters, -1))
 
 
-def _time(
-    target: Target, neff: str, inputs: dict[str, tuple[bytes, str]], warmup: int, iters: int
-) -> stopwatch.Timing:
-    job = (neff, inputs, warmup, iters)
-    if python := os.environ.get(NRTPY_PYTHON):
-        if not os.access(python, os.X_OK) or os.path.isdir(python):
-            raise NeuronError(
-                f"{NRTPY_PYTHON}={python!r} is not a program; set it to the bin/python of the "
-                "virtual environment that has nrtpy, or unset it."
-            )
+def _nrtpy_python() -> str | None:
+    python = os.environ.get(NRTPY_PYTHON)
+    if python and not shutil.which(python):
+        raise NeuronError(
+            f"{NRTPY_PYTHON}={python!r} is not a program; set it to the bin/python of the "
+            "virtual environment that has nrtpy, or unset it."
+        )
+    return python
+
+
+def _time(target: Target, python: str | None, job: tuple[Any, ...]) -> stopwatch.Timing:
+    if python:
         (timing,) = child.stream(stopwatch.time_neff, ("nrtpy", *job), _variables(target), python)
     else:
         # In this process, which may own the only core that it is allowed to use.
