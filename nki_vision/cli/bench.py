@@ -127,6 +127,8 @@ def show(results: Sequence[Result]) -> None:
     console = Console()
     if not console.is_terminal:
         console.width = 200  # A file or a pipe gets one whole row a line.
+    elif measured:
+        console.width = max(console.width, 100)  # Any narrower, and the names get no room.
     console.print(report.table(results))
     for line in report.summary(results):
         say(line)

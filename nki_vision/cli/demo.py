@@ -68,7 +68,7 @@ def check(op: Callable[..., Any], *args: np.ndarray, **kwargs: Any) -> Checked:
 def draw(panels: dict[str, np.ndarray], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(3.6 * len(panels), 4.1), layout="constrained")
+    figure = Figure(figsize=(3.6 * len(panels), 4.2), layout="compressed")
     for index, (title, planes) in enumerate(panels.items()):
         axes = figure.add_subplot(1, len(panels), index + 1)
         if planes.ndim == 3:
@@ -78,7 +78,7 @@ def draw(panels: dict[str, np.ndarray], path: Path) -> None:
         axes.set_title(f"{title}\n{planes.shape[-2]} × {planes.shape[-1]}")
         axes.set_axis_off()
     with replacing(path) as draft:
-        figure.savefig(draft, dpi=110)
+        figure.savefig(draft, dpi=110, bbox_inches="tight")
 
 
 @click.command()

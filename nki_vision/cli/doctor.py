@@ -24,14 +24,15 @@ def _sample(op: str, shape: tuple[int, ...], form: str = "", **kwargs: Any) -> W
 
 _STEM: dict[str, Any] = {"kernel_size": 3, "stride": 2, "padding": 1}
 
-# Small calls that reach every kernel between them; a test holds them to that.
+# Small calls that between them reach every public function of the kernels, as a test checks.
 SAMPLES = (
-    _sample("max_pool2d", (2, 64, 16, 16), **_STEM),
+    _sample("max_pool2d", (2, 64, 40, 40), kernel_size=3, stride=1),
     _sample("max_pool2d", (2, 64, 16, 16), "bfloat16", **_STEM),
     _sample("max_pool2d", (2, 64, 16, 16), **_STEM, return_indices=True),
     _sample("max_pool2d", (2, 64, 16, 16), "backward", **_STEM),
     _sample("max_pool3d", (1, 19, 6, 8, 8), "channels_last backward", kernel_size=3, stride=1),
     _sample("interpolate", (2, 64, 16, 16), size=32, mode="nearest"),
+    _sample("interpolate", (1, 1, 20011), size=13001, mode="linear"),
     _sample("interpolate", (1, 3, 150, 150), size=200, mode="bicubic"),
     _sample("interpolate", (1, 3, 64, 64), "channels_last uint8", size=40, mode="bilinear"),
     _sample("interpolate", (1, 256, 9, 9), "channels_last backward", size=16, mode="bilinear"),
@@ -96,7 +97,11 @@ def _report_compiles() -> int:
     failures = 0
     for sample, plan in samples:
         problem = diagnosis.compile_problem(plan)
-        _row("FAILED" if problem else "ok", f"{plan.kernel}: {sample.name}", problem)
+        _row(
+            "FAILED" if problem else "ok",
+            f"{plan.kernel} ({plan.strategy}): {sample.name}",
+            problem,
+        )
         failures += problem is not None
     return failures
 

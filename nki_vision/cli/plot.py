@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullLocator
 
 from nki_vision.cli.output import replacing
 from nki_vision.cli.results import Result, by_family, chip_of
@@ -23,7 +23,7 @@ def draw(results: Sequence[Result], path: Path) -> None:
         panels.append((_against_aws, compared))
     if measured := [result for result in results if result.measured]:
         panels.append((_against_device, measured))
-    figure = Figure(figsize=(6.4 * len(panels), 5), layout="constrained")
+    figure = Figure(figsize=(6.4 * len(panels), 5.6), layout="constrained")
     for index, (panel, shown) in enumerate(panels):
         axes = figure.add_subplot(1, len(panels), index + 1)
         axes.spines[["top", "right"]].set_visible(False)
@@ -38,13 +38,20 @@ def _scatter(axes: Axes, points: dict[str, list[tuple[float, float]]], unity: st
         times, ratios = zip(*pairs)
         axes.scatter(times, ratios, s=20, c=colour, marker=marker, alpha=0.75, lw=0, label=family)
     axes.axhline(1, color="0.3", linewidth=0.8, linestyle="--", label=unity)
-    axes.set_xscale("log")
-    low, high = axes.get_xlim()
-    axes.set_xlim(min(low, 10), max(high, 100))
-    axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
-    axes.legend(frameon=False, loc="lower left", ncols=2)
+    axes.set(xscale="log", yscale="log")
+    (left, right), (low, high) = axes.get_xlim(), axes.get_ylim()
+    axes.set(xlim=(min(left, 10), max(1.15 * right, 100)), ylim=(min(low, 0.5), max(high, 2.2)))
+    for axis, steps in ((axes.xaxis, (1, 2, 5)), (axes.yaxis, (1, 1.5, 2, 3, 5, 7))):
+        axis.set_major_locator(LogLocator(subs=steps))
+        axis.set_major_formatter("{x:,g}")
+        axis.set_minor_locator(NullLocator())
+    axes.grid(axis="y", color="0.92")
+    axes.set_axisbelow(True)
+    _legend_below(axes)
+
+
+def _legend_below(axes: Axes) -> None:
+    axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=3, fontsize=9)
 
 
 def _against_floor(axes: Axes, results: Sequence[Result]) -> None:
@@ -84,4 +91,4 @@ def _against_aws(axes: Axes, results: Sequence[Result]) -> None:
     axes.set_ylim(max(len(results), 4) - 0.4, -0.6)
     axes.margins(x=0.12)
     axes.set(xlabel="modelled latency (µs)", title="Max-pool against AWS's kernel, both modelled")
-    axes.legend(frameon=False, loc="best")
+    _legend_below(axes)

@@ -74,11 +74,11 @@ def _cells(result: Result) -> dict[str, str]:
     if result.aws_us:
         cells["AWS"] = f"{result.aws_us:,.0f}"
     if measured:
-        cells["measured p50"] = f"{measured.p50_us:,.1f}"
-        cells["measured p99"] = f"{measured.p99_us:,.1f}"
-        cells["p50 / model"] = f"{measured.p50_us / profile.latency_us:.2f}"
+        cells["measured\np50"] = f"{measured.p50_us:,.1f}"
+        cells["measured\np99"] = f"{measured.p99_us:,.1f}"
+        cells["p50 /\nmodel"] = f"{measured.p50_us / profile.latency_us:.2f}"
     if result.error:
-        cells["measured p50"] = "failed"
+        cells["measured\np50"] = "failed"
     return cells
 
 

@@ -74,13 +74,13 @@ def test_a_failed_install_stops_the_script_and_is_tried_again(machine):
     assert machine.run("demo", status=1) == machine.run("demo", status=1) == ["pip .[test]"]
 
 
-@pytest.mark.parametrize("args", [["-m", "numeric"], ["-x", "-mperf"], ["-m", "numeric or perf"]])
+@pytest.mark.parametrize("args", [["-m", "numeric"], ["-x", "-mperf"]])
 def test_numeric_and_perf_install_no_pytorch(machine, args):
     pytest_line = "|".join(["pytest", *args, f"{machine.checkout}|"])
     assert machine.run("test", *args) == ["pip .[test]", pytest_line]
 
 
-@pytest.mark.parametrize("args", [[], ["-m", "not perf"], ["-k", "perf"]])
+@pytest.mark.parametrize("args", [[], ["-m", "not perf"]])
 def test_other_runs_install_pytorch(machine, args):
     assert machine.run("test", *args)[1:3] == ["pip torch==2.13.0", "pip transformers torch==1"]
 

@@ -1,0 +1,147 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import nki_vision as nv
+from nki_vision.cli import bench, workloads
+
+POOL = "dense_3d-float32-cf-fwd"
+
+
+def row_of(out, name):
+    (line,) = (line for line in out.splitlines() if name in line)
+    return line.split()[1:]
+
+
+def test_a_workload_builds_the_call_that_it_describes():
+    fn, (grad, shape), kwargs = workloads.named(
+        "2x128x64x46_to_32x24-nearest-float32-cl-bwd"
+    ).call()
+    assert (fn, grad.shape, shape) == (nv.interpolate_backward, (2, 32, 24, 128), (2, 64, 46, 128))
+    assert kwargs == {"size": [32, 24], "mode": "nearest", "data_format": "channels_last"}
+
+
+def test_workload_names_are_unique_and_all_listed(cli):
+    assert len(set(cli("bench --list").out.split())) == len(workloads.load()) == 235
+
+
+def test_filters_narrow_by_name_or_operator(cli):
+    assert cli("bench --list -k max_pool3d -k float32-cl").out.split() == [
+        "dense_3d-float32-cl-fwd",
+        "dense_3d-float32-cl-bwd",
+    ]
+
+
+def test_the_table_shows_the_profile_and_calls_it_modelled(cli):
+    done = cli(f"bench -k {POOL}")
+    profile = nv.profile(nv.max_pool3d, np.zeros((4, 19, 10, 16, 16), np.float32), 3, 1)
+    latency, floor, ratio, engine, _, aws = row_of(done.out, POOL)
+    assert (latency, floor) == (f"{profile.latency_us:.1f}", f"{profile.floor_us:.1f}")
+    assert ratio == f"{profile.latency_us / profile.floor_us:.2f}"
+    assert profile.busy_us[engine] == max(profile.busy_us.values())
+    assert (done.status, aws) == (0, "41")
+    assert done.out.startswith("Modelled, not measured: trn1")
+
+
+def test_another_target_has_its_own_floor_and_no_aws_figure(cli):
+    trn1, trn3 = (
+        json.loads(cli(f"bench -k {POOL} --target {target} --json").out)["results"][0]
+        for target in ("trn1", "trn3")
+    )
+    assert trn3["floor_us"] < trn1["floor_us"]
+    assert (trn1["aws_modelled_us"], trn3["aws_modelled_us"], trn1["measured"]) == (41, None, None)
+
+
+def test_json_plot_and_trace_are_written(cli):
+    assert cli(f"bench -k {POOL} --json b.json --plot b.png --trace t.json").status == 0
+    document = json.loads(Path("b.json").read_text())
+    spans = [e for e in json.loads(Path("t.json").read_text())["traceEvents"] if e["ph"] == "X"]
+    assert document["version"] == 1
+    assert max(span["dur"] for span in spans) == document["results"][0]["modelled_us"]
+    with Image.open("b.png") as picture:
+        assert (0, 0x72, 0xB2, 255) in [colour for _, colour in picture.getcolors(1 << 16)]
+
+
+@pytest.mark.parametrize(
+    ("flags", "elements"),
+    [
+        ("--size 10,30 --mode bicubic --antialias", 320 + 300),
+        ("--scale-factor 1.5 --backward --layout channels_last", 320 + 24 * 30),
+        ("--kernel-size 3 --stride 2 --padding 1 --ceil-mode --backward", 2 * 320 + 9 * 11),
+        ("--op avg_pool --kernel-size 2 --backward", 320 + 80),
+        ("--op adaptive_avg_pool --output-size 7 --backward", 320 + 49),
+    ],
+)
+def test_one_shape_by_flags(cli, flags, elements):
+    (result,) = json.loads(cli(f"bench --shape 2,3,16,20 --dtype float16 {flags} --json").out)[
+        "results"
+    ]
+    assert result["floor_us"] == pytest.approx(14 + 2 * 6 * elements / 272e3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("-k [/bold]", "'[/bold]'"),
+        ("--target trn9", "trn2"),
+        ("--size 8", "--size needs --shape"),
+        ("--shape 8,8 --size 4", "N,C"),
+        ("--shape a,b", "8,64,112,112"),
+        ("--shape 1,1,8,8", "size"),
+        ("--shape 1,1,8,8 --op max_pool", "needs --kernel-size"),
+        ("--shape 1,1,8,8 --kernel-size 2 --antialias", "takes no --antialias"),
+        ("--shape 1,1,8,8 --kernel-size 3 --padding 2", "padding"),
+        ("--shape 1,1,8,8 --size 4 -k stem", "--filter"),
+        ("--trace t.json", "one timeline"),
+        ("--plot b.docx", ".png"),
+        ("--json nowhere/b.json", "folder does not exist"),
+    ],
+)
+def test_bad_flags_get_one_line(cli, flags, words):
+    assert words in cli(f"bench {flags}").refusal()
+    assert os.listdir() == []
+
+
+def test_a_device_is_measured_beside_the_model(cli, fake_sdk):
+    sdk = fake_sdk()
+    done = cli(f"bench -k {POOL} --iters 11 --json b.json --plot b.svg")
+    (result,) = json.loads(Path("b.json").read_text())["results"]
+    # The fake device's run i takes 1.25 x modelled + i us.
+    p50, p99 = (1.25 * result["modelled_us"] + run for run in (5, 9.9))
+    assert result["measured"] == pytest.approx({"p50_us": p50, "p99_us": p99})
+    assert row_of(done.out, POOL)[-1] == f"{p50 / result['modelled_us']:.2f}"
+    assert "The device against the model" in Path("b.svg").read_text("utf-8")
+    assert len(sdk.events("benchmark")) == 1
+
+
+def test_another_chip_than_the_device_is_only_modelled(cli, fake_sdk):
+    sdk = fake_sdk(chip="trn1")
+    done = cli(f"bench -k {POOL} --target trn2")
+    assert done.out.startswith("Modelled, not measured: trn2")
+    assert "nothing is measured" in done.err
+    assert sdk.events("benchmark") == []
+
+
+def test_a_busy_device_stops_the_run_at_once(cli, fake_sdk):
+    fake_sdk().occupy()
+    done = cli("bench -k dense_3d")
+    assert (done.status, done.out) == (1, "")
+    assert "NEURON_RT_VISIBLE_CORES" in done.err
+
+
+def test_a_later_failure_keeps_what_was_measured(cli, fake_sdk, monkeypatch):
+    def measure(workload, warmup, iters):
+        if workload.direction == "backward":
+            raise nv.NeuronError("it did not compile")
+        return bench.Measured(40, 41)
+
+    fake_sdk()
+    monkeypatch.setattr(bench, "measure", measure)
+    done = cli("bench -k dense_3d-float32-cf")
+    assert done.refusal().endswith("dense_3d-float32-cf-bwd: it did not compile")
+    assert "41.0" in row_of(done.out, POOL)
+    assert "failed" in row_of(done.out, "dense_3d-float32-cf-bwd")

@@ -1,0 +1,112 @@
+"""The wheel, built from a copy of the sources, runs away from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def python(*args, cwd):
+    environment = {**os.environ, "NKI_VISION_BACKEND": "emulator"}
+    command = [sys.executable, *args]
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """The wheel by way of the sdist, as a release would make it."""
+    source = tmp_path_factory.mktemp("source")
+    for folder in ("nki_vision", "golden"):
+        skip = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(ROOT / folder, source / folder, symlinks=True, ignore=skip)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    done = python("-m", "build", "--no-isolation", cwd=source)
+    assert done.returncode == 0, done.stdout + done.stderr
+    with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as archive:
+        yield archive
+
+
+@pytest.fixture(scope="module")
+def run_installed(wheel, tmp_path_factory):
+    """Run code with the wheel, NumPy and ml_dtypes alone: -I -S hide every other package."""
+    site = tmp_path_factory.mktemp("site")
+    wheel.extractall(site)
+    for dependency in (np, ml_dtypes):
+        folder = Path(dependency.__file__).parent
+        for path in folder.parent.glob(f"{folder.name}*"):
+            (site / path.name).symlink_to(path)
+    prelude = f"import sys; sys.path.append({str(site)!r})\n"
+    return lambda code: python("-I", "-S", "-c", prelude + code, cwd=tmp_path_factory.mktemp("cwd"))
+
+
+def test_the_wheel_has_one_top_level_name(wheel):
+    tops = {name.partition("/")[0] for name in wheel.namelist()}
+    assert {top for top in tops if not top.endswith(".dist-info")} == {"nki_vision"}
+
+
+def test_the_wheel_holds_every_source_file(wheel):
+    wanted = {
+        f"{package}/{path.relative_to(ROOT / folder).as_posix()}"
+        for folder, package in (("nki_vision", "nki_vision"), ("golden", "nki_vision/golden"))
+        for pattern in ("*.py", "*.json", "py.typed")
+        for path in (ROOT / folder).rglob(pattern)
+    }
+    assert {name for name in wheel.namelist() if name.startswith("nki_vision/")} == wanted
+
+
+def test_both_kernels_run_from_the_wheel_with_no_extra(run_installed):
+    done = run_installed("""
+import importlib.util
+import numpy as np
+import nki_vision as nv
+from nki_vision.cli import workloads
+from nki_vision.testing import baremetal
+
+x = np.random.default_rng(0).random((2, 3, 12, 12), np.float32)
+y = nv.interpolate(x, 6, mode="bicubic")
+assert np.allclose(y, nv.golden.interpolate(x, 6, mode="bicubic"), atol=1e-5)
+dx = baremetal(nv.select_and_scatter_kernel)(x, y)
+assert np.allclose(dx, nv.golden.select_and_scatter(x, y), atol=1e-5)
+assert workloads.load()
+assert not importlib.util.find_spec("golden") and not importlib.util.find_spec("nki")
+print(nv.golden.__file__)
+""")
+    assert done.returncode == 0, done.stderr
+    assert not Path(done.stdout.strip()).is_relative_to(ROOT)
+
+
+def test_the_command_names_its_extra_in_one_line(run_installed):
+    done = run_installed("""
+from importlib.metadata import entry_points
+entry_points(group="console_scripts")["nki-vision"].load()()
+""")
+    assert done.returncode == 1
+    assert len(done.stderr.splitlines()) == 1
+    assert "`cli` extra" in done.stderr
+
+
+def test_the_torch_layer_names_its_extra(run_installed):
+    last_line = run_installed("import nki_vision.torch").stderr.splitlines()[-1]
+    assert "[torch]" in last_line or "`torch` extra" in last_line
+
+
+def test_importing_the_package_loads_no_framework_sdk_or_cli_library(tmp_path):
+    heavy = {"torch", "nki", "neuronxcc", "click", "rich", "PIL", "matplotlib"}
+    for name in heavy:  # Importable, so that even a guarded import would show.
+        (tmp_path / f"{name}.py").touch()
+    code = (
+        f"import sys; sys.path.append({str(ROOT)!r})\n"
+        "import nki_vision, nki_vision.testing, nki_vision.cli.workloads; print(*sys.modules)"
+    )
+    done = python("-c", code, cwd=tmp_path)
+    assert "nki_vision" in done.stdout.split(), done.stderr
+    assert heavy.isdisjoint(done.stdout.split())
