@@ -1,0 +1,163 @@
+"""Functions with the signatures of `torch.nn.functional`. They raise rather than fall back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from nki_vision.ops.arguments import Ints
+from nki_vision.torch import _autocast, _support
+from nki_vision.torch import _requests as requests
+from nki_vision.torch._usage import active_recorder
+
+# None keeps an axis's length.
+OutputSize = int | Sequence[int | None] | None
+
+
+def _run(request: requests.Request) -> Any:
+    _support.check(request)
+    recorder = active_recorder()
+    if recorder is not None:
+        recorder.record_direct(request)
+    return request.operator(*_autocast.cast(request), *request.options)
+
+
+def interpolate(
+    input: Tensor,
+    size: Ints | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.interpolate`, on the kernels."""
+    options = mode, align_corners, recompute_scale_factor, antialias
+    return _run(requests.interpolate(input, size, scale_factor, *options))
+
+
+def max_pool1d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """`torch.nn.functional.max_pool1d`, on the kernels."""
+    return _run(
+        requests.max_pool(
+            1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
+        )
+    )
+
+
+def max_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """`torch.nn.functional.max_pool2d`, on the kernels."""
+    return _run(
+        requests.max_pool(
+            2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
+        )
+    )
+
+
+def max_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """`torch.nn.functional.max_pool3d`, on the kernels."""
+    return _run(
+        requests.max_pool(
+            3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
+        )
+    )
+
+
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """`torch.nn.functional.avg_pool1d`, on the kernels."""
+    return _run(
+        requests.avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
+    )
+
+
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """`torch.nn.functional.avg_pool2d`, on the kernels."""
+    return _run(
+        requests.avg_pool(
+            2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
+        )
+    )
+
+
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """`torch.nn.functional.avg_pool3d`, on the kernels."""
+    return _run(
+        requests.avg_pool(
+            3, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
+        )
+    )
+
+
+def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """`torch.nn.functional.adaptive_avg_pool1d`, on the kernels."""
+    return _run(requests.adaptive_avg_pool(1, input, output_size))
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """`torch.nn.functional.adaptive_avg_pool2d`, on the kernels."""
+    return _run(requests.adaptive_avg_pool(2, input, output_size))
+
+
+def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """`torch.nn.functional.adaptive_avg_pool3d`, on the kernels."""
+    return _run(requests.adaptive_avg_pool(3, input, output_size))
+
+
+def select_and_scatter(
+    operand: Tensor,
+    source: Tensor,
+    window_dimensions: Ints = (3, 3),
+    window_strides: Ints = (2, 2),
+    padding: int | str | Sequence[Ints] = (1, 1),
+) -> Tensor:
+    """Add each window's `source` value at the first maximum of `operand` in that window."""
+    return _run(
+        requests.select_and_scatter(operand, source, window_dimensions, window_strides, padding)
+    )

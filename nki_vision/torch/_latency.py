@@ -1,0 +1,101 @@
+"""Price a model's pooling and resize calls, layer by layer, by the cost model."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from nki_vision import runtime
+from nki_vision.ops.call import Call
+from nki_vision.torch import _autocast, _support
+from nki_vision.torch._accelerate import Router
+from nki_vision.torch._launch import empty, launch
+from nki_vision.torch._requests import Request
+from nki_vision.torch._table import Table
+
+
+class LayerCost(NamedTuple):
+    """One launch. `shape` is that of the forward input; the times are modelled, not measured."""
+
+    layer: str
+    operator: str
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    latency_us: float
+    floor_us: float
+    ratio: float
+
+
+class _Launch(NamedTuple):
+    layer: str
+    call: Call
+    dtype: torch.dtype
+    channels_last: bool
+
+
+class _Survey(Router):
+    """Notes the launches that the kernels would make, and leaves the arithmetic to PyTorch."""
+
+    def __init__(self, backward: bool) -> None:
+        super().__init__("")
+        self.backward = backward
+        self.layers = [""]
+        self.launches: list[_Launch] = []
+
+    def accepts(self, request: Request) -> bool:
+        if _support.refusal(request) is None:
+            self.record_direct(request)
+        return False
+
+    def record(self, name: str, input: Tensor, reason: str | None) -> None:
+        """A survey is no part of the model's own report."""
+
+    def record_direct(self, request: Request) -> None:
+        args = *_autocast.cast(request), *request.options
+        channels_last = request.operator.result(*args)[1]
+        backward = self.backward and args[0].is_floating_point()
+        for call in request.operator.calls(args, backward):
+            if not call.is_empty:
+                self.launches.append(_Launch(self.layers[-1], call, args[0].dtype, channels_last))
+
+    @contextmanager
+    def following(self, name: str, module: nn.Module) -> Iterator[None]:
+        def leave(*_: Any) -> None:
+            self.layers.pop()
+
+        with (
+            module.register_forward_pre_hook(lambda *_: self.layers.append(name)),
+            module.register_forward_hook(leave),
+        ):
+            yield
+
+
+def profile_layers(
+    model: nn.Module, /, *args: Any, target: str = "trn1", backward: bool = False, **kwargs: Any
+) -> Table[LayerCost]:
+    """Modelled latency against floor for each launch of `model(*args, **kwargs)`, in order.
+
+    The model need not be accelerated. It runs once, without gradients, and its buffers, its
+    report and the CPU's random state are left as they were. `backward` adds each gradient's
+    launch. Returns a tuple of named tuples, which prints as a table.
+    """
+    runtime.profile(lambda: None, target=target)  # refuse an unknown chip before the model runs
+    survey = _Survey(backward)
+    with ExitStack() as stack, torch.no_grad(), torch.random.fork_rng(devices=[]):
+        for name, module in model.named_modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                stack.enter_context(survey.following(name, module))
+        buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
+        with torch.compiler.set_stance("force_eager"), survey:
+            torch.func.functional_call(model, buffers, args, kwargs)
+    return Table(_price(each, target) for each in survey.launches)
+
+
+def _price(each: _Launch, target: str) -> LayerCost:
+    call = each.call
+    operands = [empty(spec.shape, each.dtype, "cpu", each.channels_last) for spec in call.operands]
+    cost = runtime.profile(launch, call, operands, each.channels_last, target=target)
+    times = cost.latency_us, cost.floor_us, cost.latency_us / cost.floor_us
+    return LayerCost(each.layer, call.name, call.dims.shape, each.dtype, *times)

@@ -1,0 +1,159 @@
+"""Bind one operator to PyTorch: a custom op, and the form that each Neuron stack documents."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nki_vision.hardware import TensorSpec
+from nki_vision.ops.call import Call
+from nki_vision.torch._launch import DTYPES, empty, launch
+
+# The result's shape and whether it is channels-last, from the operator's own arguments.
+Result = Callable[..., tuple[Sequence[int], bool]]
+
+# `import torch` loads TorchNeuron, which gives this name to PyTorch's spare backend.
+NATIVE = torch._C._get_privateuse1_backend_name() == "neuron"
+SYMBOLS = (torch.SymInt, torch.SymFloat)
+OPERATORS: dict[str, "Operator"] = {}
+
+
+def check_dtype(op: str, dtype: torch.dtype) -> None:
+    if dtype not in DTYPES:
+        raise TypeError(
+            f"{op}: a tensor has dtype {dtype}, and the kernels take float32, bfloat16, float16 "
+            "and uint8; cast it to float32 first."
+        )
+
+
+def has_examples(value: Any) -> bool:
+    """False if a size depends on a trace's data. Such a call is checked when it runs."""
+    if isinstance(value, Tensor):
+        return has_examples(value.shape)
+    if isinstance(value, (list, tuple)):
+        return all(has_examples(each) for each in value)
+    return not isinstance(value, SYMBOLS) or value.node.hint is not None
+
+
+def _example(value: Any) -> Any:
+    """`value` at the sizes that a trace is being run on. Unlike `int`, this adds no guard."""
+    if isinstance(value, (list, tuple)):
+        return tuple(_example(each) for each in value)
+    return value.node.hint if isinstance(value, SYMBOLS) else value
+
+
+class Operator:
+    """`describe` gives the name and the signature, with a `TensorSpec` for each tensor."""
+
+    setup_context: Callable[..., None]
+    backward: Callable[..., tuple[Tensor | None, ...]]
+    # The backward launch, from the forward `Call` and the arguments that are not tensors.
+    describe_backward: Callable[..., Call] | None = None
+
+    def __init__(self, describe: Callable[..., Call], result: Result, indices: bool) -> None:
+        self.name = describe.__name__
+        self.describe = describe
+        self.result = result
+        self._indices = indices
+        self.op = torch.library.custom_op(f"nki_vision::{self.name}", self._body(), mutates_args=())
+        self.op.register_fake(self._fake)
+        self.native_op = self._native_op() if NATIVE else self.op
+        OPERATORS[self.name] = self
+
+    def __call__(self, *args: Any) -> Any:
+        device = args[0].device.type
+        if device == "xla":
+            return _XlaFunction.apply(self, *args)
+        return self.native_op(*args) if device == "neuron" else self.op(*args)
+
+    def register_autograd(
+        self, setup_context: Callable[..., None], backward: Callable[..., tuple[Tensor | None, ...]]
+    ) -> None:
+        self.setup_context, self.backward = setup_context, backward
+        for op in {self.op, self.native_op}:
+            op.register_autograd(backward, setup_context=setup_context)
+
+    def run(self, *args: Any) -> Any:
+        call = self.check(args)
+        if call.is_empty:
+            return self._fake(*args)
+        tensors = [arg for arg in args if isinstance(arg, Tensor)]
+        results = launch(call, tensors, channels_last=self.result(*args)[1])
+        return (results[0], results[1].long()) if self._indices else results[0]
+
+    def check(self, args: Sequence[Any]) -> Call:
+        """Symbolic sizes are checked at their example values."""
+        devices = sorted({str(arg.device) for arg in args if isinstance(arg, Tensor)})
+        if len(devices) > 1:
+            raise ValueError(
+                f"{self.name}: the tensors are on {' and '.join(devices)}; move them to one device."
+            )
+        return self.describe(*(self._described(arg) for arg in args))
+
+    def calls(self, args: Sequence[Any], backward: bool) -> list[Call]:
+        """The forward launch and, if asked for, the backward one."""
+        call = self.check(args)
+        if not backward or self.describe_backward is None:
+            return [call]
+        return [call, self.describe_backward(call, *_example(args[1:]))]
+
+    def _described(self, arg: Any) -> Any:
+        if not isinstance(arg, Tensor):
+            return _example(arg)
+        check_dtype(self.name, arg.dtype)
+        return TensorSpec(_example(arg.shape), DTYPES[arg.dtype])
+
+    def _fake(self, *args: Any) -> Any:
+        if has_examples(args):
+            self.check(args)
+        shape, channels_last = self.result(*args)
+        values = empty(shape, args[0].dtype, args[0].device, channels_last)
+        if self._indices:
+            return values, empty(shape, torch.int64, args[0].device, channels_last)
+        return values
+
+    def _body(self) -> Callable[..., Any]:
+        """`run`, with the annotations from which PyTorch infers a schema."""
+
+        def body(*args: Any) -> Any:
+            return self.run(*args)
+
+        parameters = [
+            each.replace(annotation=Tensor) if each.annotation is TensorSpec else each
+            for each in inspect.signature(self.describe).parameters.values()
+        ]
+        returns = tuple[Tensor, Tensor] if self._indices else Tensor
+        body.__signature__ = inspect.Signature(parameters, return_annotation=returns)  # type: ignore[attr-defined]
+        return body
+
+    def _native_op(self) -> Any:
+        """A twin for TorchNeuron, whose compiler looks inside an `nki_op` for the kernel.
+
+        See `torch/guides/how-to-work-with-nki.rst` in aws-neuron/aws-neuron-sdk. It cannot serve
+        CPU tensors too, as their NumPy backends cannot be traced.
+        """
+        from torch_neuronx import nki_op
+
+        name = f"nki_vision_neuron::{self.name}"
+        return nki_op(name, mutates_args={}, fake_fn=self._fake)(self._body())
+
+
+class _XlaFunction(torch.autograd.Function):
+    """See "Using NKI in training graphs" in `nki/guides/framework_custom_op.rst`."""
+
+    @staticmethod
+    def forward(ctx: Any, operator: Operator, *args: Any) -> Any:
+        output = operator.run(*args)
+        ctx.operator = operator
+        operator.setup_context(ctx, args, output)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.operator.backward(ctx, *grads)
+
+
+def operator(result: Result, *, indices: bool = False) -> Callable[[Callable[..., Call]], Operator]:
+    return lambda describe: Operator(describe, result, indices)

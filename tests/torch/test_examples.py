@@ -1,0 +1,92 @@
+"""The examples, on real models."""
+
+import importlib
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+
+from nki_vision import runtime
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def run_example(monkeypatch, capsys):
+    def run(name, *args):
+        monkeypatch.syspath_prepend(EXAMPLES)
+        monkeypatch.setattr(sys, "argv", [name, *args])
+        importlib.import_module(name).main()
+        return capsys.readouterr().out
+
+    return run
+
+
+def download(name):
+    pytest.importorskip("transformers")
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        for file in ("config.json", "model.safetensors"):
+            hf_hub_download(name, file)
+    except errors.LocalEntryNotFoundError as error:
+        pytest.skip(f"the Hugging Face hub cannot be reached: {error}")
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "operators", "launches"),
+    [
+        ("microsoft/resnet-50", 224, ["max_pool2d", "adaptive_avg_pool2d"], 4),
+        ("facebook/dinov2-small", 280, ["interpolate"], 1),
+    ],
+)
+def test_a_pretrained_model_gives_pytorchs_answers(name, size, operators, launches, run_example):
+    download(name)
+    with runtime.recording() as plans:
+        output = run_example("pretrained", name, "--size", str(size))
+    errors = [float(each) for each in re.findall(r"differs from stock PyTorch by (\S+)", output)]
+    assert len(errors) == 2 and max(errors) < 1e-4, output
+    assert re.findall(r"(\w+) +[\dx]+ +float32 +1 +nki_vision", output) == operators
+    assert len(plans) == launches
+
+
+def assert_same_loss_curve(output, steps):
+    pairs = re.findall(r"stock loss (\S+) +nki_vision loss (\S+)", output)
+    stock, ours = torch.tensor([[float(loss) for loss in pair] for pair in pairs]).T
+    assert len(ours) == steps and ours[-1] < 0.7 * ours[0]
+    torch.testing.assert_close(ours, stock, rtol=1e-3, atol=0)
+    assert len(re.findall(rf"float32 +{steps} +nki_vision", output)) == 4
+
+
+def test_the_unet_trains(run_example):
+    with runtime.recording() as plans:
+        assert_same_loss_curve(run_example("unet", "--steps", "10"), 10)
+    assert len(plans) == 10 * 8
+
+
+def test_the_unet_trains_in_two_processes(monkeypatch):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", loopback)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    address = ["--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"]
+    script = [str(EXAMPLES / "unet.py"), "--steps=10"]
+    done = subprocess.run(torchrun + address + script, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert_same_loss_curve(done.stdout, 10)
+
+
+def test_the_layer_table(run_example):
+    rows = [line.split() for line in run_example("layer_latency").splitlines()[2:]]
+    assert [row[0] for row in rows[::2]] == ["pool", "-", "upsample", "-"]
+    assert all(row[1].endswith("_backward") for row in rows[1::2])
+    assert all(float(row[4]) > 0.9 * float(row[5]) > 0 for row in rows)
