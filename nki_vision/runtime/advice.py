@@ -36,6 +36,10 @@ _ADVICE = (
         "NEURON_RT_VISIBLE_CORES; if that is set already, unset it to take any free core.",
     ),
     (
+        r"NCC_IDRV077",
+        "The compiler needs an empty directory for each kernel. Unset NKI_ARTIFACTS_DIR.",
+    ),
+    (
         r"events? (were |are )?captured",
         "The device's clock could not be read, which needs the runtime of Neuron SDK 2.32 or "
         "later. Upgrade aws-neuronx-runtime-lib and aws-neuronx-dkms.",

@@ -21,6 +21,14 @@ def kernel_arguments(plan: Plan, arrays: Sequence[np.ndarray]) -> tuple[Any, ...
     return (*inputs, *plan.tables, *plan.constants)
 
 
+def sdk_arguments(plan: Plan, arrays: Sequence[np.ndarray]) -> list[Any]:
+    """The SDK may write a kernel's arguments back, so read-only ones are copied for it."""
+    return [
+        np.require(value, requirements="W") if isinstance(value, np.ndarray) else value
+        for value in kernel_arguments(plan, arrays)
+    ]
+
+
 def kernel_results(plan: Plan, returned: Any) -> Arrays:
     outputs = returned if isinstance(returned, (tuple, list)) else (returned,)
     return tuple(
@@ -49,5 +57,5 @@ def simulate(plan: Plan, arrays: Sequence[np.ndarray]) -> Arrays:
     with sdk.environment(sdk.target_variables(plan.target)):
         kernel, cores = sdk.jit_function(plan), plan.target.cores
         kernel = kernel[cores] if cores > 1 else kernel
-        outputs = sdk.import_nki().simulate(kernel)(*kernel_arguments(plan, arrays))
+        outputs = sdk.import_nki().simulate(kernel)(*sdk_arguments(plan, arrays))
     return kernel_results(plan, outputs)

@@ -16,14 +16,14 @@ from nki_vision.hardware import Target
 from nki_vision.plan.base import Plan
 from nki_vision.runtime import child, sdk, stopwatch
 from nki_vision.runtime.advice import NRTPY_PYTHON, explained
-from nki_vision.runtime.backends import Arrays, emulated_kernel, kernel_arguments, kernel_results
+from nki_vision.runtime.backends import Arrays, emulated_kernel, sdk_arguments, kernel_results
 from nki_vision.runtime.errors import NeuronError
 
 
 def run(plan: Plan, arrays: Sequence[np.ndarray]) -> Arrays:
     """Compile and run. The SDK compiles anew at every such call, so it must never be timed."""
     with sdk.environment(_variables(plan.target)), explained(f"Running {plan.kernel}"):
-        outputs = sdk.sdk_kernel(plan)(*kernel_arguments(plan, arrays))
+        outputs = sdk.sdk_kernel(plan)(*sdk_arguments(plan, arrays))
     return kernel_results(plan, outputs)
 
 
@@ -61,7 +61,7 @@ def compiled(plan: Plan) -> Iterator[Path]:
 
 def _call_once(plan: Plan) -> Iterator[None]:
     zeros = [np.zeros(spec.shape, spec.dtype) for spec in plan.inputs]
-    sdk.sdk_kernel(plan)(*kernel_arguments(plan, zeros))
+    sdk.sdk_kernel(plan)(*sdk_arguments(plan, zeros))
     yield
 
 
@@ -76,7 +76,7 @@ def measure(
     names = inspect.signature(emulated_kernel(plan)).parameters
     inputs = {
         name: (value.tobytes(), value.dtype.name)
-        for name, value in zip(names, kernel_arguments(plan, arrays))
+        for name, value in zip(names, sdk_arguments(plan, arrays))
         if isinstance(value, np.ndarray)
     }
     with compiled(plan) as neff, explained(f"Timing {plan.kernel}"):

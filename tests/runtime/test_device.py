@@ -72,10 +72,18 @@ def test_a_setting_that_the_host_contradicts(fake_sdk, monkeypatch, chip, name, 
         pool()
 
 
-def test_a_missing_runtime_library_is_named():
-    failure = ImportError("libnrt.so.1: cannot open shared object file")
-    with pytest.raises(runtime.NeuronError, match="LD_LIBRARY_PATH"), advice.explained("Running"):
-        raise failure
+@pytest.mark.parametrize(
+    ("failure", "way_out"),
+    [
+        ("libnrt.so.1: cannot open shared object file", "LD_LIBRARY_PATH"),
+        ("[NCC_IDRV077] Compilation artifacts already exist", "Unset NKI_ARTIFACTS_DIR"),
+        ("something new", "nki-vision doctor"),
+    ],
+)
+def test_the_sdks_own_words_follow_the_advice(failure, way_out):
+    with pytest.raises(runtime.NeuronError, match=way_out) as caught, advice.explained("Running"):
+        raise RuntimeError(failure)
+    assert str(caught.value).endswith(failure)
 
 
 @pytest.mark.parametrize(("version", "chip"), [("0.5.0", "trn1"), ("0.8.0", "trn2")])

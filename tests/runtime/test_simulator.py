@@ -2,11 +2,14 @@
 
 import os
 
+import numpy as np
 import pytest
 
+import nki_vision as nv
 from nki_vision import runtime
 from nki_vision.runtime import host
-from tests.runtime.calls import assert_pooled, pool
+from tests.runtime.calls import IMAGE, assert_pooled, pool
+from tests.support.compare import assert_close
 
 
 @pytest.fixture
@@ -36,6 +39,13 @@ def test_it_models_the_planned_target(simulator, monkeypatch, settings, chip, co
     assert [(event["chip"], event["cores"]) for event in sdk.events("simulate")] == [(chip, cores)]
     assert not sdk.events("compile")
     assert dict(os.environ) == before
+
+
+def test_read_only_input_and_tables_are_accepted(simulator):
+    simulator()
+    image = np.broadcast_to(IMAGE, IMAGE.shape)
+    options = {"size": (5, 7), "mode": "bicubic"}
+    assert_close(nv.interpolate(image, **options), nv.golden.interpolate(image, **options), 10)
 
 
 def test_it_follows_whichever_nki_is_importable(simulator):

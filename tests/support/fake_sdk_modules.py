@@ -146,6 +146,8 @@ class Kernel:
     def simulate(self, *args):
         target = Target(self.sdk.chip(), self._cores())
         self.sdk.log("simulate", kernel=self.__name__, chip=target.chip.name, cores=target.cores)
+        # Arguments are updated in place, and AWS does not say how it knows which have changed.
+        assert all(arg.flags.writeable for arg in args if isinstance(arg, np.ndarray))
         return _returned(emulator.run(emulator.sdk().jit(self.func), args, target))
 
 
