@@ -149,10 +149,9 @@ def _winners(heat_sb: nl.NkiTensor, windows: tuple, chunk: tuple, ones_sb: nl.Nk
         nisa.activation(holder_sb, nl.relu, stretch(heat_sb, windows, chunk), bias=one, scale=-1.0)
         return [(holder_sb, chunk, 0), (heat_sb, windows, 0)]
     both = stretch(heat_sb.view(nl.uint16), windows, chunk)
-    distance_sb = _tile(heat_sb, box_size(chunk), nl.uint16, nl.sbuf)
-    challenger_sb = _tile(heat_sb, box_size(chunk), nl.uint8, nl.sbuf)
-    nisa.activation(distance_sb, nl.abs, both, bias=one, scale=-1.0)
-    nisa.activation(challenger_sb, nl.relu, distance_sb, bias=one, scale=-1.0)
+    challenger_sb = _tile(heat_sb, box_size(chunk), nl.uint16, nl.sbuf)
+    nisa.activation(challenger_sb, nl.abs, both, bias=one, scale=-1.0)
+    nisa.activation(challenger_sb, nl.relu, challenger_sb, bias=one, scale=-1.0)
     nisa.activation(holder_sb, nl.relu, both, bias=one, scale=-1.0)
     return [(holder_sb, chunk, 0), (challenger_sb, chunk, 0), (heat_sb, windows, 1)]
 

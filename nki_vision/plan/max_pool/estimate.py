@@ -50,19 +50,25 @@ def extent(columns: Sequence[Each]) -> Extent:
 
 @dataclass
 class Cost:
-    """One tile. Engine times are in ns and memory in bytes of a partition.
+    """One tile. Times are in ns and memory in bytes of a partition.
 
-    `ramp` is the time in which only one of DMA and compute is busy, at the start and the end of a
-    pass. `allocated` sums the tile's buffers, and `live` is their peak.
+    `head` and `tail` are the compute that can follow the pieces of the load and lead those of the
+    store, and `stalls` the waits between instructions if there is no other tile to fill them.
+    `live` is the peak of memory, and `wanted` what it takes to load the next tile in good time.
     """
 
-    dma: Each = 0.0
+    load: Each = 0.0
+    store: Each = 0.0
     vector: Each = 0.0
     scalar: Each = 0.0
-    ramp: Each = 0.0
+    head: Each = 0.0
+    tail: Each = 0.0
+    stalls: Each = 0.0
+    load_pieces: Each = 1
+    store_pieces: Each = 1
     instructions: Each = 0
-    allocated: Each = 0
     live: Each = 0
+    wanted: Each = 0
     longest: Each = 0
 
 
@@ -147,7 +153,7 @@ def _play(job: Job, cost: Cost, work: _Work, needs_maxima: bool) -> None:
         cycles = work.outputs / chunks * work.slowdown(4)
         _issue(job, cost, "vector", chunks * (rounds + 1), cycles)
         _issue(job, cost, "vector", chunks * ceil_div(work.edges, 2), 0)
-    cost.ramp = cost.ramp + (chunks == 1) * (compares + rounds) * RESULT_CYCLES / 2
+    cost.stalls = cost.stalls + (chunks == 1) * (compares + rounds) * RESULT_CYCLES / 2
 
 
 def _share_out(job: Job, cost: Cost, work: _Work) -> None:
@@ -163,7 +169,7 @@ def _share_out(job: Job, cost: Cost, work: _Work) -> None:
     _issue(job, cost, "vector", np.minimum(work.edges, 2) * stage.size, 0)
     if min(stage.size, residues) < stage.stride:
         _issue(job, cost, "vector", 1, work.owned_rows * work.in_len * work.inner)
-    cost.ramp = cost.ramp + (chunks == 1) * (stage.size + adds) * RESULT_CYCLES / 2
+    cost.stalls = cost.stalls + (chunks == 1) * (stage.size + adds) * RESULT_CYCLES / 2
 
 
 def _reduce(job: Job, cost: Cost, work: _Work) -> None:
@@ -176,50 +182,69 @@ def _reduce(job: Job, cost: Cost, work: _Work) -> None:
 def _forward(job: Job, cost: Cost, works: Sequence[_Work], reduces: bool) -> None:
     width = job.dtype.itemsize + 4 * (job.kind is Kind.INDICES)
     first = works[0]
-    cost.allocated = first.inputs * width
+    allocated = first.inputs * width
     if reduces:
         turns = first.inner > 1
         slow = first.inner * width > FAST_STRIDE_BYTES
         _issue(job, cost, "scalar", 1 * turns, first.inputs * (1 + slow))
-        cost.allocated = cost.live = cost.allocated * (1 + turns)
+        cost.stalls = cost.scalar
+        allocated = cost.live = allocated * (1 + turns)
     for work in works:
+        before = cost.vector
         if reduces:
             _reduce(job, cost, work)
         else:
             _play(job, cost, work, needs_maxima=True)
-        cost.allocated = cost.allocated + work.outputs * width
+            cost.head = cost.vector if work is first else cost.head
+            cost.tail = cost.vector - before
+        allocated = allocated + work.outputs * width
         cost.live = np.maximum(cost.live, (work.inputs + work.outputs) * width)
+    cost.wanted = allocated + first.inputs * job.dtype.itemsize
     if job.numbers:
         cost.live = cost.live + (len(works) > 1) * first.inputs * 4
-        cost.ramp = cost.ramp + first.inputs / job.chip.gpsimd_ghz
 
 
 def _backward(job: Job, cost: Cost, works: Sequence[_Work]) -> None:
     width, wider = job.dtype.itemsize, max(job.dtype.itemsize, job.sum_bytes)
-    held = works[-1].outputs * job.dy_bytes + 5 * np.minimum(CHUNK, works[0].outputs) + 8
-    cost.allocated = held
+    held = works[-1].outputs * job.dy_bytes + 3 * np.minimum(CHUNK, works[0].outputs) + 4
+    cost.wanted = works[0].inputs * width
     for work in works:
         _play(job, cost, work, needs_maxima=work is not works[-1])
+        played = cost.vector
         _share_out(job, cost, work)
-        marks = work.outputs * (work.stage.size - 1)
-        held = held + marks
-        cost.allocated = cost.allocated + marks + work.inputs * (width + job.sum_bytes)
+        if work is works[0]:
+            cost.head, cost.tail = played, cost.vector - played
+        heats = work.outputs * (work.stage.size - 1)
+        held = held + heats
+        cost.wanted = cost.wanted + 2.5 * heats + work.inputs * job.sum_bytes
         outputs = 0 if work is works[-1] else work.outputs
         cost.live = np.maximum(cost.live, held + (work.inputs + outputs) * wider)
 
 
-def _transfers(job: Job, extents: Sequence[Extent]) -> list[tuple[list[Each], list[int], int]]:
-    """Block, tensor and element width of each load and store."""
+def _move(job: Job, cost: Cost, extents: Sequence[Extent], partitions: Each, reduces: bool) -> None:
+    def move(block: Sequence[Each], tensor: Sequence[int], width: int) -> tuple[Each, Each]:
+        duration = transfer_ns(job, block, tensor, width, partitions)
+        count = 1 if reduces else pieces(duration)
+        cost.instructions = cost.instructions + count
+        return duration, count
+
     inputs = [each.levels[0] for each in extents], [dim.length for dim in job.dims]
     outputs = [each.levels[-1] for each in extents], [dim.out_len for dim in job.dims]
-    width = job.dtype.itemsize
+    cost.load, cost.load_pieces = move(*inputs, job.dtype.itemsize)
     if job.backward:
-        owned = [each.owned for each in extents], inputs[1]
-        return [(*inputs, width), (*outputs, job.dy_bytes), (*owned, job.dx_bytes)]
-    transfers = [(*inputs, width), (*outputs, width)]
+        cost.load = cost.load + move(*outputs, job.dy_bytes)[0]
+        owned = [each.owned for each in extents]
+        cost.store, cost.store_pieces = move(owned, inputs[1], job.dx_bytes)
+        return
+    cost.store, cost.store_pieces = move(*outputs, job.dtype.itemsize)
     if job.kind is Kind.INDICES:
-        transfers += [(*outputs, 4)] if job.is_first else [(*outputs, 4), (*inputs, 4)]
-    return transfers
+        cost.store = cost.store + move(*outputs, 4)[0]
+    if job.numbers:
+        cut = sum(e.levels[-1] < d.out_len for e, d in zip(extents, job.dims) if d.index_stride) > 0
+        _issue(job, cost, "vector", 3 * cut, prod(outputs[0]) * 0.55)
+        cost.load = cost.load + cut * DMA_MIN_NS
+    elif job.kind is Kind.INDICES:
+        cost.load = cost.load + move(*inputs, 4)[0]
 
 
 def tile_cost(job: Job, extents: Sequence[Extent], partitions: Each, reduces: bool) -> Cost:
@@ -228,27 +253,21 @@ def tile_cost(job: Job, extents: Sequence[Extent], partitions: Each, reduces: bo
         _backward(job, cost, works)
     else:
         _forward(job, cost, works, reduces)
-    if job.numbers:
-        cut = sum(e.levels[-1] < d.out_len for e, d in zip(extents, job.dims) if d.index_stride) > 0
-        _issue(job, cost, "vector", 3 * cut, works[-1].outputs * 0.55)
-        cost.dma = cut * DMA_MIN_NS
-    exposed = 0.0
-    for block, tensor, width in _transfers(job, extents):
-        duration = transfer_ns(job, block, tensor, width, partitions)
-        parts = 1 if reduces else pieces(duration)
-        cost.dma, cost.instructions = cost.dma + duration, cost.instructions + parts
-        exposed = exposed + duration / parts
-    compute = cost.vector + cost.scalar if reduces else np.maximum(cost.vector, cost.scalar)
-    cost.ramp = cost.ramp + np.where(compute > cost.dma, exposed, compute * exposed / cost.dma)
+    _move(job, cost, extents, partitions, reduces)
     for work in works:
         cost.longest = np.maximum(cost.longest, np.maximum(work.inputs, work.outputs))
     return cost
 
 
-def tile_ns(job: Job, cost: Cost) -> Each:
-    """The time from one tile to the next. They overlap only as far as SBUF holds both."""
-    compute = np.maximum(cost.vector, cost.scalar)
-    busiest, other = np.maximum(cost.dma, compute), np.minimum(cost.dma, compute)
-    # Backward has stages enough to cover a load with the room that its own first one frees.
-    crowding = cost.allocated / job.chip.sbuf_bytes * (0.8 if job.backward else 2)
-    return busiest + other * (0.02 + np.clip(crowding - 0.9, 0, 1))
+def times_ns(job: Job, cost: Cost, tiles: Each) -> tuple[Each, Each]:
+    """The time from one tile to the next, and what a run of `tiles` adds to fill and to drain."""
+    dma, compute = cost.load + cost.store, np.maximum(cost.vector, cost.scalar)
+    busiest = np.maximum(dma, compute)
+    hidden = np.minimum(cost.load, cost.head) * (1 - 1 / cost.load_pieces)
+    hidden = hidden + np.minimum(cost.store, cost.tail) * (1 - 1 / cost.store_pieces)
+    alone = dma + cost.vector + cost.stalls - np.minimum(hidden, cost.vector)
+    exposed = np.maximum(0, alone - busiest)
+    # Where DMA is the busier, it fills the last tile's compute with the stores of earlier ones.
+    covered = (dma > compute) * np.minimum(tiles - 1, 2) * cost.store / 2
+    crowding = np.clip((cost.wanted / job.chip.sbuf_bytes - 0.9) * 2, 0, 1)
+    return busiest + exposed * (0.01 + crowding), np.maximum(0, exposed * (1 - crowding) - covered)

@@ -18,7 +18,7 @@ from nki_vision.plan.window import Window
 # An axis's stages are split over passes wherever their joint span would pass one of these.
 _SPANS = (MAX_KERNEL_INT, 4096, 256, 16, 0)
 # More passes must promise this much before they are searched.
-_WORTHWHILE = 0.9
+_WORTHWHILE = 0.98
 
 Segment = tuple[tuple[int, Stage], ...]
 

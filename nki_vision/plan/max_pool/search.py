@@ -13,12 +13,13 @@ from nki_vision.plan.max_pool import estimate
 from nki_vision.plan.max_pool.cuts import Cut, Run, cuts
 from nki_vision.plan.max_pool.job import Job
 from nki_vision.plan.max_pool.packing import Tiles, pack
+from nki_vision.plan.max_pool.shortlist import shortlist
 from nki_vision.plan.max_pool.stages import ceil_div
 
 _VIEW_PAIRS = 5
 _FINALISTS = 12
 # How many block counts to try along each dimension, by the number of dimensions.
-_EFFORT = {1: 96, 2: 48, 3: 20, 4: 8, 5: 5}
+_EFFORT = {1: 96, 2: 48, 3: 24, 4: 10, 5: 5}
 # Of two tilings that are as fast, the shorter compiles sooner.
 _NS_PER_INSTRUCTION = 2
 
@@ -52,12 +53,7 @@ class _Table(NamedTuple):
     extents: list[estimate.Extent]
 
 
-def _tabulate(job: Job, options: Sequence[Sequence[Cut]], room: int) -> _Table:
-    longest = np.ones(())
-    for each in options:
-        lengths = [max(run.block.in_len for run in cut) for cut in each]
-        longest = np.multiply.outer(longest, lengths)
-    choices = np.argwhere(longest <= room)
+def _tabulate(job: Job, options: Sequence[Sequence[Cut]], choices: np.ndarray) -> _Table:
     candidate, picks = np.arange(len(choices)), []  # type: ignore[var-annotated]
     for axis, each in enumerate(options):
         sizes = np.array([len(cut) for cut in each], int)
@@ -110,13 +106,13 @@ def _best(
 ) -> Tiling | None:
     blocks, box_dims = prod(table.counts), _box_dims(job, table.extents)
     cost = estimate.tile_cost(job, table.extents, blocks, reduces)
-    tile_ns = estimate.tile_ns(job, cost)
     fits = (cost.live <= job.chip.sbuf_bytes) & (cost.longest <= MAX_FREE_STRIDE) & (box_dims > 0)
     ranked = np.cumprod(np.sort(table.counts, axis=0)[::-1], axis=0)
     reach = ranked[np.clip(box_dims, 1, len(ranked)) - 1, np.arange(len(blocks))]
     tiles = ceil_div(reach, PARTITIONS) * (blocks // reach)
+    tile_ns, ramps = estimate.times_ns(job, cost, ceil_div(tiles, job.cores))
     starts = np.searchsorted(table.candidate, np.arange(len(table.choices)))
-    ramp = np.maximum.reduceat(cost.ramp, starts) + 2 * DMA_LATENCY_NS
+    ramp = np.maximum.reduceat(ramps, starts) + 2 * DMA_LATENCY_NS
     busy = np.add.reduceat(tiles * tile_ns, starts) / job.cores
     busy = np.maximum(busy, np.maximum.reduceat(ceil_div(tiles, job.cores) * tile_ns, starts))
     hoped = busy + ramp + np.add.reduceat(tiles * cost.instructions, starts) * _NS_PER_INSTRUCTION
@@ -147,9 +143,10 @@ def best_tiling(job: Job) -> Tiling | None:
         options = [cuts(dim, job.backward, room, effort, any_edges) for dim in job.dims]
         if not all(options):
             continue
-        table = _tabulate(job, options, room)
-        if not len(table.choices):
+        choices = shortlist(job, options, room)
+        if not len(choices):
             continue
+        table = _tabulate(job, options, choices)
         methods = (False, True) if job.can_reduce else (False,)
         found = [tiling for reduces in methods if (tiling := _best(job, options, table, reduces))]
         if found:
