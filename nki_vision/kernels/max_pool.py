@@ -16,7 +16,7 @@ from nki_vision.kernels.max_pool_rounds import (
     play_with_indices,
     share_out,
 )
-from nki_vision.kernels.max_pool_views import as_pattern, view
+from nki_vision.kernels.tiles import pairs, view
 
 
 def _start(walk: tuple, tile: int) -> int:
@@ -33,8 +33,8 @@ def _load(x_hbm: nl.NkiTensor, transfer: tuple, partitions: int, tile: int) -> n
     x_sb = nl.ndarray((partitions, size), x_hbm.dtype, buffer=nl.sbuf)
     for piece in pieces:
         hbm_offset, hbm_pairs, sb_offset, sb_pairs = piece
-        source = x_hbm.ap(as_pattern([], hbm_pairs), offset=_start(walk, tile) + hbm_offset)
-        nisa.dma_copy(view(x_sb, sb_offset, sb_pairs), source)
+        source = x_hbm.ap(pairs([], hbm_pairs), offset=_start(walk, tile) + hbm_offset)
+        nisa.dma_copy(view(x_sb, partitions, sb_offset, sb_pairs), source)
     return x_sb
 
 
@@ -42,8 +42,8 @@ def _store(y_hbm: nl.NkiTensor, y_sb: nl.NkiTensor, transfer: tuple, tile: int) 
     walk, _, pieces = transfer
     for piece in pieces:
         hbm_offset, hbm_pairs, sb_offset, sb_pairs = piece
-        target = y_hbm.ap(as_pattern([], hbm_pairs), offset=_start(walk, tile) + hbm_offset)
-        nisa.dma_copy(target, view(y_sb, sb_offset, sb_pairs))
+        target = y_hbm.ap(pairs([], hbm_pairs), offset=_start(walk, tile) + hbm_offset)
+        nisa.dma_copy(target, view(y_sb, y_sb.shape[0], sb_offset, sb_pairs))
 
 
 def _scratch(size: int, dtype: object) -> nl.NkiTensor:
@@ -60,21 +60,23 @@ def _reduce(x_sb: nl.NkiTensor, step: tuple, lowest: float) -> nl.NkiTensor:
     partitions = x_sb.shape[0]
     if len(turn) > 0:
         turned_sb = nl.ndarray(x_sb.shape, x_sb.dtype, buffer=nl.sbuf)
-        nisa.activation(turned_sb, nl.copy, view(x_sb, 0, turn))
+        nisa.activation(turned_sb, nl.copy, view(x_sb, partitions, 0, turn))
         x_sb = turned_sb
     y_sb = nl.ndarray((partitions, size), x_sb.dtype, buffer=nl.sbuf)
     if has_empty_windows:
         nisa.memset(y_sb, 0 if y_sb.dtype == nl.uint8 else lowest)
     for run in runs:
         x_offset, x_pairs, y_offset, y_pairs = run
-        windows = view(x_sb, x_offset, x_pairs)
-        nisa.tensor_reduce(view(y_sb, y_offset, y_pairs), nl.maximum, windows, axis=len(x_pairs))
+        windows = view(x_sb, partitions, x_offset, x_pairs)
+        nisa.tensor_reduce(
+            view(y_sb, partitions, y_offset, y_pairs), nl.maximum, windows, axis=len(x_pairs)
+        )
     return y_sb
 
 
 def _pool_pass(y_hbm: nl.NkiTensor, x_hbm: nl.NkiTensor, groups: tuple, lowest: float) -> None:
     for group in groups:
-        partitions, tiles, transfers, steps, reduces, _ = group
+        partitions, tiles, transfers, steps, reduces = group
         for tile in range(tiles[0], tiles[1]):
             x_sb = _load(x_hbm, transfers[0], partitions, tile)
             for step in steps:
@@ -90,7 +92,7 @@ def max_pool(x_hbm: nl.NkiTensor, programs: tuple, size: int, lowest: float) -> 
     """
     y_hbm = nl.ndarray((size, 1), x_hbm.dtype, buffer=nl.shared_hbm)
     for each in programs[nl.program_id(0)]:
-        scratch_size, groups = each
+        scratch_size, _, _, groups = each
         target_hbm = _scratch(scratch_size, x_hbm.dtype) if scratch_size > 0 else y_hbm
         _pool_pass(target_hbm, x_hbm, groups, lowest)
         x_hbm = target_hbm
@@ -110,7 +112,7 @@ def _add_origins(
     nisa.dma_copy(origin_sb, origins_hbm.ap([[1, partitions], [1, 1]], offset=row))
     nisa.iota(tile_origin_sb, [[0, 1]], offset=tile_origin)
     nisa.tensor_tensor(origin_sb, origin_sb, tile_origin_sb, nl.add)
-    nisa.tensor_tensor(index_sb, index_sb, view(origin_sb, 0, ((0, size),)), nl.add)
+    nisa.tensor_tensor(index_sb, index_sb, view(origin_sb, partitions, 0, [(0, size)]), nl.add)
 
 
 def _index_pass(targets: tuple, sources: tuple, groups: tuple, lowest: float) -> None:
@@ -118,11 +120,11 @@ def _index_pass(targets: tuple, sources: tuple, groups: tuple, lowest: float) ->
     y_hbm, winner_hbm = targets
     x_hbm, index_hbm = sources
     for group in groups:
-        partitions, tiles, transfers, steps, _, numbering = group
+        partitions, tiles, transfers, steps, numbering = group
         iota_pairs, origins_row, origins_walk = numbering
         if len(iota_pairs) > 0:
             numbers_sb = nl.ndarray((partitions, transfers[0][1]), nl.int32, buffer=nl.sbuf)
-            nisa.iota(numbers_sb, as_pattern([], iota_pairs))
+            nisa.iota(numbers_sb, pairs([], iota_pairs))
         for tile in range(tiles[0], tiles[1]):
             x_sb = _load(x_hbm, transfers[0], partitions, tile)
             if len(iota_pairs) > 0:
@@ -149,7 +151,7 @@ def max_pool_with_indices(
     index_hbm = nl.ndarray((size, 1), nl.int32, buffer=nl.shared_hbm)
     sources = (x_hbm, origins_hbm)
     for each in programs[nl.program_id(0)]:
-        scratch_size, groups = each
+        scratch_size, _, _, groups = each
         targets = (y_hbm, index_hbm)
         if scratch_size > 0:
             targets = (_scratch(scratch_size, x_hbm.dtype), _scratch(scratch_size, nl.int32))
@@ -158,35 +160,64 @@ def max_pool_with_indices(
     return y_hbm, index_hbm
 
 
-def _scatter_block(
-    x_sb: nl.NkiTensor, dy_sb: nl.NkiTensor, steps: tuple, dtype: object, constants: tuple
-) -> nl.NkiTensor:
-    lowest, ones_sb = constants
+def _record_pass(targets: tuple, x_hbm: nl.NkiTensor, groups: tuple, lowest: float) -> None:
+    """Pool, and save the heats."""
+    y_hbm, heats_hbm = targets
+    for group in groups:
+        partitions, tiles, transfers, steps, heat_transfers = group
+        for tile in range(tiles[0], tiles[1]):
+            x_sb = _load(x_hbm, transfers[0], partitions, tile)
+            for stage in range(len(steps)):
+                x_sb, heats = play_and_record(x_sb, steps[stage], lowest, True)
+                for heat in range(len(heats)):
+                    _store(heats_hbm, heats[heat], heat_transfers[stage][heat], tile)
+            _store(y_hbm, x_sb, transfers[1], tile)
+
+
+def _played_heats(x_hbm: nl.NkiTensor, group: tuple, tile: int, lowest: float) -> list:
+    partitions, _, transfers, steps, _ = group
+    x_sb = _load(x_hbm, transfers[0], partitions, tile)
     records = []
     for stage in range(len(steps)):
         x_sb, heats = play_and_record(x_sb, steps[stage], lowest, stage < len(steps) - 1)
         records.append(heats)
-    for stage in range(len(steps) - 1, -1, -1):
-        dy_sb = share_out(dy_sb, records[stage], steps[stage], dtype, ones_sb)
-    return dy_sb
+    return records
 
 
-def _scatter_pass(
-    dx_hbm: nl.NkiTensor, x_hbm: nl.NkiTensor, dy_hbm: nl.NkiTensor, groups: tuple, constants: tuple
-) -> None:
-    """Each block loads every window that reaches the inputs it owns, and stores only those."""
+def _saved_heats(heats_hbm: nl.NkiTensor, group: tuple, tile: int) -> list:
+    partitions, _, _, _, heat_transfers = group
+    records = []
+    for transfers in heat_transfers:
+        heats = []
+        for transfer in transfers:
+            heats.append(_load(heats_hbm, transfer, partitions, tile))
+        records.append(heats)
+    return records
+
+
+def _scatter_pass(dx_hbm: nl.NkiTensor, sources: tuple, scatter: tuple, constants: tuple) -> None:
+    """Each block loads every window that reaches the inputs it owns, and stores only those.
+
+    The winners come from `saved_hbm`: the pass's heats if it has any, or else its input.
+    """
+    saved_hbm, dy_hbm = sources
+    _, heats_size, widens, groups = scatter
+    lowest, ones_sb = constants
+    dtype = nl.float32 if widens else dy_hbm.dtype
     for group in groups:
-        partitions, tiles, transfers, steps, overlaps, _ = group
-        x_transfer, dy_transfer, dx_transfer = transfers
-        dtype = nl.float32 if overlaps else dy_hbm.dtype
+        partitions, tiles, transfers, steps, _ = group
         for tile in range(tiles[0], tiles[1]):
-            if len(steps) == 0:
-                dx_sb = nl.zeros((partitions, dx_transfer[1]), dx_hbm.dtype, buffer=nl.sbuf)
+            if len(steps) == 0:  # No window reaches these inputs.
+                grad_sb = nl.zeros((partitions, transfers[2][1]), dtype, buffer=nl.sbuf)
             else:
-                x_sb = _load(x_hbm, x_transfer, partitions, tile)
-                dy_sb = _load(dy_hbm, dy_transfer, partitions, tile)
-                dx_sb = _scatter_block(x_sb, dy_sb, steps, dtype, constants)
-            _store(dx_hbm, dx_sb, dx_transfer, tile)
+                if heats_size > 0:
+                    records = _saved_heats(saved_hbm, group, tile)
+                else:
+                    records = _played_heats(saved_hbm, group, tile, lowest)
+                grad_sb = _load(dy_hbm, transfers[1], partitions, tile)
+                for stage in range(len(steps) - 1, -1, -1):
+                    grad_sb = share_out(grad_sb, records[stage], steps[stage], dtype, ones_sb)
+            _store(dx_hbm, grad_sb, transfers[2], tile)
 
 
 @nki.jit
@@ -201,18 +232,22 @@ def max_pool_backward(
     """
     dx_hbm = nl.ndarray(x_hbm.shape, x_hbm.dtype, buffer=nl.shared_hbm)
     pool_passes, scatter_passes = programs[nl.program_id(0)]
-    inputs = [x_hbm]
+    saved = []
     for each in pool_passes:
-        scratch_size, groups = each
+        scratch_size, heats_size, _, groups = each
         pooled_hbm = _scratch(scratch_size, x_hbm.dtype)
-        _pool_pass(pooled_hbm, inputs[len(inputs) - 1], groups, lowest)
-        inputs.append(pooled_hbm)
+        if heats_size > 0:
+            saved.append(_scratch(heats_size, nl.uint8))
+            _record_pass((pooled_hbm, saved[len(saved) - 1]), x_hbm, groups, lowest)
+        else:
+            saved.append(x_hbm)
+            _pool_pass(pooled_hbm, x_hbm, groups, lowest)
+        x_hbm = pooled_hbm
+    saved.append(x_hbm)
     ones_sb = nl.ndarray((nl.tile_size.pmax, 1), nl.float32, buffer=nl.sbuf)
     nisa.memset(ones_sb, 1.0)
-    constants = (lowest, ones_sb)
     for each in scatter_passes:
-        scratch_size, groups = each
-        target_hbm = _scratch(scratch_size, nl.float32) if scratch_size > 0 else dx_hbm
-        _scatter_pass(target_hbm, inputs.pop(), dy_hbm, groups, constants)
+        target_hbm = _scratch(each[0], nl.float32) if each[0] > 0 else dx_hbm
+        _scatter_pass(target_hbm, (saved.pop(), dy_hbm), each, (lowest, ones_sb))
         dy_hbm = target_hbm
     return dx_hbm

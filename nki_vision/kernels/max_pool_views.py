@@ -9,18 +9,6 @@ box that fits in PSUM.
 import nki.language as nl
 
 
-def as_pattern(lead: list, pairs: tuple) -> list:
-    """`lead`, then the plan's `(stride, count)` pairs, as the lists that `ap` takes."""
-    for pair in pairs:
-        lead.append([pair[0], pair[1]])
-    return lead
-
-
-def view(tile: nl.NkiTensor, offset: int, pairs: tuple) -> nl.NkiTensor:
-    """The same `(stride, count)` pairs in every partition of a two-dimensional tile."""
-    return tile.ap(as_pattern([[tile.shape[1], tile.shape[0]]], pairs), offset=offset)
-
-
 def box_view(tile: nl.NkiTensor, box: tuple, strides: tuple, offset: int) -> nl.NkiTensor:
     """A box of a tile, given the strides of rows, windows and columns."""
     row, rows, first, count, col, cols = box

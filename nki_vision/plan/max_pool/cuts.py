@@ -16,15 +16,22 @@ _MAX_EDGE_BLOCKS = 2048
 
 
 class Dim(NamedTuple):
-    """A dimension of a pass: its input length, its stages, and its stride in a flat index."""
+    """A dimension of a pass: its input length, its stages, and its stride in a flat index.
+
+    `part` is the range that this core owns, if not all.
+    """
 
     length: int
     stages: tuple[Stage, ...]
     index_stride: int = 0
+    part: Range | None = None
 
     @property
     def out_len(self) -> int:
         return self.stages[-1].out_len if self.stages else self.length
+
+    def owned(self, backward: bool) -> Range:
+        return self.part or (0, self.length if backward else self.out_len)
 
 
 class Block(NamedTuple):
@@ -55,19 +62,25 @@ class Run(NamedTuple):
 Cut = tuple[Run, ...]
 
 
-def _ranges(dim: Dim, owned: Range, backward: bool, clip: bool = True) -> list[Range] | None:
-    """What a block holds before the first stage and after each. None if no window reaches it."""
-    kept = [owned]
-    for stage in dim.stages if backward else ():
-        first, end = kept[-1]
-        if clip and first >= stage.limit:
-            return None
-        first, end = stage.touching(first, end)
-        kept.append((max(first, 0), min(end, stage.out_len)) if clip else (first, end))
-        if clip and kept[-1][0] >= kept[-1][1]:
-            return None
-    ranges = [kept[-1]]
-    for level, stage in reversed(list(enumerate(dim.stages))):
+def reached(dim: Dim, owned: Range, clip: bool = True) -> list[Range]:
+    """The inputs `owned`, then for each stage the windows that reach them. Empty if none do."""
+    ranges = [owned]
+    for stage in dim.stages:
+        first, end = stage.touching(*ranges[-1])
+        if clip:
+            first, end = max(first, 0), min(end, stage.out_len)
+            if first >= end or ranges[-1][0] >= stage.limit:
+                return []
+        ranges.append((first, end))
+    return ranges
+
+
+def held(dim: Dim, owned: Range, backward: bool, clip: bool = True) -> list[Range]:
+    """What a block holds before the first stage and after each. Empty if no window reaches it."""
+    kept = reached(dim, owned, clip) if backward else [owned]
+    ranges = kept[-1:]
+    for level in reversed(range(len(dim.stages) if kept else 0)):
+        stage = dim.stages[level]
         first, end = stage.reach(*ranges[0])
         if clip:
             # A block of windows wholly in padding still holds one position, which it never reads.
@@ -79,11 +92,15 @@ def _ranges(dim: Dim, owned: Range, backward: bool, clip: bool = True) -> list[R
     return ranges
 
 
+def uncut(dim: Dim) -> Cut:
+    return (Run(Block(dim.length, dim.out_len, dim.stages, 0, dim.length), 1, 0, 0),)
+
+
 def _run(dim: Dim, owned: Range, backward: bool) -> Run:
     """The one block that owns this range."""
-    ranges = _ranges(dim, owned, backward)
+    ranges = held(dim, owned, backward)
     owned_len = owned[1] - owned[0]
-    if ranges is None:
+    if not ranges:
         return Run(Block(owned_len, 0, (), 0, owned_len), 1, owned[0], 0)
     stages = []
     for stage, ((first, end), (out_first, out_end)) in zip(dim.stages, pairwise(ranges)):
@@ -103,19 +120,17 @@ def _interior(dim: Dim, backward: bool) -> tuple[int, int, int]:
     """Start, end and period of the owned range in which blocks meet no edge of the tensor."""
     strides = [stage.stride for stage in dim.stages]
     steps = [prod(strides[level:]) for level in range(len(strides) + 1)]
-    period = steps[0] if backward else 1
-    # Backward, blocks start where a window does, so that disjoint windows need no halo.
-    start = (
-        -sum(s.low * prod(strides[:level]) for level, s in enumerate(dim.stages)) if backward else 0
-    )
-    ranges = _ranges(dim, (start, start + period), backward, clip=False)
-    assert ranges is not None
-    limits = [*(stage.limit for stage in dim.stages), dim.out_len]
-    first = max(ceil_div(-low, step) for (low, _), step in zip(ranges, steps))
-    last = min((limit - high) // step for (_, high), limit, step in zip(ranges, limits, steps))
-    if first > last:
-        return 0, 0, period
-    return start + first * period, start + (last + 1) * period, period
+    start, period = 0, 1
+    if backward:
+        # Blocks start where a window does, so that disjoint windows need no halo.
+        start = -sum(stage.low * prod(strides[:at]) for at, stage in enumerate(dim.stages))
+        period = steps[0]
+    ranges = held(dim, (start, start + period), backward, clip=False)
+    bounds = [*((0, stage.limit) for stage in dim.stages), (0, dim.out_len)]
+    moves = [*zip(ranges, bounds, steps), ((start, start + period), dim.owned(backward), period)]
+    first = max(ceil_div(bound[0] - low, step) for (low, _), bound, step in moves)
+    last = min((bound[1] - high) // step for (_, high), bound, step in moves)
+    return start + first * period, start + max(first, last + 1) * period, period
 
 
 def _edge(dim: Dim, first: int, end: int, size: int, backward: bool) -> list[Run]:
@@ -144,29 +159,25 @@ def _merged(runs: list[Run]) -> Cut:
 
 def _cut(dim: Dim, backward: bool, size: int, thin_head: bool, most_edges: int) -> Cut | None:
     """Blocks that own `size` each. With `thin_head` the first holds only what meets the edge."""
-    total = dim.length if backward else dim.out_len
+    low, high = dim.owned(backward)
+    if size >= high - low:
+        return (_run(dim, (low, high), backward),)
     start, end, period = _interior(dim, backward)
-    if size >= total:
-        return (_run(dim, (0, total), backward),)
-    if not thin_head and 0 < start < size:
-        start += ceil_div(size - start, period) * period
+    if not thin_head and low < start < low + size:
+        start += ceil_div(low + size - start, period) * period
     step = max(size, period)
     count = max(0, (end - start) // step)
-    start = start if count else 0
-    end = start + count * step
-    if (total - end + start + (step if count else 0)) // size > most_edges:
+    if (high - low - max(0, count - 1) * step) // size > most_edges:
         return None
+    if count == 0:
+        return _merged(_edge(dim, low, high, size, backward))
     in_step = step if backward else step * prod(stage.stride for stage in dim.stages)
-    middle = (
-        [
-            run._replace(count=count, in_step=in_step, out_step=step // period)
-            for run in _edge(dim, start, start + step, size, backward)
-        ]
-        if count
-        else []
-    )
-    head, tail = _edge(dim, 0, start, size, backward), _edge(dim, end, total, size, backward)
-    return _merged([*head, *middle, *tail])
+    middle = [
+        run._replace(count=count, in_step=in_step, out_step=step // period)
+        for run in _edge(dim, start, start + step, size, backward)
+    ]
+    head = _edge(dim, low, start, size, backward)
+    return _merged([*head, *middle, *_edge(dim, start + count * step, high, size, backward)])
 
 
 def _counts(longest: int, fewest: int, effort: int) -> list[int]:
@@ -183,20 +194,19 @@ def cuts(dim: Dim, backward: bool, room: int, effort: int, any_edges: bool) -> t
 
     Unless `any_edges`, those that need many geometries are left out.
     """
-    total = dim.length if backward else dim.out_len
+    low, high = dim.owned(backward)
     start, end, period = _interior(dim, backward)
     if period > room or start == end:
-        period, start, end = 1, 0, total
-    choices = {(total, False)}
-    units = ceil_div(total, period)
-    fewest = min(units, max(1, dim.length // room))
+        period, start, end = 1, low, high
+    units = ceil_div(high - low, period)
+    inputs = held(dim, (low, high), backward) or [(low, high)]
+    fewest = min(units, max(1, (inputs[0][1] - inputs[0][0]) // room))
+    choices = {(high - low, False)}
     for count in _counts(min(units, fewest * 1024), fewest, effort):
         choices.add((ceil_div(units, count) * period, False))
-        if (start, end) != (0, total):
+        if (start, end) != (low, high):
             choices.add((max(1, (end - start) // period // count) * period, True))
     choices.add((period, True))
     most_edges = _MAX_EDGE_BLOCKS if any_edges else _FEW_RUNS
-    if any_edges:
-        choices |= {(1 << bit, True) for bit in range(min(room, period).bit_length())}
     found = dict.fromkeys(_cut(dim, backward, *choice, most_edges) for choice in sorted(choices))
     return tuple(cut for cut in found if cut and max(run.block.in_len for run in cut) <= room)

@@ -89,6 +89,10 @@ class _Work(NamedTuple):
     def outputs(self) -> Each:
         return self.rows * self.out_len * self.inner
 
+    @property
+    def heats(self) -> Each:
+        return self.outputs * (self.stage.size - 1)
+
     def slowdown(self, width: int) -> Each:
         stride = np.where(self.out_len > 1, self.stage.stride, self.in_len)
         return 1 + ((self.inner == 1) & (stride * width > FAST_STRIDE_BYTES))
@@ -109,7 +113,8 @@ def _works(job: Job, extents: Sequence[Extent]) -> Iterator[_Work]:
 def transfer_ns(
     job: Job, block: Sequence[Each], tensor: Sequence[int], width: int, partitions: Each
 ) -> Each:
-    run, whole = 1, True
+    run: Each = 1
+    whole: Each = True
     for part, length in zip(reversed(block), reversed(tensor)):
         run = run * np.where(whole, np.maximum(part, 1), 1)
         whole = whole & (part == length)
@@ -200,25 +205,42 @@ def _forward(job: Job, cost: Cost, works: Sequence[_Work], reduces: bool) -> Non
         allocated = allocated + work.outputs * width
         cost.live = np.maximum(cost.live, (work.inputs + work.outputs) * width)
     cost.wanted = allocated + first.inputs * job.dtype.itemsize
+    if job.kind is Kind.RECORD:
+        heats = sum(work.heats for work in works)
+        cost.live, cost.wanted = cost.live + heats, cost.wanted + heats
     if job.numbers:
         cost.live = cost.live + (len(works) > 1) * first.inputs * 4
 
 
 def _backward(job: Job, cost: Cost, works: Sequence[_Work]) -> None:
-    width, wider = job.dtype.itemsize, max(job.dtype.itemsize, job.sum_bytes)
-    held = works[-1].outputs * job.dy_bytes + 3 * np.minimum(CHUNK, works[0].outputs) + 4
-    cost.wanted = works[0].inputs * width
+    plays, wider = job.kind is Kind.GRADIENT, max(job.dtype.itemsize, job.sum_bytes)
+    dy = works[-1].outputs * job.dy_bytes
+    heats = sum(work.heats for work in works)
+    cost.wanted = 2.5 * heats + (works[0].inputs * job.dtype.itemsize if plays else heats + dy)
     for work in works:
-        _play(job, cost, work, needs_maxima=work is not works[-1])
+        if plays:
+            _play(job, cost, work, needs_maxima=work is not works[-1])
         played = cost.vector
         _share_out(job, cost, work)
         if work is works[0]:
             cost.head, cost.tail = played, cost.vector - played
-        heats = work.outputs * (work.stage.size - 1)
-        held = held + heats
-        cost.wanted = cost.wanted + 2.5 * heats + work.inputs * job.sum_bytes
+        cost.wanted = cost.wanted + work.inputs * job.sum_bytes
         outputs = 0 if work is works[-1] else work.outputs
-        cost.live = np.maximum(cost.live, held + (work.inputs + outputs) * wider)
+        cost.live = np.maximum(cost.live, (work.inputs + outputs) * wider)
+    masks = np.minimum(CHUNK, np.max([work.outputs for work in works], axis=0))
+    cost.live = cost.live + dy + heats + 3 * masks + 4
+
+
+def _heats_ns(job: Job, cost: Cost, extents: Sequence[Extent], partitions: Each) -> Each:
+    block, tensor = [each.levels[0] for each in extents], [dim.length for dim in job.dims]
+    duration = 0.0
+    for axis in reversed(range(len(block))):
+        for stage in job.dims[axis].stages:
+            block[axis] = tensor[axis] = stage.out_len
+            for count, lanes in zip(divmod(stage.size - 1, 2), (2, 1)):
+                duration = duration + count * transfer_ns(job, block, tensor, lanes, partitions)
+                cost.instructions = cost.instructions + count
+    return duration
 
 
 def _move(job: Job, cost: Cost, extents: Sequence[Extent], partitions: Each, reduces: bool) -> None:
@@ -230,13 +252,16 @@ def _move(job: Job, cost: Cost, extents: Sequence[Extent], partitions: Each, red
 
     inputs = [each.levels[0] for each in extents], [dim.length for dim in job.dims]
     outputs = [each.levels[-1] for each in extents], [dim.out_len for dim in job.dims]
-    cost.load, cost.load_pieces = move(*inputs, job.dtype.itemsize)
+    heats = _heats_ns(job, cost, extents, partitions) if job.saves_heats else 0
+    if job.kind is not Kind.REPLAY:
+        cost.load, cost.load_pieces = move(*inputs, job.dtype.itemsize)
     if job.backward:
-        cost.load = cost.load + move(*outputs, job.dy_bytes)[0]
+        cost.load = cost.load + heats + move(*outputs, job.dy_bytes)[0]
         owned = [each.owned for each in extents]
         cost.store, cost.store_pieces = move(owned, inputs[1], job.dx_bytes)
         return
     cost.store, cost.store_pieces = move(*outputs, job.dtype.itemsize)
+    cost.store = cost.store + heats
     if job.kind is Kind.INDICES:
         cost.store = cost.store + move(*outputs, 4)[0]
     if job.numbers:
@@ -259,15 +284,14 @@ def tile_cost(job: Job, extents: Sequence[Extent], partitions: Each, reduces: bo
     return cost
 
 
-def times_ns(job: Job, cost: Cost, tiles: Each) -> tuple[Each, Each]:
-    """The time from one tile to the next, and what a run of `tiles` adds to fill and to drain."""
+def times_ns(job: Job, cost: Cost) -> tuple[Each, Each]:
+    """The time from one tile to the next, and what a run of tiles adds to fill and to drain."""
     dma, compute = cost.load + cost.store, np.maximum(cost.vector, cost.scalar)
     busiest = np.maximum(dma, compute)
     hidden = np.minimum(cost.load, cost.head) * (1 - 1 / cost.load_pieces)
     hidden = hidden + np.minimum(cost.store, cost.tail) * (1 - 1 / cost.store_pieces)
     alone = dma + cost.vector + cost.stalls - np.minimum(hidden, cost.vector)
     exposed = np.maximum(0, alone - busiest)
-    # Where DMA is the busier, it fills the last tile's compute with the stores of earlier ones.
-    covered = (dma > compute) * np.minimum(tiles - 1, 2) * cost.store / 2
+    # The next tile hides that time only if SBUF has room to load it early.
     crowding = np.clip((cost.wanted / job.chip.sbuf_bytes - 0.9) * 2, 0, 1)
-    return busiest + exposed * (0.01 + crowding), np.maximum(0, exposed * (1 - crowding) - covered)
+    return busiest + exposed * (0.01 + crowding), exposed * (1 - crowding)

@@ -13,9 +13,14 @@ from nki_vision.plan.max_pool.cuts import Dim
 
 
 class Kind(Enum):
+    """GRADIENT finds the winners and pays them. RECORD and REPLAY do that as two passes: one
+    pools and saves the heats, and the other pays by them."""
+
     VALUES = "values"
     INDICES = "indices"
     GRADIENT = "gradient"
+    RECORD = "record"
+    REPLAY = "replay"
 
 
 class Job(NamedTuple):
@@ -35,7 +40,12 @@ class Job(NamedTuple):
 
     @property
     def backward(self) -> bool:
-        return self.kind is Kind.GRADIENT
+        return self.kind in (Kind.GRADIENT, Kind.REPLAY)
+
+    @property
+    def saves_heats(self) -> bool:
+        """Whether heats go through scratch. They have no halo there, so pooled axes stay whole."""
+        return self.kind in (Kind.RECORD, Kind.REPLAY)
 
     @property
     def numbers(self) -> bool:
@@ -49,6 +59,16 @@ class Job(NamedTuple):
     @property
     def out_size(self) -> int:
         return prod(dim.out_len for dim in self.dims)
+
+    @property
+    def heats_size(self) -> int:
+        """A byte for each round of each window."""
+        lengths, size = [dim.length for dim in self.dims], 0
+        for axis in reversed(range(len(lengths) * self.saves_heats)):
+            for stage in self.dims[axis].stages:
+                lengths[axis] = stage.out_len
+                size += prod(lengths) * (stage.size - 1)
+        return size
 
     @property
     def overlaps(self) -> bool:
@@ -70,18 +90,20 @@ class Job(NamedTuple):
 
     @property
     def can_reduce(self) -> bool:
-        """`tensor_reduce` gives values alone, and turns the block from one pooled axis to the next."""
+        """`tensor_reduce` gives values alone, and needs the pooled axes side by side."""
         pooled = [axis for axis, dim in enumerate(self.dims) if dim.stages]
         return self.kind is Kind.VALUES and all(b == a + 1 for a, b in pairwise(pooled))
 
     @property
-    def traffic(self) -> int:
-        """The bytes that the pass moves if it has no halos."""
-        width = self.dtype.itemsize
+    def traffic(self) -> float:
+        """The bytes that a core moves in this pass if it has no halos and skips nothing."""
+        x = y = self.dtype.itemsize
         if self.backward:
-            return self.in_size * (width + self.dx_bytes) + self.out_size * self.dy_bytes
-        indices = self.out_size + (0 if self.is_first else self.in_size)
-        return (self.in_size + self.out_size) * width + 4 * indices * (self.kind is Kind.INDICES)
+            x, y = self.dx_bytes + x * (self.kind is Kind.GRADIENT), self.dy_bytes
+        elif self.kind is Kind.INDICES:
+            x, y = x + 4 * (not self.is_first), y + 4
+        is_shared = self.cores > 1 or any(dim.part for dim in self.dims)
+        return (self.in_size * x + self.out_size * y + self.heats_size) / (1 + is_shared)
 
 
 def joined(dims: Sequence[Dim]) -> tuple[Dim, ...]:
@@ -91,9 +113,10 @@ def joined(dims: Sequence[Dim]) -> tuple[Dim, ...]:
         if not dim.stages and dim.length == 1:
             continue
         last = result[-1] if result else None
-        plain = last is not None and not last.stages and not dim.stages
-        if last and plain and last.index_stride == dim.length * dim.index_stride:
-            result[-1] = dim._replace(length=last.length * dim.length)
-        else:
+        runs_on = last is not None and last.index_stride == dim.length * dim.index_stride
+        if last is None or last.stages or dim.stages or dim.part or not runs_on:
             result.append(dim)
+        else:
+            part = last.part and (last.part[0] * dim.length, last.part[1] * dim.length)
+            result[-1] = dim._replace(length=last.length * dim.length, part=part)
     return tuple(result)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from nki_vision.hardware import INT32, LAUNCH_NS, UINT8, Target, TensorSpec
 from nki_vision.plan.base import Plan, View, check_instructions, plain
 from nki_vision.plan.max_pool.groups import Group, groups
 from nki_vision.plan.max_pool.job import Kind
-from nki_vision.plan.max_pool.passes import Problem, Schedule, best_schedule
+from nki_vision.plan.max_pool.passes import Half, Problem, Schedule, best_schedule
 from nki_vision.plan.max_pool.stages import check_spans
 from nki_vision.plan.window import Window
 
@@ -23,57 +23,59 @@ _KERNELS = {
 
 
 class Pass(NamedTuple):
-    """`scratch_size` is 0 for the pass that writes the result."""
+    """The sizes of the scratch that a pass writes: 0 if it writes the result, or has no heats.
+
+    `widens` says that its gradients are sums, and so float32 on chip.
+    """
 
     scratch_size: int
+    heats_size: int
+    widens: bool
     groups: tuple[Group, ...]
 
 
-class _Work(NamedTuple):
-    """A core's work: share number `share` of a schedule that starts at image `first_outer`."""
-
-    schedule: Schedule
-    share: int
-    first_outer: int
-
-
-def _ways_to_share(problem: Problem) -> list[list[_Work]]:
-    """Cores cannot wait for each other, so they share the tiles of one pass or take whole images."""
-    ways = []
-    if together := best_schedule(problem, most_passes=1 if problem.cores > 1 else float("inf")):
-        ways.append([_Work(together, core, 0) for core in range(problem.cores)])
-    if problem.cores > 1:
-        half = problem.view.outer // 2
-        apart = []
-        for first, count in ((half, problem.view.outer - half), (0, half))[: 1 + (half > 0)]:
-            part = problem._replace(view=problem.view._replace(outer=count), cores=1)
-            if schedule := best_schedule(part):
-                apart.append(_Work(schedule, 0, first))
-        if len(apart) == 1 + (half > 0):
-            ways.append(apart)
-    return ways
+def _halves(problem: Problem, axis: int, to_beat: float) -> list[Schedule]:
+    schedules = []
+    for is_second in (True, False):
+        half = problem._replace(cores=1, half=Half(axis, is_second))
+        if (schedule := best_schedule(half, to_beat)) is None:
+            return []
+        schedules.append(schedule)
+    return schedules
 
 
-def _passes(problem: Problem, work: _Work, origins: list[int]) -> list[Pass]:
-    _, spatial, inner = problem.view
-    in_base = work.first_outer * prod(spatial) * inner
-    out_base = work.first_outer * prod(window.out_len for window in problem.windows) * inner
+def _score(schedules: Sequence[Schedule]) -> float:
+    return max((schedule.score for schedule in schedules), default=inf)
+
+
+def _schedules(problem: Problem) -> list[Schedule]:
+    """One schedule whose tiles the cores share, or one for each core's half. Empty if none fits."""
+    best = list(filter(None, [best_schedule(problem)]))
+    if problem.cores == 1:
+        return best
+    for axis in (0, 1) if problem.view.outer % 2 else (0,):
+        best = _halves(problem, axis, _score(best)) or best
+    # The last resort, for one long window say, leaves the second core idle.
+    alone = best_schedule(problem._replace(cores=1), _score(best))
+    return [alone, Schedule(())] if alone else best
+
+
+def _passes(schedule: Schedule, core: int, origins: list[int]) -> list[Pass]:
     passes = []
-    for tiling in work.schedule.tilings:
+    for tiling in schedule.tilings:
         job = tiling.job
-        scratch_size = job.in_size if job.backward else job.out_size
-        writes_result = job.is_first if job.backward else job.is_last
-        bases = in_base if job.is_first else 0, out_base if job.is_last else 0
+        size, is_result = (
+            (job.in_size, job.is_first) if job.backward else (job.out_size, job.is_last)
+        )
+        heats_size = max(1, job.heats_size) * job.saves_heats
         passes.append(
-            Pass(0 if writes_result else scratch_size, groups(tiling, work.share, bases, origins))
+            Pass(0 if is_result else size, heats_size, job.overlaps, groups(tiling, core, origins))
         )
     return passes
 
 
-def _strategy(works: Sequence[_Work]) -> str:
-    tilings = works[0].schedule.tilings
-    names = ("scatter" if t.job.backward else "reduce" if t.reduces else "rounds" for t in tilings)
-    return ", ".join(names)
+def _strategy(schedule: Schedule) -> str:
+    return ", ".join("reduce" if each.reduces else each.job.kind.value for each in schedule.tilings)
 
 
 @lru_cache(maxsize=128)
@@ -83,21 +85,18 @@ def plan_max_pool(
     """The launch that pools `view` with one window for each spatial axis, or its gradient."""
     for window in windows:
         check_spans(window)
-    problem = Problem(kind, view, windows, dtype, target.chip, target.cores)
-    ways = _ways_to_share(problem)
-    if not ways:
+    schedules = _schedules(Problem(kind, view, windows, dtype, target.chip, target.cores))
+    if not schedules:
         sizes = tuple(window.size for window in windows)
         raise ValueError(
             f"a window of {sizes} over {view.spatial} fits neither SBUF nor, in several passes, "
             "HBM; use a smaller window or less padding, or split the batch over several calls."
         )
-    works = min(ways, key=lambda works: max(work.schedule.score for work in works))
-    counted = [work.schedule for work in works if work.share == 0]
-    check_instructions(sum(tiling.instructions for each in counted for tiling in each.tilings))
+    check_instructions(sum(tiling.instructions for each in schedules for tiling in each.tilings))
 
-    origins: list[int] = [0]
-    programs: list[Any] = [_passes(problem, work, origins) for work in works]
-    programs += [[]] * (target.cores - len(works))
+    origins = [0]
+    sharing = range(target.cores // len(schedules))
+    programs: list[Any] = [_passes(each, core, origins) for each in schedules for core in sharing]
     out_size = view.outer * prod(window.out_len for window in windows) * view.inner
     x = TensorSpec((view.outer * prod(view.spatial) * view.inner, 1), dtype)
     y = TensorSpec((out_size, 1), dtype)
@@ -113,6 +112,6 @@ def plan_max_pool(
         constants=plain(
             (programs, lowest) if kind is Kind.GRADIENT else (programs, out_size, lowest)
         ),
-        strategy=_strategy(works),
-        estimate_us=(LAUNCH_NS + max(work.schedule.ns for work in works)) / 1000,
+        strategy=_strategy(schedules[0]),
+        estimate_us=(LAUNCH_NS + max(each.ns for each in schedules)) / 1000,
     )

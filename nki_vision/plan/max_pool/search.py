@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from nki_vision.hardware import DMA_LATENCY_NS, MAX_FREE_STRIDE, PARTITIONS
 from nki_vision.plan.max_pool import estimate
-from nki_vision.plan.max_pool.cuts import Cut, Run, cuts
+from nki_vision.plan.max_pool.cuts import Cut, Run, cuts, uncut
+from nki_vision.plan.max_pool.estimate import Each
 from nki_vision.plan.max_pool.job import Job
 from nki_vision.plan.max_pool.packing import Tiles, pack
 from nki_vision.plan.max_pool.shortlist import shortlist
@@ -77,12 +77,13 @@ def _tabulate(job: Job, options: Sequence[Sequence[Cut]], choices: np.ndarray) -
 
 def _box_dims(job: Job, extents: Sequence[estimate.Extent]) -> np.ndarray:
     """The pairs of a DMA view that the block leaves for its partitions. Below 1 is too few."""
-    pairs, whole = 0, False
+    pairs: Each = 0
+    joins: Each = False
     for dim, each in zip(reversed(job.dims), reversed(extents)):
-        longer = np.maximum(each.levels[0], each.levels[-1]) > 1
-        pairs = pairs + (longer & np.logical_not(whole))
+        longer = np.max(each.levels, axis=0) > 1
+        pairs = pairs + (longer & np.logical_not(joins))
         spans = (each.levels[0] == dim.length) & (each.levels[-1] == dim.out_len)
-        whole = spans & (each.owned == (dim.length if job.backward else dim.out_len))
+        joins = spans & (longer | joins) & (each.owned == dim.length if job.backward else True)
     dims = sum(each.levels[0] > 1 for each in extents)
     return np.where(dims < _VIEW_PAIRS, _VIEW_PAIRS - np.maximum(pairs, 1), 0)
 
@@ -104,13 +105,13 @@ def _share(
 def _best(
     job: Job, options: Sequence[Sequence[Cut]], table: _Table, reduces: bool
 ) -> Tiling | None:
-    blocks, box_dims = prod(table.counts), _box_dims(job, table.extents)
+    blocks, box_dims = np.prod(table.counts, axis=0), _box_dims(job, table.extents)
     cost = estimate.tile_cost(job, table.extents, blocks, reduces)
     fits = (cost.live <= job.chip.sbuf_bytes) & (cost.longest <= MAX_FREE_STRIDE) & (box_dims > 0)
     ranked = np.cumprod(np.sort(table.counts, axis=0)[::-1], axis=0)
     reach = ranked[np.clip(box_dims, 1, len(ranked)) - 1, np.arange(len(blocks))]
     tiles = ceil_div(reach, PARTITIONS) * (blocks // reach)
-    tile_ns, ramps = estimate.times_ns(job, cost, ceil_div(tiles, job.cores))
+    tile_ns, ramps = estimate.times_ns(job, cost)
     starts = np.searchsorted(table.candidate, np.arange(len(table.choices)))
     ramp = np.maximum.reduceat(ramps, starts) + 2 * DMA_LATENCY_NS
     busy = np.add.reduceat(tiles * tile_ns, starts) / job.cores
@@ -140,7 +141,12 @@ def best_tiling(job: Job) -> Tiling | None:
     room = min(MAX_FREE_STRIDE, job.chip.sbuf_bytes // job.dtype.itemsize)
     for any_edges in (False, True):
         effort = _EFFORT[len(job.dims)]
-        options = [cuts(dim, job.backward, room, effort, any_edges) for dim in job.dims]
+        options = [
+            (uncut(dim),)
+            if job.saves_heats and dim.stages
+            else cuts(dim, job.backward, room, effort, any_edges)
+            for dim in job.dims
+        ]
         if not all(options):
             continue
         choices = shortlist(job, options, room)

@@ -4,7 +4,7 @@ The maximum of maxima is the maximum, and its first position is the first of the
 that the parts come in order and none is empty.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nki_vision.plan.window import Window
 
@@ -14,7 +14,8 @@ _GROUP = 4
 _LONGEST_SLIDING = 3
 
 
-def ceil_div(a: int, b: int) -> int:
+def ceil_div(a: Any, b: Any) -> Any:
+    """For ints or arrays of them."""
     return -(-a // b)
 
 

@@ -83,7 +83,7 @@ def split(first: int, length: int, most: int) -> list[tuple[int, int]]:
     return [(first + start, min(size, length - start)) for start in range(0, length, size)]
 
 
-def _stages(blocks: Sequence[Block]) -> Iterator[tuple[int, Stage, int, int]]:
+def stages_of(blocks: Sequence[Block]) -> Iterator[tuple[int, Stage, int, int]]:
     """Each stage in turn, with its axis and the elements before and after that axis."""
     for axis in reversed(range(len(blocks))):
         rows = prod(block.in_len for block in blocks[:axis])
@@ -129,7 +129,7 @@ def _gaps(stage: Stage, taps: Sequence[Tap]) -> list[tuple[int, int]]:
 
 def rounds(blocks: Sequence[Block], backward: bool) -> tuple[Rounds, ...]:
     steps = []
-    for axis, stage, rows, inner in _stages(blocks):
+    for axis, stage, rows, inner in stages_of(blocks):
         shape = Shape(rows, stage.in_len, stage.out_len, inner, stage.stride)
         step = Rounds(shape, _chunks(shape, 0, rows), _taps(stage), (), ())
         if backward:
@@ -174,7 +174,7 @@ def reduces(blocks: Sequence[Block]) -> tuple[Reduce, ...]:
     pooled = [axis for axis, block in enumerate(blocks) if block.stages]
     lead = prod(block.in_len for block in blocks[: pooled[0]])
     steps: list[Reduce] = []
-    for axis, stage, rows, inner in _stages(blocks):
+    for axis, stage, rows, inner in stages_of(blocks):
         rest = rows * inner // lead
         turn: Pairs = ()
         if not steps and inner > 1:
