@@ -91,10 +91,10 @@ def _ends(
     partitions, hbm_offset, hbm_pattern, sbuf_offset, sbuf_pattern, index = move
     near = view(tile_sb, partitions, sbuf_offset, sbuf_pattern)
     if index < 0:
-        return tensor_hbm.ap(pattern=pairs(hbm_pattern), offset=base + hbm_offset), near
+        return tensor_hbm.ap(pattern=pairs([], hbm_pattern), offset=base + hbm_offset), near
     offsets_sb = index_sb[0:partitions, index_at[index] : index_at[index] + 1]
     far = tensor_hbm.ap(
-        pattern=pairs(hbm_pattern),
+        pattern=pairs([], hbm_pattern),
         offset=base + hbm_offset,
         vector_offset=offsets_sb,
         indirect_dim=0,

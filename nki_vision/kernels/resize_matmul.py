@@ -6,7 +6,7 @@ Sums that share a PSUM bank are finished one after another, so a bank has one ru
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.kernels.tiles import view
+from nki_vision.kernels.tiles import pairs, view
 
 
 def both_sides(
@@ -23,7 +23,7 @@ def both_sides(
         columns_sb, slot_len, stride = x_sb, src_len, src_pattern[0][0]
         if len(src_pattern) > 1:
             # A stationary operand has one free dimension.
-            columns_sb = _packed(x_sb, src_offset, ((src_len, slots),) + src_pattern)
+            columns_sb = _packed(x_sb, src_offset, pairs([[src_len, slots]], src_pattern))
             slot_len, src_offset, stride = columns_sb.shape[1] // slots, 0, 1
         turned_sb = nl.ndarray((part_len, len(parts) * rows), dtype=x_sb.dtype, buffer=nl.sbuf)
         for part in range(len(parts)):
@@ -41,7 +41,7 @@ def both_sides(
         for bank in tile_banks:
             slot, height, starts = bank
             sums_psum = _resize_columns(turned_sb, taps_sb, taps_at, parts, width, height, starts)
-            pattern = ((dst_len, len(starts)),) + dst_pattern
+            pattern = pairs([[dst_len, len(starts)]], dst_pattern)
             out = view(y_sb, height, slot * dst_len + dst_offset, pattern)
             nisa.activation(dst=out, op=nl.copy, data=sums_psum)
     return y_sb
@@ -78,7 +78,7 @@ def _result(tile_banks: tuple, slot_len: int, dtype: object) -> nl.NkiTensor:
     return nl.ndarray((nl.tile_size.pmax, slots * slot_len), dtype=dtype, buffer=nl.sbuf)
 
 
-def _packed(x_sb: nl.NkiTensor, offset: int, pattern: tuple) -> nl.NkiTensor:
+def _packed(x_sb: nl.NkiTensor, offset: int, pattern: list) -> nl.NkiTensor:
     length = 1
     for pair in pattern:
         length = length * pair[1]

@@ -10,6 +10,7 @@ from nki_vision.ops.call import Call, Dims, run
 from nki_vision.ops.resize import resize_call
 from nki_vision.ops.windows import pooling_windows
 from nki_vision.plan.resize.modes import Average
+from nki_vision.plan.window import Window
 
 
 def avg_pool1d(
@@ -172,13 +173,21 @@ def _rules(
             "PyTorch refuses in 3-D whatever the padding; use a smaller window."
         )
     counted = flag(op, "count_include_pad", count_include_pad)
-    divisors: list[int | None] = [None] * len(windows)
-    if divisor_override is not None:
-        if integer(op, "divisor_override", divisor_override) == 0:
-            raise ValueError(
-                f"{op}: divisor_override=0 would divide by zero; pass another, or None."
-            )
-        divisors = [*[1] * (len(windows) - 1), int(divisor_override)]
+    divisors = _divisors(op, windows, divisor_override)
     return [
         Average(w.in_len, w.out_len, w, counted, divisor) for w, divisor in zip(windows, divisors)
     ]
+
+
+def _divisors(op: str, windows: Sequence[Window], override: int | None) -> Sequence[float | None]:
+    """Each axis's share of `divisor_override`, such that no partial result outgrows the final one."""
+    if override is None:
+        return [None] * len(windows)
+    rest: float = integer(op, "divisor_override", override)
+    if rest == 0:
+        raise ValueError(f"{op}: divisor_override=0 would divide by zero; pass another, or None.")
+    shares = []
+    for window in windows[:-1]:
+        shares.append(min(window.size, abs(rest)))
+        rest /= shares[-1]
+    return [*shares, rest]

@@ -188,6 +188,11 @@ def _sizes(
     return sizes, factors
 
 
+def _switch(op: str, name: str, value: Any) -> bool:
+    """PyTorch only tests the truth of these, and callers pass None, 0 and 1."""
+    return bool(value) if value is None or type(value) is int else flag(op, name, value)
+
+
 def _check_mode(op: str, rank: int, mode: Any, align_corners: Any, antialias: bool) -> None:
     if not isinstance(mode, str) or rank not in MODE_RANKS.get(mode, ()):
         fitting = ", ".join(name for name, ranks in MODE_RANKS.items() if rank in ranks)
@@ -222,11 +227,9 @@ def _rules(
     antialias: bool,
 ) -> list[Rule]:
     corners = align_corners is not None and flag(op, "align_corners", align_corners)
-    _check_mode(op, len(dims.spatial), mode, align_corners, flag(op, "antialias", antialias))
+    _check_mode(op, len(dims.spatial), mode, align_corners, _switch(op, "antialias", antialias))
     sizes, factors = _sizes(op, dims, size, scale_factor)
-    if recompute_scale_factor is not None and flag(
-        op, "recompute_scale_factor", recompute_scale_factor
-    ):
+    if _switch(op, "recompute_scale_factor", recompute_scale_factor):
         if size is not None:
             raise ValueError(
                 f"{op}: recompute_scale_factor=True has no meaning with size={size!r}; leave it None."

@@ -1,6 +1,6 @@
 """Several axes taken as one side of a matmul: their table is the Kronecker product of theirs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial, reduce
 from itertools import product
 from math import prod
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nki_vision.hardware import MATMUL_MOVING_MAX, PARTITIONS
+from nki_vision.hardware import MATMUL_MOVING_MAX, MIN_CYCLES, PARTITIONS
 from nki_vision.plan.resize.cuts import Axis, Cut, offsets_of
 from nki_vision.plan.resize.dims import Dim, box
 from nki_vision.plan.resize.jobs import Block
@@ -49,6 +49,23 @@ class Boxes:
     @cached_property
     def table_width(self) -> int:
         return self.parts * prod(sum(out for _, out in cut.lengths) for cut in self.cuts)
+
+    @cached_property
+    def mean_paid(self) -> float:
+        """The mean outputs that a box pays for: a matmul takes as long for fewer than 64."""
+        return self._mean(lambda outputs: np.maximum(outputs, min(MIN_CYCLES, self.longest)))
+
+    @cached_property
+    def mean_tiles(self) -> float:
+        return self._mean(lambda outputs: -(-outputs // PARTITIONS))
+
+    def _mean(self, of_outputs: Callable[[np.ndarray], np.ndarray]) -> float:
+        shares, outputs = np.ones(1), np.ones(1, np.int64)
+        for cut in self.cuts:
+            last = int(cut.out_len[-1])
+            shares = np.multiply.outer(shares, [1 - 1 / cut.blocks, 1 / cut.blocks])
+            outputs = np.multiply.outer(outputs, [cut.longest, last])
+        return float((shares * of_outputs(outputs)).sum())
 
     @cached_property
     def in_box(self) -> list[Dim]:

@@ -1,6 +1,7 @@
 """Cutting an axis into blocks of outputs, each with the window of inputs that it reads."""
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -52,10 +53,9 @@ class Cut:
         if axis.taps is None:
             self.in_start, self.in_len = out_start, self.out_len
         else:
-            first, count = axis.taps.first, axis.taps.count
-            starts = np.minimum.reduceat(np.where(count > 0, first, axis.in_len), out_start)
-            ends = np.maximum.reduceat(np.where(count > 0, first + count, 0), out_start)
-            self.in_start = np.where(ends > 0, starts, first[out_start])
+            starts = np.minimum.reduceat(axis.taps.bounds[0], out_start)
+            ends = np.maximum.reduceat(axis.taps.bounds[1], out_start)
+            self.in_start = np.where(ends > 0, starts, axis.taps.first[out_start])
             self.in_len = np.maximum(ends - starts, 0)
         self.blocks = len(out_start)
         self.longest = int(self.out_len.max())
@@ -80,16 +80,17 @@ class Cut:
         taps = self.axis.taps
         if taps is None or self.blocks == 1:
             return (self.out_len != self.longest).astype(np.int64)
-        places = np.where(taps.count > 0, taps.first - np.repeat(self.in_start, self.out_len), 0)
-        rows = np.column_stack([places.astype(np.int32), taps.weights.view(np.int32)])
-        data, seen = rows.tobytes(), dict[bytes, int]()
-        edges = [*(self.out_start * rows[0].nbytes).tolist(), len(data)]
-        return np.array([seen.setdefault(data[a:b], len(seen)) for a, b in zip(edges, edges[1:])])
+        # The step into a block is no part of it; where it starts within its window is.
+        edges = [*(self.out_start * 4 * (taps.width + 1)).tolist(), len(taps.records)]
+        places = (taps.first[self.out_start] - self.in_start).tolist()
+        keys = zip(places, (taps.records[start + 4 : end] for start, end in pairwise(edges)))
+        seen: dict[tuple[int, bytes], int] = {}
+        return np.array([seen.setdefault(key, len(seen)) for key in keys])
 
     @cached_property
-    def counts(self) -> np.ndarray:
+    def counts(self) -> list[int]:
         """How many blocks each kind has."""
-        return np.bincount(self.kinds)
+        return np.bincount(self.kinds).tolist()
 
     @cached_property
     def examples(self) -> np.ndarray:
@@ -115,10 +116,10 @@ class Cut:
 
     @cached_property
     def distinct_outputs(self) -> int:
-        """How many different sets of weights the commonest kind of block has."""
+        """About how many different sets of weights the commonest kind of block has."""
         if self.axis.taps is None:
             return 1
-        return len(np.unique(self.table(int(self.counts.argmax())).weights[:, 0]))
+        return len(np.unique(self.table(self.counts.index(max(self.counts))).weights[:, 0]))
 
     def table(self, kind: int) -> Taps:
         """The taps of one kind of block, from its window to its outputs."""

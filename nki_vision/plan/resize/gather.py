@@ -20,17 +20,16 @@ from nki_vision.hardware import (
 )
 from nki_vision.plan.resize.cuts import Cut, offsets_of
 from nki_vision.plan.resize.dims import Dim
-from nki_vision.plan.resize.jobs import (
-    Block,
-    Candidate,
+from nki_vision.plan.resize.estimate import (
+    Compute,
     Cost,
-    Job,
-    Program,
+    Traffic,
     cycles,
-    index_blocks,
+    job_cost,
     rough_price,
     table_ns,
 )
+from nki_vision.plan.resize.jobs import Block, Candidate, Job, Program, index_blocks
 from nki_vision.plan.resize.moves import Mover, transfer_ns
 from nki_vision.plan.resize.problem import Problem
 from nki_vision.plan.resize.search import ladder
@@ -93,9 +92,11 @@ class _Tiling:
         store = transfer_ns(
             chip, PARTITIONS, [Dim(outputs, 1, 1)], problem.dst_dtype.itemsize, True
         )
-        return Cost(
-            load, busy, gather + vector - busy + 3 * RESULT_CYCLES, store, 4 + 2 * self.weighted
+        nbytes = 4 * (window + outputs) + _BYTES_FOR_A_TAP * picks
+        work = Compute(
+            busy, gather + vector - busy + 3 * RESULT_CYCLES, 2 + 2 * self.weighted, nbytes
         )
+        return job_cost(chip, Traffic(load, 1), work, Traffic(store, 1))
 
     def _jobs(self) -> list[Job]:
         done = self.segments * self.length

@@ -9,11 +9,13 @@ import numpy as np
 from nki_vision.hardware import FLOAT32, RESULT_CYCLES
 from nki_vision.plan.resize.cuts import Cut
 from nki_vision.plan.resize.dims import box
+from nki_vision.plan.resize.estimate import Compute
 from nki_vision.plan.resize.problem import Problem
 from nki_vision.plan.resize.steps import Place, Recipe, Step
 from nki_vision.plan.resize.taps import Taps
 
 _SHORTEST_REPEATED_RUN_BYTES = 128
+_LATTICE_EFFORT = 4
 
 
 class Stage(NamedTuple):
@@ -33,11 +35,14 @@ class _Turn(NamedTuple):
 
 
 class Recipes(dict[Any, Recipe]):
-    """Recipes by the contents of their tables."""
+    """Recipes by the contents of their tables. `effort` counts the work of making them."""
+
+    effort = 0
 
     def of(self, table: Taps) -> Recipe:
         if table.key not in self:
             self[table.key] = Recipe(table)
+            self.effort += table.out_len + _LATTICE_EFFORT * self[table.key].lattices
         return self[table.key]
 
 
@@ -46,7 +51,7 @@ def _repeats_one_row(table: Taps) -> bool:
 
 
 class Lane:
-    """A block with one kind on each axis. `overflow` is how many times it is too large for a job."""
+    """A block with one kind on each axis. `nbytes` counts all its tiles; `longest` is in elements."""
 
     def __init__(
         self, problem: Problem, cuts: Sequence[Cut], kinds: Sequence[int], recipes: Recipes
@@ -105,10 +110,10 @@ class Lane:
             turns.append(_Turn(recipe, where, prod(shape), dtype))
         return turns
 
-    def compute(self, slots: int) -> tuple[float, float, float]:
-        """The busier engine's time, what the other one and waiting add, and the instructions."""
+    def compute(self, slots: int) -> Compute:
         chip = self.problem.chip
-        vector, scalar, instructions = slots * self.out_len * (not self.in_len), 0.0, 0.0
+        vector = 0.0 if self.in_len else slots * self.out_len
+        scalar = instructions = 0.0
         waits = len(self._turns)
         for turn in self._turns:
             busy = turn.recipe.busy(_widened(turn.place, slots))
@@ -118,11 +123,9 @@ class Lane:
             waits += busy.instructions * (turn.recipe.table.width > 1)
         vector_ns, scalar_ns = vector / chip.vector_ghz, scalar / chip.scalar_ghz
         waiting_ns = waits * RESULT_CYCLES / chip.vector_ghz
-        return (
-            max(vector_ns, scalar_ns) + waiting_ns / 4,
-            min(vector_ns, scalar_ns) + waiting_ns * 0.75,
-            instructions,
-        )
+        busy_ns = max(vector_ns, scalar_ns) + waiting_ns / 4
+        drain_ns = vector_ns + scalar_ns + waiting_ns - busy_ns
+        return Compute(busy_ns, drain_ns, instructions, slots * self.nbytes)
 
     def stages(self, slots: int) -> tuple[Stage, ...]:
         if not self.in_len:

@@ -15,23 +15,18 @@ from nki_vision.hardware import (
     FLOAT32,
     MATMUL_MOVING_MAX,
     PARTITIONS,
+    Chip,
 )
 from nki_vision.plan.resize.bands import Band, bands
 from nki_vision.plan.resize.boxes import Boxes, column_boxes, row_boxes
 from nki_vision.plan.resize.cuts import Axis
 from nki_vision.plan.resize.dims import Dim, merged
-from nki_vision.plan.resize.jobs import (
-    Candidate,
-    Cost,
-    Job,
-    Program,
-    index_blocks,
-    rough_price,
-    table_ns,
-)
+from nki_vision.plan.resize.engines import Engines, Size
+from nki_vision.plan.resize.estimate import Traffic, job_cost, rough_price, table_ns
+from nki_vision.plan.resize.jobs import Candidate, Job, Program, index_blocks
 from nki_vision.plan.resize.moves import Mover, transfer_ns
 from nki_vision.plan.resize.problem import Problem
-from nki_vision.plan.resize.products import Engines, Numbering, Work, both_sides, rows_only
+from nki_vision.plan.resize.products import Numbering, both_sides, rows_only
 from nki_vision.plan.resize.search import TOO_LARGE, Point, descend, ladder
 from nki_vision.plan.resize.spans import Span, Spans, widest_runs
 
@@ -95,7 +90,9 @@ class _Split:
         if self.rows and self.columns:
             sizes = (len(self.rows), len(self.columns), len(_BOXES_IN_A_BAND), len(_ROOM_SHARES), 2)
             fullest = [_fullest(self.rows), _fullest(self.columns)]
-            descend(sizes, [(*fullest, 0, 0, 0), (*fullest, 3, 0, 1)], self._price)
+            descend(
+                sizes, [(*fullest, 0, 0, 0), (*fullest, 3, 0, 0), (*fullest, 3, 0, 1)], self._price
+            )
         return self.found
 
     def _price(self, point: Point) -> float:
@@ -149,44 +146,33 @@ class _Split:
         stores = tiles * places / boxes
         if tiling.flat:
             stores = tiles if scatters else 1 + (length % tiles != 0)
-        load = self._move_ns(
-            loads, pieces * rows.parts, rows.height, spans.in_box, self.dtype, gathers
+        chip, out_bytes = problem.chip, problem.dst_dtype.itemsize
+        load = _traffic(
+            chip,
+            loads,
+            pieces * rows.parts,
+            rows.height,
+            spans.in_box,
+            self.dtype.itemsize,
+            gathers,
         )
-        store = self._move_ns(
-            min(ceil(stores), ceil(tiles)),
-            tiles,
-            ceil(length / tiles),
-            spans.out_box,
-            problem.dst_dtype,
-            scatters,
+        store = _traffic(
+            chip, stores, tiles, ceil(length / tiles), spans.out_box, out_bytes, scatters
         )
-        work = Work(pieces, length, tiles, spans.blocks, spans.out_len)
-        compute, drain, instructions = Engines(problem.chip, self.dtype, rows, columns).price(work)
-        fill = spans.fill
-        cost = Cost(load * fill, compute * fill, drain, store * fill, instructions + loads + stores)
+        size = Size(pieces, length, tiles, spans.blocks, spans.in_len, spans.out_len)
+        cost = job_cost(chip, load, Engines(problem, self.dtype, rows, columns).price(size), store)
+        # The last span of an axis may be short.
+        cost = cost._replace(
+            load=cost.load * spans.fill,
+            compute=cost.compute * spans.fill,
+            store=cost.store * spans.fill,
+        )
         start_ns = table_ns(problem.chip, self._table_traffic(tiling, band_count))
         if gathers:
             start_ns += DMA_MIN_NS + DMA_LATENCY_NS
         rough = rough_price(start_ns, [(band_count * spans.count, cost)], problem.cores)
         self.found.append(Candidate(*rough, self.dtype, partial(self._jobs, tiling)))
         return self.found[-1].score
-
-    def _move_ns(
-        self,
-        moves: int,
-        slots: float,
-        height: int,
-        dims: list[Dim],
-        dtype: np.dtype[Any],
-        indirect: bool,
-    ) -> float:
-        bundled = ceil(slots / moves)
-        bundle = merged([Dim(bundled, 0, 0), *dims])
-        return (
-            slots
-            / bundled
-            * transfer_ns(self.problem.chip, height, bundle, dtype.itemsize, indirect)
-        )
 
     def _table_bytes(self, tiling: _Tiling) -> tuple[int, int]:
         columns = 0 if tiling.columns is None else tiling.columns.table_width
@@ -229,19 +215,19 @@ class _Split:
         in_lens, out_lens, blocks = zip(*span)
         in_box, out_box = tiling.spans.boxes(in_lens, out_lens)
         in_len, out_len = prod(in_lens), prod(out_lens)
-        loads, load_ns = mover.moves(band.sources, in_box, in_len, self.dtype.itemsize)
+        loads, load = mover.moves(band.sources, in_box, in_len, self.dtype.itemsize)
         targets = [tile.offsets for tile in band.tiles]
-        stores, store_ns = mover.moves(targets, out_box, out_len, self.problem.dst_dtype.itemsize)
+        stores, store = mover.moves(targets, out_box, out_len, self.problem.dst_dtype.itemsize)
         work: tuple[Any, ...]
         if tiling.columns is None:
             method, work = "rows", rows_only(band, in_len, number)
         else:
             method, work = "matmul", both_sides(chip, band, tiling.columns, span, number)
-        size = Work(len(band.pieces), band.length, len(targets), prod(map(len, blocks)), out_len)
-        compute, drain, instructions = Engines(chip, self.dtype, tiling.rows, tiling.columns).price(
-            size
+        size = Size(
+            len(band.pieces), band.length, len(targets), prod(map(len, blocks)), in_len, out_len
         )
-        cost = Cost(load_ns, compute, drain, store_ns, instructions + len(loads) + len(stores))
+        compute = Engines(self.problem, self.dtype, tiling.rows, tiling.columns).price(size)
+        cost = job_cost(chip, load, compute, store)
         shape = tiling.rows.height, len(band.sources) * in_len
         return Program(
             method,
@@ -254,6 +240,21 @@ class _Split:
             tuple(number.blocks),
             cost,
         )
+
+
+def _traffic(
+    chip: Chip,
+    moves: float,
+    slots: float,
+    height: int,
+    dims: list[Dim],
+    itemsize: int,
+    indirect: bool,
+) -> Traffic:
+    """About `moves` transfers that carry `slots` slots between them."""
+    bundled = ceil(slots / max(moves, 1))
+    each_ns = transfer_ns(chip, height, merged([Dim(bundled, 0, 0), *dims]), itemsize, indirect)
+    return Traffic(slots / bundled * each_ns, slots / bundled)
 
 
 def _fullest(options: Sequence[Boxes | None]) -> int:

@@ -16,6 +16,7 @@ from nki_vision.plan.resize.dims import (
     tile_pattern,
     unrolled,
 )
+from nki_vision.plan.resize.estimate import Traffic
 
 _MAX_VIEW_DIMS = 5
 _MAX_INDIRECT_DIMS = 2  # free ones, of which the innermost must be contiguous
@@ -90,7 +91,7 @@ class Mover:
 
     def moves(
         self, slots: Sequence[np.ndarray], dims: Sequence[Dim], slot_len: int, itemsize: int
-    ) -> tuple[tuple[Move, ...], float]:
+    ) -> tuple[tuple[Move, ...], Traffic]:
         """Transfers, and their time, that pair slot `s` of partition `p` with `slots[s][p]` in HBM.
 
         Slots are `slot_len` elements apart on chip, and each holds the box `dims`.
@@ -111,4 +112,4 @@ class Mover:
                     Move(len(offsets), start + far, hbm, first * slot_len + near, sbuf, index)
                 )
             total_ns += transfer_ns(self.chip, len(offsets), free, itemsize, index != PLAIN)
-        return tuple(moves), total_ns
+        return tuple(moves), Traffic(total_ns, len(moves))

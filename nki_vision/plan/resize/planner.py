@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from nki_vision.hardware import FLOAT32, LAUNCH_NS, UINT8, Target
 from nki_vision.plan.base import Plan, View, check_instructions
 from nki_vision.plan.resize import gather, matmul, strided
 from nki_vision.plan.resize.assemble import Leg, assemble
-from nki_vision.plan.resize.jobs import Candidate, score
+from nki_vision.plan.resize.estimate import score
 from nki_vision.plan.resize.modes import Nearest, Rule
 from nki_vision.plan.resize.problem import Problem
 from nki_vision.plan.resize.sections import Pass
@@ -20,11 +20,11 @@ from nki_vision.plan.resize.taps import Taps
 
 MAX_AXIS = 1 << 25
 MAX_TAPS = 1 << 26
-STRATEGIES = (strided.candidates, matmul.candidates, gather.candidates)
 
 _CACHED_PLANS = 128
-_MOST_BUILT = 24
-_MOST_JOBS_BUILT = 250
+# Building stops by a count of its work, not by the clock, so that every host gets the same plan.
+_MOST_EFFORT = 6000
+_PROGRAM_EFFORT = 60
 _SHORTLIST_MARGIN = 1.25
 _GOOD_ENOUGH = 1.7  # times the floor; passes through scratch move more than that
 
@@ -60,20 +60,23 @@ def _problem(items: int, planes: int, tables: Sequence[Taps], inner: int, **rest
 
 def _best_pass(problem: Problem) -> Pass | None:
     """Build the few candidates with the best rough price, and keep the best by the closer one."""
-    found: list[Candidate] = [each for strategy in STRATEGIES for each in strategy(problem)]
+    found = gather.candidates(problem) + matmul.candidates(problem)
+    found += strided.candidates(problem, min((each.score for each in found), default=inf))
     found.sort(key=lambda each: each.score)
     if not found:
         return None
     check_instructions(found[0].instructions)
-    built: list[Pass] = []
-    seen, jobs = set(), 0.0
-    for each in found:
-        if built and (each.score > found[0].score * _SHORTLIST_MARGIN or len(built) == _MOST_BUILT):
+    shortlist = {
+        each.score: each for each in found if each.score <= found[0].score * _SHORTLIST_MARGIN
+    }
+    built, effort = [], 0.0
+    for each in shortlist.values():
+        jobs = each.build()
+        built.append(Pass(problem, jobs, each.taps_dtype))
+        programs = {job.program for job in jobs}
+        effort += 2 * len(jobs) + sum(_PROGRAM_EFFORT + each.cost.instructions for each in programs)
+        if effort > _MOST_EFFORT:
             break
-        if each.score not in seen and (not built or jobs + each.jobs <= _MOST_JOBS_BUILT):
-            built.append(Pass(problem, each.build(), each.taps_dtype))
-            seen.add(each.score)
-            jobs += each.jobs
     return min(built, key=lambda each: score(each.estimate_ns, each.instructions))
 
 

@@ -1,4 +1,4 @@
-"""The matmuls of one job, and what they cost.
+"""The matmuls of one job.
 
 With taps on both sides the image is the stationary operand twice: each product applies a table and
 transposes, so the second restores the layout. With taps on the rows alone, the taps are stationary.
@@ -6,23 +6,16 @@ transposes, so the second restores the layout. With taps on the rows alone, the 
 
 from collections.abc import Hashable, Sequence
 from itertools import product
-from math import ceil
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from nki_vision.hardware import (
-    FAST_STRIDE_BYTES,
-    FLOAT32,
     MATMUL_MOVING_MAX,
-    MIN_CYCLES,
-    RESULT_CYCLES,
     Chip,
 )
 from nki_vision.plan.resize.bands import Band, Piece
 from nki_vision.plan.resize.boxes import Boxes
 from nki_vision.plan.resize.dims import SINGLE, Pattern, box, packed_strides, pattern
-from nki_vision.plan.resize.jobs import Block, cycles
+from nki_vision.plan.resize.jobs import Block
 from nki_vision.plan.resize.spans import Span
 
 
@@ -151,7 +144,7 @@ def both_sides(chip: Chip, band: Band, columns: Boxes, span: Span, number: Numbe
         _row_banks(band.pieces, number),
         tuple(boxes),
         _tile_banks(band, columns.longest, [tile.start for tile in band.tiles]),
-        _engines_share_psum(chip),
+        engines_share_psum(chip),
     )
 
 
@@ -162,75 +155,14 @@ def rows_only(band: Band, length: int, number: Numbering) -> RowsOnly:
         tiles.append(
             tuple((slot, number(block), tile.start - piece.start) for slot, block in piece.parts)
         )
-    chunk = _chunk(length)
+    chunk = chunk_of(length)
     return RowsOnly(length, chunk, _tile_banks(band, chunk, tiles))
 
 
-def _chunk(length: int) -> int:
+def chunk_of(length: int) -> int:
     return -(-length // -(-length // MATMUL_MOVING_MAX))
 
 
-def _engines_share_psum(chip: Chip) -> bool:
+def engines_share_psum(chip: Chip) -> bool:
     """On trn1, Vector and Scalar cannot both read PSUM at once."""
     return chip.generation > 2
-
-
-class Work(NamedTuple):
-    """The size of a job: its boxes of rows, their outputs and tiles, and the same for columns."""
-
-    pieces: float
-    rows: float
-    tiles: float
-    boxes: float
-    columns: float
-
-
-class Engines:
-    """Prices the compute of jobs with these `rows` and `columns`, from their `Work`."""
-
-    def __init__(
-        self, chip: Chip, dtype: np.dtype[Any], rows: Boxes, columns: Boxes | None
-    ) -> None:
-        self.chip, self.rows, self.columns = chip, rows, columns
-        self._passes = 4 if dtype == FLOAT32 else 1
-        self._itemsize = dtype.itemsize
-
-    def _matmul(self, stationary: float, moving: float) -> float:
-        return cycles(self._passes * max(min(MIN_CYCLES, stationary), moving))
-
-    def price(self, work: Work) -> tuple[float, float, float]:
-        """The busiest engine's time, what the others add, and the instructions."""
-        chip, parts, height = self.chip, self.rows.parts, work.rows / work.tiles
-        if self.columns is None:
-            width = _chunk(ceil(work.columns))
-            sums = work.tiles * ceil(work.columns / width)
-            tensor, first_copies, vector = sums * parts * self._matmul(height, width), 0.0, 0.0
-            banks = ceil(work.tiles / (MATMUL_MOVING_MAX // width)) * sums / work.tiles
-            copies, instructions = banks * cycles(sums * width / banks), sums * parts + banks
-        else:
-            columns, width = self.columns, work.columns / work.boxes
-            turns = work.boxes * columns.parts
-            repacks = work.boxes * (len(columns.in_box) > 1)
-            slow_in, slow_out = (
-                1 + bool(dims and dims[-1].stride * self._itemsize > FAST_STRIDE_BYTES)
-                for dims in (columns.in_box, columns.out_box)
-            )
-            first = work.pieces * parts * self._matmul(columns.height, work.rows / work.pieces)
-            tensor = turns * (
-                first * (1 if repacks else slow_in) + work.tiles * self._matmul(height, width)
-            )
-            vector = repacks * cycles(work.pieces * parts * columns.reads * slow_in)
-            row_banks = ceil(work.pieces / (MATMUL_MOVING_MAX // self.rows.longest))
-            banks = work.boxes * ceil(work.tiles / (MATMUL_MOVING_MAX // columns.longest))
-            first_copies = turns * row_banks * cycles(work.rows / row_banks)
-            copies = banks * cycles(work.tiles * work.columns / banks * slow_out)
-            instructions = turns * (work.pieces * parts + row_banks + work.tiles) + banks + repacks
-        if _engines_share_psum(chip):
-            vector, first_copies = vector + first_copies, 0
-        times = (
-            tensor / chip.tensor_ghz,
-            (first_copies + copies) / chip.scalar_ghz,
-            vector / chip.vector_ghz,
-        )
-        waits = (2 if self.columns is None else 4) * RESULT_CYCLES / 2
-        return max(times), (sum(times) - max(times)) / min(banks, 4) + waits, instructions

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from nki_vision.hardware import DMA_LATENCY_NS, INT32, PARTITIONS
-from nki_vision.plan.resize.jobs import Block, Job, Program, pipeline_ns, table_ns, total_cost
+from nki_vision.plan.resize.estimate import pipeline_ns, table_ns
+from nki_vision.plan.resize.jobs import Block, Job, Program
 from nki_vision.plan.resize.moves import PLAIN
 from nki_vision.plan.resize.problem import Problem
 
@@ -72,13 +73,20 @@ class Section:
 
 
 def _deal(jobs: list[Job], cores: int) -> list[list[Job]]:
-    """Consecutive jobs share tables, so each core gets one stretch of about equal time."""
+    """One stretch for each core, as consecutive jobs share tables; or in turn, if that is faster."""
     if cores == 1:
         return [jobs]
     costs = [job.program.cost for job in jobs]
-    loads = np.cumsum([(cost.load + cost.store, cost.compute) for cost in costs], axis=0)
-    half = int(np.maximum(loads, loads[-1] - loads).max(axis=1).argmin()) + 1
-    options = [[jobs[:half], jobs[half:]], [jobs[::2], jobs[1::2]]]
+    times = np.array([(cost.load + cost.store, cost.compute) for cost in costs])
+    so_far = times.cumsum(axis=0)
+    half = int(np.maximum(so_far, so_far[-1] - so_far).max(axis=1).argmin()) + 1
+    in_turn: list[list[Job]] = [[], []]
+    busy = np.zeros((2, 2))
+    for job, time in zip(jobs, times):
+        core = int((busy + time).max(axis=1).argmin())
+        in_turn[core].append(job)
+        busy[core] += time
+    options = [[jobs[:half], jobs[half:]], in_turn]
     return min(options, key=lambda hands: max(_jobs_ns(0, hand) for hand in hands))
 
 
@@ -88,7 +96,7 @@ def _jobs_ns(tables_ns: float, jobs: Sequence[Job]) -> float:
     first = jobs[0].program
     if any(move.index != PLAIN for move in first.loads):
         tables_ns += DMA_LATENCY_NS
-    return pipeline_ns(tables_ns, first.cost, total_cost(jobs), jobs[-1].program.cost)
+    return pipeline_ns(tables_ns, [job.program.cost for job in jobs])
 
 
 class Pass:
@@ -97,7 +105,7 @@ class Pass:
     def __init__(self, problem: Problem, jobs: list[Job], taps_dtype: np.dtype[Any]) -> None:
         self.problem, self.taps_dtype = problem, taps_dtype
         self.method = jobs[0].program.method
-        self.instructions = total_cost(jobs).instructions
+        self.instructions = sum(job.program.cost.instructions for job in jobs)
         hands = _deal(jobs, problem.cores)
         self.cores = [self._sections(hand) for hand in hands]
         self.estimate_ns = max(

@@ -19,7 +19,7 @@ from nki_vision.plan.resize.dims import (
     tile_pattern,
     unrolled,
 )
-from nki_vision.plan.resize.jobs import cycles
+from nki_vision.plan.resize.estimate import cycles
 from nki_vision.plan.resize.lattices import Lattice, Point, covers
 from nki_vision.plan.resize.taps import Taps
 
@@ -97,6 +97,7 @@ class Recipe:
                 points[tuple(weights)].append((out, src))
         self._groups = [_group(weights, each) for weights, each in points.items()]
         self._summary = Counter((group.form, group.shapes) for group in self._groups)
+        self.lattices = sum(len(cover) for group in self._groups for cover in group.covers)
         self._has_zeros = not table.count.all()
         self._busy: dict[Place, Busy] = {}
 

@@ -1,5 +1,6 @@
 """The banded table that says how one axis is resized."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import gcd
@@ -8,6 +9,33 @@ import numpy as np
 
 _LONGEST_SHORT_PERIOD = 64
 _SAMPLE = 256
+CHUNK_TAPS = 1 << 15
+
+Entries = tuple[np.ndarray, ...]  # outputs, inputs and weights, which broadcast
+
+
+def _nonzero(first: np.ndarray, weights: np.ndarray) -> Entries:
+    flat = np.flatnonzero(weights != 0)
+    outs = flat // weights.shape[1]
+    return outs, first[outs] + flat - outs * weights.shape[1], weights.ravel()[flat]
+
+
+def _band(start: int, end: int, entries: Entries) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`first`, `count` and `weights` for the outputs from `start` to `end`."""
+    outs, ins, values = (each.ravel() for each in np.broadcast_arrays(*entries))
+    real, length = values != 0, end - start
+    outs, ins, values = outs[real] - start, ins[real], values[real]
+    first, last = np.full(length, np.iinfo(np.int32).max), np.full(length, -1)
+    np.minimum.at(first, outs, ins)
+    np.maximum.at(last, outs, ins)
+    count = np.maximum(last - first + 1, 0)
+    width = max(int(count.max()), 1)
+    sums = np.bincount(outs * width + ins - first[outs], values, length * width)
+    weights = sums.astype(np.float32).reshape(length, width)
+    ends = weights[:, 0], weights[np.arange(length), count - 1]
+    if any(np.count_nonzero(each) != np.count_nonzero(count) for each in ends):
+        return _band(0, length, _nonzero(first, weights))  # taps that met have cancelled
+    return first, count, weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,27 +51,28 @@ class Taps:
     weights: np.ndarray
 
     @classmethod
-    def from_entries(
-        cls, in_len: int, out_len: int, outs: np.ndarray, ins: np.ndarray, values: np.ndarray
+    def build(
+        cls, in_len: int, out_len: int, chunk: int, entries: Callable[[int, int], Entries]
     ) -> "Taps":
-        """The table with `W[outs, ins] += values`; the three arrays broadcast."""
-        outs, ins, values = np.broadcast_arrays(outs, ins, values)
-        real = values != 0
-        outs, ins, values = outs[real], ins[real], values[real]
-        first, last = np.full(out_len, in_len), np.full(out_len, -1)
-        np.minimum.at(first, outs, ins)
-        np.maximum.at(last, outs, ins)
-        count = np.maximum(last - first + 1, 0)
-        # An output with no taps sits where the one before it does, so it widens no window.
-        source = np.where(count > 0, np.arange(out_len), np.argmax(count > 0))
-        first = np.minimum(first[np.maximum.accumulate(source)], in_len - 1)
-        width = max(int(count.max()), 1)
-        weights = np.bincount(outs * width + ins - first[outs], values, out_len * width)
-        table = cls(in_len, first, count, weights.astype(np.float32).reshape(out_len, width))
-        ends = table.weights[:, 0], table.weights[np.arange(out_len), count - 1]
-        if any(np.count_nonzero(end) != np.count_nonzero(count) for end in ends):
-            return cls.from_entries(in_len, out_len, *table.entries())  # taps that met cancelled
-        return table
+        """The table with `W[outs, ins] += values`, from the `entries` of each range of outputs.
+
+        Ranges of `chunk` outputs keep the temporaries of a long axis in cache.
+        """
+        ranges = [(start, min(start + chunk, out_len)) for start in range(0, out_len, chunk)]
+        firsts, counts, bands = zip(*(_band(*each, entries(*each)) for each in ranges))
+        first, count = np.concatenate(firsts), np.concatenate(counts)
+        weights = np.zeros((out_len, max(band.shape[1] for band in bands)), np.float32)
+        for (start, end), band in zip(ranges, bands):
+            weights[start:end, : band.shape[1]] = band
+        if not count.all():
+            # An output with no taps sits where the one before it does, so it widens no window.
+            source = np.where(count > 0, np.arange(out_len), np.argmax(count > 0))
+            first = np.minimum(first[np.maximum.accumulate(source)], in_len - 1)
+        return cls(in_len, first, count, weights)
+
+    @classmethod
+    def from_entries(cls, in_len: int, out_len: int, *entries: np.ndarray) -> "Taps":
+        return cls.build(in_len, out_len, out_len, lambda start, end: entries)
 
     @classmethod
     def copying(cls, in_len: int, sources: np.ndarray) -> "Taps":
@@ -79,14 +108,40 @@ class Taps:
         in_order = self.in_len == self.out_len and (self.first == np.arange(self.in_len)).all()
         return bool(in_order and self.count.all() and self.is_copy)
 
-    def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The output, input and weight of every nonzero tap."""
-        outs, places = np.nonzero(self.weights)
-        return outs, self.first[outs] + places, self.weights[outs, places]
+    def entries(self, start: int = 0, end: int | None = None) -> Entries:
+        """The output, input and weight of every nonzero tap of a range of outputs."""
+        outs, ins, values = _nonzero(self.first[start:end], self.weights[start:end])
+        return outs + start, ins, values
 
     def transposed(self) -> "Taps":
-        outs, ins, values = self.entries()
-        return Taps.from_entries(self.out_len, self.in_len, ins, outs, values)
+        earliest = np.minimum.accumulate(self.first[::-1])[::-1].copy()
+
+        def entries(start: int, end: int) -> Entries:
+            rows = np.searchsorted(self._reach, start, "right"), np.searchsorted(earliest, end)
+            outs, ins, values = self.entries(*map(int, rows))
+            return ins, outs, values * ((start <= ins) & (ins < end))
+
+        chunk = max(CHUNK_TAPS * self.in_len // self.weights.size, 4 * self.width)
+        return Taps.build(self.out_len, self.in_len, chunk, entries)
+
+    @cached_property
+    def additions(self) -> int:
+        return int(self.count.sum() - np.count_nonzero(self.count))
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each output's first input and the end of its inputs; (`in_len`, 0) if it has none."""
+        if self.count.all():
+            return self.first, self.first + self.count
+        has_taps = self.count > 0
+        return np.where(has_taps, self.first, self.in_len), (self.first + self.count) * has_taps
+
+    @cached_property
+    def records(self) -> bytes:
+        """For each output, its step from the one before and its weights: 4 bytes for each."""
+        records = np.zeros((self.out_len, self.width + 1), np.int32)
+        records[1:, 0], records[:, 1:] = np.diff(self.first), self.weights.view(np.int32)
+        return records.tobytes()
 
     def dense(self) -> np.ndarray:
         """The table as an `[in_len, out_len]` matrix. Only for blocks of a table."""
@@ -136,4 +191,4 @@ class Taps:
 
     @cached_property
     def _reach(self) -> np.ndarray:
-        return np.maximum.accumulate(self.first + self.count)
+        return np.maximum.accumulate(self.bounds[1])

@@ -1,0 +1,96 @@
+"""What the matmuls of one job cost, from its size alone."""
+
+from math import ceil
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nki_vision.hardware import (
+    FAST_STRIDE_BYTES,
+    FLOAT32,
+    MATMUL_MOVING_MAX,
+    MIN_CYCLES,
+    RESULT_CYCLES,
+)
+from nki_vision.plan.resize.boxes import Boxes
+from nki_vision.plan.resize.dims import Dim
+from nki_vision.plan.resize.estimate import Compute, cycles
+from nki_vision.plan.resize.problem import Problem
+from nki_vision.plan.resize.products import chunk_of, engines_share_psum
+
+
+class Size(NamedTuple):
+    """A job's boxes of rows, its output rows and their tiles; its boxes of columns and their sum."""
+
+    pieces: float
+    rows: float
+    tiles: float
+    boxes: int
+    in_columns: int
+    out_columns: int
+
+
+class Engines:
+    """Prices jobs made of `rows` and `columns`, whose operands are of `dtype`."""
+
+    def __init__(
+        self, problem: Problem, dtype: np.dtype[Any], rows: Boxes, columns: Boxes | None
+    ) -> None:
+        self.problem, self.dtype, self.rows, self.columns = problem, dtype, rows, columns
+
+    def price(self, size: Size) -> Compute:
+        nbytes = size.pieces * self.rows.parts * size.in_columns * self.dtype.itemsize
+        nbytes += size.tiles * size.out_columns * self.problem.dst_dtype.itemsize
+        if self.columns is None:
+            return self._rows_only(size, nbytes)
+        return self._both_sides(size, self.columns, nbytes)
+
+    def _rows_only(self, size: Size, nbytes: float) -> Compute:
+        width = chunk_of(size.out_columns)
+        chunks = ceil(size.out_columns / width)
+        products = size.tiles * chunks * self.rows.parts
+        banks = chunks * ceil(size.tiles / (MATMUL_MOVING_MAX // width))
+        tensor = products * self._matmul(size.rows / size.tiles, width)
+        scalar = banks * cycles(size.tiles * size.out_columns / banks)
+        busy_ns, rest_ns = self._overlapped(tensor, scalar, 0, banks)
+        return Compute(busy_ns, rest_ns + RESULT_CYCLES, products + banks, nbytes, 1)
+
+    def _both_sides(self, size: Size, columns: Boxes, nbytes: float) -> Compute:
+        slots, turns = size.pieces * self.rows.parts, size.boxes * columns.parts
+        repacks = size.boxes * (len(columns.in_box) > 1)
+        row_banks = ceil(size.pieces / (MATMUL_MOVING_MAX // self.rows.longest))
+        banks = size.boxes * ceil(size.tiles / (MATMUL_MOVING_MAX // columns.longest))
+        slow_in, slow_out = self._slowdown(columns.in_box), self._slowdown(columns.out_box)
+
+        first = slots * self._matmul(columns.height, size.rows / size.pieces + self.rows.idle)
+        second = size.tiles * self._matmul(
+            size.rows / size.tiles, size.out_columns / size.boxes + columns.idle
+        )
+        tensor = turns * (first * (1 if repacks else slow_in) + second)
+        vector = repacks * cycles(slots * columns.reads * slow_in)
+        scalar = banks * cycles(size.tiles * size.out_columns / banks * slow_out)
+        between = turns * row_banks * cycles(size.rows / row_banks)
+        if engines_share_psum(self.problem.chip):
+            vector += between
+        else:
+            scalar += between
+
+        busy_ns, rest_ns = self._overlapped(tensor, scalar, vector, banks)
+        instructions = turns * (slots + row_banks + size.tiles) + banks + repacks
+        nbytes += (turns * size.rows + repacks * slots * columns.reads) * self.dtype.itemsize
+        return Compute(busy_ns, rest_ns + 2 * RESULT_CYCLES, instructions, nbytes, 0.6 / size.boxes)
+
+    def _matmul(self, stationary: float, moving: float) -> float:
+        passes = 4 if self.dtype == FLOAT32 else 1
+        return cycles(passes * max(min(MIN_CYCLES, stationary), moving))
+
+    def _slowdown(self, dims: list[Dim]) -> int:
+        return 2 if dims and dims[-1].stride * self.dtype.itemsize > FAST_STRIDE_BYTES else 1
+
+    def _overlapped(
+        self, tensor: float, scalar: float, vector: float, banks: int
+    ) -> tuple[float, float]:
+        """The busiest engine's time, and the part of the others' that it does not hide."""
+        chip = self.problem.chip
+        times = tensor / chip.tensor_ghz, scalar / chip.scalar_ghz, vector / chip.vector_ghz
+        return max(times), (sum(times) - max(times)) / min(banks, 8)
