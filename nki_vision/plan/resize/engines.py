@@ -62,10 +62,10 @@ class Engines:
         banks = size.boxes * ceil(size.tiles / (MATMUL_MOVING_MAX // columns.longest))
         slow_in, slow_out = self._slowdown(columns.in_box), self._slowdown(columns.out_box)
 
-        first = slots * self._matmul(columns.height, size.rows / size.pieces + self.rows.idle)
-        second = size.tiles * self._matmul(
-            size.rows / size.tiles, size.out_columns / size.boxes + columns.idle
+        first = slots * self._matmul(
+            columns.height, size.rows / size.pieces + self.rows.mean_paid - self.rows.mean
         )
+        second = size.tiles * self._matmul(size.rows / size.tiles, columns.mean_paid)
         tensor = turns * (first * (1 if repacks else slow_in) + second)
         vector = repacks * cycles(slots * columns.reads * slow_in)
         scalar = banks * cycles(size.tiles * size.out_columns / banks * slow_out)

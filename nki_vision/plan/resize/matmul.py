@@ -137,7 +137,7 @@ class _Split:
         problem, band_count = self.problem, -(-rows.count // boxes)
         pieces = rows.count / band_count
         length = pieces * rows.mean
-        tiles = ceil(length / PARTITIONS) if tiling.flat else pieces * ceil(rows.mean / PARTITIONS)
+        tiles = ceil(length / PARTITIONS) if tiling.flat else pieces * rows.mean_tiles
         planes = rows.cuts[0].blocks * rows.cuts[1].blocks
         places = ceil(boxes / planes) if across_planes else min(boxes, rows.count // planes)
         gathers = rows.sparse or len(rows.in_box) > 1 + (rows.parts == 1)
@@ -161,11 +161,10 @@ class _Split:
         )
         size = Size(pieces, length, tiles, spans.blocks, spans.in_len, spans.out_len)
         cost = job_cost(chip, load, Engines(problem, self.dtype, rows, columns).price(size), store)
-        # The last span of an axis may be short.
         cost = cost._replace(
-            load=cost.load * spans.fill,
-            compute=cost.compute * spans.fill,
-            store=cost.store * spans.fill,
+            load=cost.load * spans.block_share,
+            compute=cost.compute * spans.block_share,
+            store=cost.store * spans.out_share,
         )
         start_ns = table_ns(problem.chip, self._table_traffic(tiling, band_count))
         if gathers:

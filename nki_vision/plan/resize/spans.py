@@ -35,7 +35,9 @@ class Spans:
         self.count = prod(-(-cut.blocks // run) for cut, run in pairs)
         self.blocks = prod(runs)
         self.kinds = prod(min(run, len(cut.counts)) for cut, run in pairs)
-        self.fill = prod(cut.axis.out_len for cut in cuts) / (self.count * self.out_len)
+        # The last span of an axis may be short: these are the means, as shares of the largest.
+        self.block_share = prod(cut.blocks for cut in cuts) / (self.count * self.blocks)
+        self.out_share = prod(cut.axis.out_len for cut in cuts) / (self.count * self.out_len)
 
     def boxes(self, in_lens: Sequence[int], out_lens: Sequence[int]) -> tuple[list[Dim], list[Dim]]:
         axes = [cut.axis for cut in self.cuts]
