@@ -49,7 +49,7 @@ def launch(call: Call, tensors: Sequence[Tensor], channels_last: bool) -> list[T
     back = np.argsort(order).tolist()
     # Autograd would forbid an in-place activation on a result that it took for a view.
     return [
-        output.view([spec.shape[axis] for axis in order]).permute(back).detach()
+        output.contiguous().view([spec.shape[axis] for axis in order]).permute(back).detach()
         for output, spec in zip(outputs, call.results)
     ]
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -44,6 +45,11 @@ def _example(value: Any) -> Any:
     return value.node.hint if isinstance(value, SYMBOLS) else value
 
 
+@lru_cache(maxsize=1024)
+def _describe_once(describe: Callable[..., Call], args: tuple[Any, ...], spelling: str) -> Call:
+    return describe(*args)
+
+
 class Operator:
     """`describe` gives the name and the signature, with a `TensorSpec` for each tensor."""
 
@@ -54,7 +60,7 @@ class Operator:
 
     def __init__(self, describe: Callable[..., Call], result: Result, indices: bool) -> None:
         self.name = describe.__name__
-        self.describe = describe
+        self._describe = describe
         self.result = result
         self._indices = indices
         self.op = torch.library.custom_op(f"nki_vision::{self.name}", self._body(), mutates_args=())
@@ -82,6 +88,12 @@ class Operator:
         tensors = [arg for arg in args if isinstance(arg, Tensor)]
         results = launch(call, tensors, channels_last=self.result(*args)[1])
         return (results[0], results[1].long()) if self._indices else results[0]
+
+    def describe(self, *args: Any) -> Call:
+        """Checked once, as a model repeats its calls in every step."""
+        # To a cache 2.0 equals 2 and True equals 1, but the checks tell them apart.
+        spelling = repr([arg for arg in args if not isinstance(arg, TensorSpec)])
+        return _describe_once(self._describe, args, spelling)
 
     def check(self, args: Sequence[Any]) -> Call:
         """Symbolic sizes are checked at their example values."""
@@ -122,7 +134,7 @@ class Operator:
 
         parameters = [
             each.replace(annotation=Tensor) if each.annotation is TensorSpec else each
-            for each in inspect.signature(self.describe).parameters.values()
+            for each in inspect.signature(self._describe).parameters.values()
         ]
         returns = tuple[Tensor, Tensor] if self._indices else Tensor
         body.__signature__ = inspect.Signature(parameters, return_annotation=returns)  # type: ignore[attr-defined]

@@ -112,14 +112,17 @@ def _traced_refusal(
 def _plan_refusal(operator: Operator, args: Sequence[Any], backward: bool) -> str | None:
     if not has_examples(args):
         return None
-    # A wrong setting in the environment is the user's to fix, and no reason to fall back.
-    target = runtime.current_target()
     try:
         calls = operator.calls(args, backward)
+    except (TypeError, ValueError) as error:
+        return _reason(error)
+    # Only a size limit is a reason to fall back; a wrong setting or a fault in a planner is not.
+    target, channels_last = runtime.current_target(), operator.result(*args)[1]
+    try:
         for call in calls:
             if not call.is_empty:
-                call.plan(operator.result(*args)[1], target)
-    except (TypeError, ValueError, NotImplementedError) as error:
+                call.plan(channels_last, target)
+    except ValueError as error:
         return _reason(error)
     return None
 

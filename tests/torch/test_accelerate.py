@@ -20,6 +20,7 @@ from torch.utils.checkpoint import checkpoint
 
 import nki_vision.torch as nvt
 from nki_vision import runtime
+from nki_vision.ops.call import Call
 from nki_vision.torch._usage import MAX_ROWS
 from tests.torch.helpers import (
     CASES,
@@ -55,6 +56,13 @@ def test_modules_and_functions_run_on_the_kernels_both_ways():
     assert_close(got, with_gradient(Net(), X))
     assert len(plans) == 4
     assert ran(model) == ONE_PASS and left(model) == {}
+
+
+def test_the_simulator_backend(fake_sdk, monkeypatch):
+    sdk = fake_sdk(chip=None)
+    monkeypatch.setenv("NKI_VISION_BACKEND", "simulator")
+    assert_close(with_gradient(nvt.accelerate(Net()), X), with_gradient(Net(), X))
+    assert len(sdk.events("simulate")) == 4
 
 
 def test_the_model_looks_the_same():
@@ -288,6 +296,12 @@ def test_a_wrong_call_gets_pytorchs_error(function):
 def test_a_wrong_setting_is_not_hidden_by_falling_back(variable, monkeypatch):
     monkeypatch.setenv(variable, "typo")
     with pytest.raises(ValueError, match="typo"):
+        nvt.accelerate(Net())(X)
+
+
+def test_a_fault_in_a_planner_is_not_hidden_by_falling_back(monkeypatch):
+    monkeypatch.setattr(Call, "plan", None)
+    with pytest.raises(TypeError, match="not callable"):
         nvt.accelerate(Net())(X)
 
 

@@ -256,6 +256,12 @@ def test_the_functions_raise_rather_than_fall_back(call, error, words):
     assert plans == []
 
 
+def test_a_float_is_refused_after_the_equal_int_has_run():
+    nvt.max_pool2d(noise(IMAGE), 2)
+    with pytest.raises(TypeError, match=r"kernel_size holds 2\.0"):
+        nvt.max_pool2d(noise(IMAGE), 2.0)
+
+
 @pytest.mark.parametrize(
     ("name", "stock"),
     [

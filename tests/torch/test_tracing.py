@@ -204,6 +204,8 @@ def direct_net():
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("make", [lambda: nvt.accelerate(Net()), direct_net])
 def test_export_with_dynamic_shapes(make, strict):
+    if strict and torch.__version__ < "2.10":
+        pytest.skip("strict export fails in PyTorch 2.9")
     free = dict.fromkeys((0, 2, 3), Dim.DYNAMIC)
     program = torch.export.export(make(), (X,), dynamic_shapes=(free,), strict=strict)
     file = io.BytesIO()
