@@ -15,13 +15,13 @@ from nki_vision.hardware import BFLOAT16, DMA_MIN_NS, FAST_STRIDE_BYTES, MIN_CYC
 from nki_vision.plan.max_pool.cuts import Block
 from nki_vision.plan.max_pool.job import Job, Kind
 from nki_vision.plan.max_pool.stages import Stage, ceil_div
-from nki_vision.plan.max_pool.steps import CHUNK
+from nki_vision.plan.max_pool.steps import CHUNK, chunk_size
 
 # An array with one entry for each geometry, or a number that they share.
 Each = Any
 
-_PIECE_NS = 3000
-_MOST_PIECES = 8
+_PIECE_NS = 1600
+_MOST_PIECES = 16
 _STALL_CYCLES = 12  # the share of an instruction's latency that no other hides
 
 
@@ -129,10 +129,11 @@ def pieces(duration_ns: Each) -> Each:
 
 
 def _chunks(work: _Work, rows: Each) -> Each:
-    row = np.maximum(1, work.out_len * work.inner)
-    by_rows = ceil_div(rows, np.maximum(1, CHUNK // row))
-    by_windows = ceil_div(work.out_len, np.maximum(1, CHUNK // np.maximum(1, work.inner)))
-    return np.maximum(1, by_rows * by_windows * ceil_div(work.inner, CHUNK))
+    most, count = chunk_size(rows * work.out_len * work.inner), 1
+    for length in (work.inner, work.out_len, rows):
+        count = count * ceil_div(np.maximum(1, length), most)
+        most = np.maximum(1, most // np.maximum(1, length))
+    return count
 
 
 def _issue(job: Job, cost: Cost, engine: str, count: Each, cycles: Each) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from math import prod
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from nki_vision.plan.max_pool.steps import (
     merged,
     reduces,
     rounds,
-    split,
+    slabs,
     stages_of,
     strides_of,
 )
@@ -90,15 +91,14 @@ def _transfer(tiling: Tiling, share: Share, sides: Sequence[_Side], width: int) 
     walk, partition_pairs = _walk(share, sides, hbm_strides)
     duration = estimate.transfer_ns(tiling.job, moved, lengths, width, prod(share.tiles.box))
     count = 1 if tiling.reduces else int(estimate.pieces(duration))
-    axis = next((axis for axis, length in enumerate(moved) if length > 1), 0)
-    sb_start = sum(skip * stride for skip, stride in zip(skips, sb_strides))
     pieces = []
-    for first, length in split(0, moved[axis], ceil_div(moved[axis], count)):
-        part = (*moved[:axis], length, *moved[axis + 1 :])
+    # A little slack keeps a count that does not divide the rows from doubling the pieces.
+    for slab in slabs(moved, ceil_div(prod(moved) * 5, count * 4) if count > 1 else prod(moved)):
+        starts, part = zip(*slab)
         hbm_pairs = (partition_pairs or ((1, 1),)) + (merged(zip(hbm_strides, part)) or ((1, 1),))
         sb_pairs = merged(zip(sb_strides, part)) or ((1, 1),)
-        offsets = first * hbm_strides[axis], sb_start + first * sb_strides[axis]
-        pieces.append(Piece(offsets[0], hbm_pairs, offsets[1], sb_pairs))
+        sb_offset = sum((skip + at) * stride for skip, at, stride in zip(skips, starts, sb_strides))
+        pieces.append(Piece(sum(map(mul, starts, hbm_strides)), hbm_pairs, sb_offset, sb_pairs))
     return Transfer(walk, prod(held), tuple(pieces))
 
 

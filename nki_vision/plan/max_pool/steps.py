@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, product
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from nki_vision.hardware import PSUM_BANK_BYTES
 from nki_vision.plan.max_pool.cuts import Block
@@ -11,6 +13,8 @@ from nki_vision.plan.max_pool.stages import Stage, ceil_div
 
 # Two banks of float32. A chunk uses two such tiles, so PSUM holds the next chunk as well.
 CHUNK = 2 * PSUM_BANK_BYTES // 4
+_SHORTEST_CHUNK = 512
+_FEW_CHUNKS = 4
 
 Pairs = tuple[tuple[int, int], ...]
 
@@ -77,10 +81,14 @@ def strides_of(lengths: Sequence[int]) -> list[int]:
     return [prod(lengths[axis + 1 :]) for axis in range(len(lengths))]
 
 
-def split(first: int, length: int, most: int) -> list[tuple[int, int]]:
-    """Start and length of the fewest near-equal parts of at most `most`."""
+def _split(length: int, most: int) -> list[tuple[int, int]]:
     size = ceil_div(length, ceil_div(length, max(1, most)))
-    return [(first + start, min(size, length - start)) for start in range(0, length, size)]
+    return [(start, min(size, length - start)) for start in range(0, length, size)]
+
+
+def slabs(lengths: Sequence[int], most: int) -> Iterator[tuple[tuple[int, int], ...]]:
+    """A box in consecutive, near-equal parts of at most `most` elements, as starts and lengths."""
+    return product(*(_split(n, most // size) for n, size in zip(lengths, strides_of(lengths))))
 
 
 def stages_of(blocks: Sequence[Block]) -> Iterator[tuple[int, Stage, int, int]]:
@@ -92,13 +100,15 @@ def stages_of(blocks: Sequence[Block]) -> Iterator[tuple[int, Stage, int, int]]:
             yield axis, stage, rows, inner
 
 
+def chunk_size(outputs: Any) -> Any:
+    """A stage has a few chunks at least, so that Scalar prepares one while Vector plays another."""
+    return np.clip(ceil_div(outputs, _FEW_CHUNKS), _SHORTEST_CHUNK, CHUNK)
+
+
 def _chunks(shape: Shape, row: int, rows: int) -> tuple[Box, ...]:
-    parts = product(
-        split(row, rows, CHUNK // (shape.out_len * shape.inner)),
-        split(0, shape.out_len, CHUNK // shape.inner),
-        split(0, shape.inner, CHUNK),
-    )
-    return tuple(Box(*some_rows, *windows, *cols) for some_rows, windows, cols in parts)
+    lengths = rows, shape.out_len, shape.inner
+    parts = slabs(lengths, int(chunk_size(prod(lengths))))
+    return tuple(Box(row + at, count, *windows, *cols) for (at, count), windows, cols in parts)
 
 
 def _taps(stage: Stage) -> tuple[Tap, ...]:
