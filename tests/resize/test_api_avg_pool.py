@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nki_vision as nv
-from tests.resize.checks import STORAGE, check, label
+from tests.resize.checks import STORAGE, check, check_forward, label
 from tests.support.compare import assert_exact
 from tests.support.data import FLOATS, noise
 from tests.support.layouts import LAYOUTS
@@ -47,6 +47,24 @@ def test_pool(problem, dtype, layout):
 @given(avg_pools() | adaptive_pools(), st.sampled_from(FLOATS), st.sampled_from(LAYOUTS))
 def test_random_calls(problem, dtype, layout):
     check(problem, dtype, layout)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        Problem(
+            "avg_pool2d", (2, 3, 200, 200), {"kernel_size": 9, "stride": 2, "divisor_override": 81}
+        ),
+        Problem(
+            "avg_pool3d",
+            (1, 3, 20, 50, 50),
+            {"kernel_size": 4, "stride": 1, "divisor_override": 64},
+        ),
+    ],
+    ids=label,
+)
+def test_a_float16_sum_does_not_overflow_before_its_divisor(problem):
+    check_forward(problem, np.full(problem.shape, 30_000, np.float16))
 
 
 def test_area_is_adaptive_average_pooling():

@@ -144,6 +144,7 @@ def test_the_default_mode_is_nearest_and_arguments_go_in_pytorchs_order():
         {"size": (np.int32(8), np.uint8(8))},
         {"size": np.array([8, 8])},
         {"size": 8, "recompute_scale_factor": False},
+        {"size": 8, "recompute_scale_factor": 0, "antialias": None},
         {"scale_factor": 2},
         {"scale_factor": [2, 2.0]},
         {"scale_factor": np.float32(2)},
