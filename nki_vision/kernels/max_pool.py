@@ -160,6 +160,16 @@ def max_pool_with_indices(
     return y_hbm, index_hbm
 
 
+def _play_all(x_sb: nl.NkiTensor, steps: tuple, lowest: float, needs_maxima: bool) -> tuple:
+    """The block's maxima, if needed, and the heats of each step."""
+    records = []
+    for step in steps:
+        is_last = len(records) == len(steps) - 1
+        x_sb, heats = play_and_record(x_sb, step, lowest, needs_maxima or not is_last)
+        records.append(heats)
+    return x_sb, records
+
+
 def _record_pass(targets: tuple, x_hbm: nl.NkiTensor, groups: tuple, lowest: float) -> None:
     """Pool, and save the heats."""
     y_hbm, heats_hbm = targets
@@ -167,21 +177,11 @@ def _record_pass(targets: tuple, x_hbm: nl.NkiTensor, groups: tuple, lowest: flo
         partitions, tiles, transfers, steps, heat_transfers = group
         for tile in range(tiles[0], tiles[1]):
             x_sb = _load(x_hbm, transfers[0], partitions, tile)
+            y_sb, records = _play_all(x_sb, steps, lowest, True)
+            _store(y_hbm, y_sb, transfers[1], tile)
             for stage in range(len(steps)):
-                x_sb, heats = play_and_record(x_sb, steps[stage], lowest, True)
-                for heat in range(len(heats)):
-                    _store(heats_hbm, heats[heat], heat_transfers[stage][heat], tile)
-            _store(y_hbm, x_sb, transfers[1], tile)
-
-
-def _played_heats(x_hbm: nl.NkiTensor, group: tuple, tile: int, lowest: float) -> list:
-    partitions, _, transfers, steps, _ = group
-    x_sb = _load(x_hbm, transfers[0], partitions, tile)
-    records = []
-    for stage in range(len(steps)):
-        x_sb, heats = play_and_record(x_sb, steps[stage], lowest, stage < len(steps) - 1)
-        records.append(heats)
-    return records
+                for heat in range(len(records[stage])):
+                    _store(heats_hbm, records[stage][heat], heat_transfers[stage][heat], tile)
 
 
 def _saved_heats(heats_hbm: nl.NkiTensor, group: tuple, tile: int) -> list:
@@ -208,12 +208,14 @@ def _scatter_pass(dx_hbm: nl.NkiTensor, sources: tuple, scatter: tuple, constant
         partitions, tiles, transfers, steps, _ = group
         for tile in range(tiles[0], tiles[1]):
             if len(steps) == 0:  # No window reaches these inputs.
-                grad_sb = nl.zeros((partitions, transfers[2][1]), dtype, buffer=nl.sbuf)
+                grad_sb = nl.ndarray((partitions, transfers[2][1]), dtype, buffer=nl.sbuf)
+                nisa.memset(grad_sb, 0.0)
             else:
                 if heats_size > 0:
                     records = _saved_heats(saved_hbm, group, tile)
                 else:
-                    records = _played_heats(saved_hbm, group, tile, lowest)
+                    x_sb = _load(saved_hbm, transfers[0], partitions, tile)
+                    _, records = _play_all(x_sb, steps, lowest, False)
                 grad_sb = _load(dy_hbm, transfers[1], partitions, tile)
                 for stage in range(len(steps) - 1, -1, -1):
                     grad_sb = share_out(grad_sb, records[stage], steps[stage], dtype, ones_sb)

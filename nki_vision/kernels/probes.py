@@ -90,8 +90,7 @@ def comparisons(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor) -> nl.NkiTensor:
     nisa.tensor_tensor(bytes_sb.ap(lane, offset=0), a_sb, b_psum, nl.greater)
     nisa.tensor_tensor(bytes_sb.ap(lane, offset=1), b_psum, a_sb, nl.greater)
     y_sb = _tile(a_hbm, nl.uint16, nl.sbuf)
-    words = bytes_sb.ap([[size, partitions], [1, size]], offset=0, dtype=nl.uint16)
-    nisa.activation(y_sb, nl.copy, words)
+    nisa.activation(y_sb, nl.copy, bytes_sb.view(nl.uint16))
     return _store(y_sb)
 
 

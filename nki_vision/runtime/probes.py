@@ -9,6 +9,7 @@ import numpy as np
 
 from nki_vision.hardware import PARTITIONS, Target, TensorSpec
 from nki_vision.plan.base import Plan
+from nki_vision.plan.max_pool.steps import CHUNK
 from nki_vision.runtime.backends import Arrays
 from nki_vision.runtime.dispatch import launch
 from nki_vision.runtime.timing import timed
@@ -93,6 +94,7 @@ def _pooling() -> list[Probe]:
     values = [np.nan, np.inf, -np.inf, 3.4e38, -3.4e38, 1, 1 + 2**-23, 0, 1e-40, 2e-40, np.nan, -1]
     x, a, b = _row(values), _row(np.repeat(values, len(values))), _row(values * len(values))
     words, origin = _row([0, 1, 256, 257], np.uint16), 2**30 + 1
+    wide = _noise(CHUNK)
     return [
         Probe(
             "scalar_copy",
@@ -100,6 +102,13 @@ def _pooling() -> list[Probe]:
             "through_psum",
             (x,),
             (x,),
+        ),
+        Probe(
+            "two_banks",
+            "The Scalar and Vector engines take a PSUM tile that spans two banks.",
+            "through_psum",
+            (wide,),
+            (wide,),
         ),
         Probe(
             "maximum",

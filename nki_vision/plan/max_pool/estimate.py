@@ -20,8 +20,8 @@ from nki_vision.plan.max_pool.steps import CHUNK, chunk_size
 # An array with one entry for each geometry, or a number that they share.
 Each = Any
 
-_PIECE_NS = 1600
-_MOST_PIECES = 16
+_PIECE_NS = 1100
+_MOST_PIECES = 24
 _STALL_CYCLES = 12  # the share of an instruction's latency that no other hides
 
 

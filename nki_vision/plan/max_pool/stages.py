@@ -12,6 +12,7 @@ MAX_SPAN = 8192
 # Four float32 taps are 16 bytes apart, the longest stride that runs at full speed.
 _GROUP = 4
 _LONGEST_SLIDING = 3
+_MOST_TAPS = 256
 
 
 def ceil_div(a: Any, b: Any) -> Any:
@@ -119,9 +120,13 @@ def _parts(stage: Stage) -> tuple[int, int, int, int, int] | None:
     if stride > 1 and size >= 2 * stride:
         return stride + size % stride, stride, size // stride, 1, 1
     if size > _GROUP:
-        for group in (_GROUP, 3, 2, *range(5, min(size, MAX_SPAN))):
+        for group in (_GROUP, 3, 2, *range(5, min(size, _MOST_TAPS))):
             if size % group == 0 and stride % group == 0:
                 return group, group, size // group, stride // group, 1
+    if size > 2 * _MOST_TAPS:
+        # Nothing divides it, so short windows at every position let each tap stand for several.
+        gap = ceil_div(size, _MOST_TAPS)
+        return gap + size % gap, 1, size // gap, stride, gap
     return None
 
 
