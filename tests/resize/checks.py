@@ -7,25 +7,11 @@ from nki_vision import golden, runtime
 from tests.support import linear
 from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import noise
-from tests.support.layouts import DATA_FORMATS
 from tests.support.strategies import NEAREST_MODES, Problem
-
-FIRST, LAST = DATA_FORMATS
-# The 16-bit dtypes are planned alike, so they share the two layouts between them.
-STORAGE = [("float32", FIRST), ("float32", LAST), ("bfloat16", FIRST), ("float16", LAST)]
 
 
 def resize(shape, **kwargs):
     return Problem("interpolate", shape, kwargs)
-
-
-def label(value):
-    """A short test id for a problem, its options or a dtype."""
-    if isinstance(value, Problem):
-        return f"{value.op}-{'x'.join(map(str, value.shape))}-{label(value.kwargs)}"
-    if isinstance(value, dict):
-        return ",".join(f"{key}={each}" for key, each in value.items()).replace(" ", "")
-    return str(value)
 
 
 def _launched(direction, problem, array, layout):

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import nki_vision as nv
-from nki_vision import golden, runtime
-from tests.resize.checks import check, label, resize
+from nki_vision import golden
+from tests.resize.checks import check, resize
 from tests.support import linear
 from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import noise
-from tests.support.layouts import LAYOUTS, to_layout
-from tests.support.strategies import Problem
+from tests.support.layouts import LAYOUTS, ODD_STRIDES, to_layout
+from tests.support.strategies import Problem, label
 
 pytestmark = pytest.mark.numeric
 
@@ -22,14 +22,6 @@ PROBLEMS = [
     Problem("avg_pool2d", (2, 3, 8, 7), {"kernel_size": 3, "stride": 2, "padding": 1}),
     Problem("adaptive_avg_pool2d", (3, 8, 7), {"output_size": (3, 4)}),
 ]
-# Each keeps the shape, and leaves the array contiguous in neither storage order.
-ODD_STRIDES = {
-    "every other": lambda array: array.repeat(2, axis=-1)[..., ::2],
-    "cropped": lambda array: np.pad(array, 1)[(slice(1, -1),) * array.ndim],
-    "reversed": lambda array: array[..., ::-1],
-    "fortran": np.asfortranarray,
-    "broadcast": lambda array: np.broadcast_to(array[..., :1], array.shape),
-}
 
 
 class Pass:
@@ -57,19 +49,6 @@ def call(request, problem):
 @pytest.fixture(params=PROBLEMS, ids=label)
 def problem(request):
     return request.param
-
-
-@pytest.fixture
-def launched(monkeypatch):
-    """The arrays that reach the runtime."""
-    seen, launch = [], runtime.launch
-
-    def spy(plan, arrays):
-        seen.extend(arrays)
-        return launch(plan, arrays)
-
-    monkeypatch.setattr(runtime, "launch", spy)
-    return seen
 
 
 @pytest.mark.parametrize("layout", ["channels_first", "transposed"])

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nki_vision as nv
-from tests.resize.checks import STORAGE, check, check_forward, label
+from tests.resize.checks import check, check_forward
 from tests.support.compare import assert_exact
 from tests.support.data import FLOATS, noise
-from tests.support.layouts import LAYOUTS
-from tests.support.strategies import Problem, adaptive_pools, avg_pools, examples
+from tests.support.layouts import LAYOUTS, STORAGE
+from tests.support.strategies import Problem, adaptive_pools, avg_pools, examples, label
 
 pytestmark = pytest.mark.numeric
 

@@ -2,16 +2,15 @@
 
 import pytest
 
-from nki_vision import runtime
-from tests.resize.checks import FIRST, LAST, check, label, resize
-from tests.support.strategies import Problem
+from tests.resize.checks import check, resize
+from tests.support.layouts import FIRST, LAST
+from tests.support.strategies import Problem, label
+from tests.support.targets import TARGETS, emulating
 
 pytestmark = pytest.mark.numeric
 
 
-@pytest.mark.parametrize(
-    ("chip", "cores"), [("trn1", 1), ("trn2", 1), ("trn2", 2), ("trn3", 1), ("trn3", 2)]
-)
+@pytest.mark.parametrize(("chip", "cores"), TARGETS)
 @pytest.mark.parametrize(
     ("problem", "dtype", "layout"),
     [
@@ -30,10 +29,6 @@ pytestmark = pytest.mark.numeric
     ],
     ids=label,
 )
-def test_chip(problem, dtype, layout, chip, cores, monkeypatch):
-    monkeypatch.setenv("NKI_VISION_BACKEND", "emulator")
-    monkeypatch.setenv("NEURON_PLATFORM_TARGET_OVERRIDE", chip)
-    monkeypatch.setenv("NEURON_LOGICAL_NC_CONFIG", str(cores))
-    with runtime.recording() as plans:
+def test_chip(problem, dtype, layout, chip, cores):
+    with emulating(chip, cores):
         check(problem, dtype, layout)
-    assert {(plan.target.chip.name, plan.target.cores) for plan in plans} == {(chip, cores)}

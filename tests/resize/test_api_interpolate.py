@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nki_vision as nv
-from tests.resize.checks import STORAGE, check, check_backward, check_forward, label, resize
+from tests.resize.checks import check, check_backward, check_forward, resize
 from tests.support.cases import CASES
 from tests.support.compare import assert_exact, assert_same_bits
 from tests.support.data import FLOATS, fill, noise
-from tests.support.layouts import DATA_FORMATS, LAYOUTS
-from tests.support.strategies import NEAREST_MODES, examples, filters, resizes
+from tests.support.layouts import DATA_FORMATS, LAYOUTS, STORAGE
+from tests.support.strategies import NEAREST_MODES, examples, filters, label, resizes
 
 pytestmark = pytest.mark.numeric
 

@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.resize.checks import FIRST, LAST, check, label, resize
-from tests.support.strategies import Problem
+from tests.resize.checks import check, resize
+from tests.support.layouts import FIRST, LAST
+from tests.support.strategies import Problem, label
 
 pytestmark = pytest.mark.numeric
 

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 import nki_vision as nv
 from nki_vision import golden
-from tests.resize.checks import check_backward, label, resize
+from tests.resize.checks import check_backward, resize
 from tests.support import linear
 from tests.support.compare import assert_close
 from tests.support.data import FLOATS, noise
 from tests.support.layouts import DATA_FORMATS
-from tests.support.strategies import NEAREST_MODES, Problem, avg_pools, examples, resizes
+from tests.support.strategies import NEAREST_MODES, Problem, avg_pools, examples, label, resizes
 
 pytestmark = pytest.mark.numeric
 

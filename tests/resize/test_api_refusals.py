@@ -1,15 +1,16 @@
 """Bad input to the resizes and average pools is refused by name, before any launch."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
 import nki_vision as nv
-from nki_vision import runtime
-from tests.resize.checks import label, resize
+from tests.resize.checks import resize
 from tests.support.cases import CASES
-from tests.support.strategies import Problem
+from tests.support.data import zeros
+from tests.support.memory import little_memory
+from tests.support.strategies import Problem, label
+
+pytestmark = pytest.mark.usefixtures("no_launch")
 
 SIGNAL, IMAGE, VOLUME = (1, 2, 8), (1, 2, 8, 6), (1, 2, 8, 6, 5)
 
@@ -86,16 +87,6 @@ HALVINGS = [
     Problem("avg_pool2d", IMAGE, {"kernel_size": 2}),
     Problem("adaptive_avg_pool2d", IMAGE, {"output_size": (4, 3)}),
 ]
-
-
-@pytest.fixture(autouse=True)
-def no_launch(monkeypatch):
-    monkeypatch.setattr(runtime, "launch", lambda *args: pytest.fail("a kernel was launched"))
-
-
-def zeros(shape, dtype=np.float32):
-    """An array of any size that takes no memory."""
-    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def forward(problem, x):
@@ -186,12 +177,5 @@ class TestArrays:
     ids=label,
 )
 def test_a_huge_call_is_refused_before_allocating(problem):
-    function = getattr(nv, problem.op)
-    tracemalloc.start()
-    try:
-        with pytest.raises(ValueError, match=problem.op):
-            function(zeros(problem.shape), **problem.kwargs)
-        _, peak_bytes = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak_bytes < 2**20
+    with little_memory(), pytest.raises(ValueError, match=problem.op):
+        forward(problem, zeros(problem.shape))

@@ -42,3 +42,8 @@ def fill(kind, shape, dtype, seed=0):
 def noise(shape, dtype, seed=0):
     """Ordinary random data for any dtype."""
     return fill("bytes" if np.dtype(dtype) == np.uint8 else "normal", shape, dtype, seed)
+
+
+def zeros(shape, dtype=np.float32):
+    """An array of any size that takes no memory."""
+    return np.broadcast_to(np.zeros((), dtype), shape)

@@ -5,6 +5,17 @@ import numpy as np
 DATA_FORMATS = ("channels_first", "channels_last")
 # "transposed" has channels-first axes over channels-last memory, like PyTorch's channels_last.
 LAYOUTS = (*DATA_FORMATS, "transposed")
+FIRST, LAST = DATA_FORMATS
+# The 16-bit dtypes are planned alike, so they share the two layouts between them.
+STORAGE = [("float32", FIRST), ("float32", LAST), ("bfloat16", FIRST), ("float16", LAST)]
+# Each keeps the shape, and leaves the array contiguous in neither storage order.
+ODD_STRIDES = {
+    "every other": lambda array: array.repeat(2, axis=-1)[..., ::2],
+    "cropped": lambda array: np.pad(array, 1)[(slice(1, -1),) * array.ndim],
+    "reversed": lambda array: array[..., ::-1],
+    "fortran": np.asfortranarray,
+    "broadcast": lambda array: np.broadcast_to(array[..., :1], array.shape),
+}
 
 
 def data_format_of(layout):

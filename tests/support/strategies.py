@@ -33,6 +33,15 @@ class Problem(NamedTuple):
         return len(self.shape) - 2 if self.op == "interpolate" else int(self.op[-2])
 
 
+def label(value):
+    """A short test id for a problem, its options or a dtype."""
+    if isinstance(value, Problem):
+        return f"{value.op}-{'x'.join(map(str, value.shape))}-{label(value.kwargs)}"
+    if isinstance(value, dict):
+        return ",".join(f"{key}={each}" for key, each in value.items()).replace(" ", "")
+    return str(value)
+
+
 def filters(rank):
     """Every combination of mode, align_corners and antialias that fits `rank`."""
     found = [{"mode": mode} for mode in (*NEAREST_MODES, "area")]
