@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from math import prod
 from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
@@ -48,6 +49,13 @@ class Workload:
         grad = self._zeros(self._output_shape())
         forward_input = x if self.op.startswith("max_pool") else x.shape
         return getattr(nv, f"{self.op}_backward"), (grad, forward_input), kwargs
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the call's tensor arguments and results, which sets its floor."""
+        inputs = 2 if self.direction == "backward" and self.op.startswith("max_pool") else 1
+        size = inputs * prod(self.shape) + prod(self._output_shape())
+        return size * np.dtype(self.dtype).itemsize
 
     def _zeros(self, shape: tuple[int, ...]) -> np.ndarray:
         if self.layout == "channels_last":

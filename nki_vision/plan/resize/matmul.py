@@ -33,6 +33,7 @@ from nki_vision.plan.resize.spans import Span, Spans, widest_runs
 _BOXES_IN_A_BAND = ladder(64)
 _ROOM_SHARES = (0.9, 0.5, 0.25, 0.12, 0.06, 0.03)
 _SHORTEST_COLUMNS = 4
+_SHORTEST_STACKED = 48
 _IDENTITY_BLOCK = 16
 _LONG_AXIS = 8192
 _FEWEST_OUTPUTS_FOR_16_BITS = 256
@@ -277,6 +278,13 @@ def _groups(problem: Problem, split: int) -> set[int]:
     return {1, *divisors[-1:]}
 
 
+def _stack(problem: Problem) -> int:
+    """Into how many parts to cut the inner axis, where a plane's rows would not fill a matmul."""
+    rows = prod(taps.in_len for taps in problem.tables)
+    most = min(PARTITIONS // rows, problem.inner // _SHORTEST_STACKED)
+    return max((count for count in range(1, most + 1) if problem.inner % count == 0), default=1)
+
+
 def _splits(problem: Problem, dtype: np.dtype[Any]) -> Iterator[_Split]:
     for split in range(len(problem.tables)):
         for group in sorted(_groups(problem, split)):
@@ -294,6 +302,11 @@ def _splits(problem: Problem, dtype: np.dtype[Any]) -> Iterator[_Split]:
     if problem.inner >= _SHORTEST_COLUMNS:
         items, *rows, inner = problem.axes([problem.items, problem.planes])
         yield _Split(problem, dtype, row_boxes([Axis(1, 0, 0), *rows]), [items, inner])
+    if (stack := _stack(problem)) > 1:
+        outer, *rows, _ = problem.axes([problem.outer])
+        width = problem.inner // stack
+        rows = [Axis(1, 0, 0), Axis(stack, width, width), *rows]
+        yield _Split(problem, dtype, row_boxes(rows), [outer, Axis(width, 1, 1)])
 
 
 def candidates(problem: Problem) -> list[Candidate]:

@@ -76,7 +76,8 @@ class Nearest(Rule):
     width = 1
 
     def _weighted(self, outs: np.ndarray) -> Weighted:
-        return np.floor(_to_float32(self.step * (outs + 0.5 * self.centred))), np.ones(1)
+        places = outs + 0.5 if self.centred else _to_float32(outs)
+        return np.floor(_to_float32(self.step * places)), np.ones(1)
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class _Sampled(Rule):
 
     def _coordinates(self, outs: np.ndarray) -> np.ndarray:
         half = 0 if self.align_corners else 0.5
-        return _to_float32(self.step * (outs + half) - half)
+        return _to_float32(self.step * _to_float32(_to_float32(outs) + half) - half)
 
 
 @dataclass(frozen=True)

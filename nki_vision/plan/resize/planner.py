@@ -164,9 +164,8 @@ def make_plan(request: Request, target: Target) -> Plan:
     options = []
     if single := _best_pass(problem):
         options.append([[Leg(single, core, 0, 0)] for core in range(target.cores)])
-    floor_ns = 1000 * target.chip.floor_us(
-        (problem.src_size + problem.dst_size) * request.dtype.itemsize
-    )
+    nbytes = (problem.src_size + problem.dst_size) * request.dtype.itemsize
+    floor_ns = 1000 * target.chip.floor_us(nbytes // target.cores)
     if (not single or LAUNCH_NS + single.estimate_ns > _GOOD_ENOUGH * floor_ns) and (
         several := _in_passes(problem)
     ):

@@ -1,0 +1,99 @@
+"""Modelled latency of interpolate on one trn1 core: the workloads, and shapes off the list."""
+
+from statistics import geometric_mean
+
+import numpy as np
+import pytest
+
+import nki_vision as nv
+from nki_vision.cli import workloads
+from perf.parameters import each_of, layout_pairs
+from perf.pricing import price, price_call
+from perf.unlisted import HARD_RESIZES, RESIZES
+from tests.support.layouts import LAYOUTS, data_format_of, to_layout
+
+pytestmark = pytest.mark.perf
+
+LISTED = [each for each in workloads.load() if each.op == "interpolate"]
+both_directions = pytest.mark.parametrize("direction", ["forward", "backward"])
+
+
+def mean_ratio(some, direction):
+    return geometric_mean(price(each).ratio for each in some if each.direction == direction)
+
+
+@each_of(LISTED)
+def test_a_workload_is_within_twice_its_floor_in_12000_instructions(workload):
+    assert price(workload).ratio <= 2
+    assert price(workload).instructions <= 12_000
+
+
+@both_directions
+def test_the_workloads_are_near_their_floor_in_the_mean(direction):
+    assert mean_ratio(LISTED, direction) <= 1.1
+
+
+@layout_pairs(LISTED)
+def test_channels_last_keeps_up(first, last):
+    assert price(last).latency_us <= 1.5 * max(price(first).latency_us, price(first).floor_us)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize(("shape", "size"), [((1, 3, 500, 500), 800), ((1, 3, 600, 400), 240)])
+def test_a_photograph(shape, size, mode):
+    assert price_call(nv.interpolate, np.zeros(shape, np.float32), size, mode=mode).ratio <= 1.4
+
+
+def antialias_ratio(x, **kwargs):
+    plain, filtered = (
+        price_call(nv.interpolate, x, 224, mode="bilinear", antialias=antialias, **kwargs)
+        for antialias in (False, True)
+    )
+    return plain.latency_us / filtered.latency_us
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_leaving_out_antialias_costs_nothing(layout, dtype):
+    x = to_layout(np.zeros((1, 3, 64, 64), dtype), layout, 2)
+    assert antialias_ratio(x, data_format=data_format_of(layout)) <= 1.02
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_leaving_out_antialias_costs_nothing_on_an_image_with_a_batch_axis_added(dtype):
+    x = np.zeros((64, 64, 3), dtype).transpose(2, 0, 1)[None]
+    assert [stride // x.itemsize for stride in x.strides[1:]] == [1, 192, 3]
+    assert antialias_ratio(x) <= 1.02
+
+
+@each_of(RESIZES)
+def test_an_unlisted_shape_is_near_its_floor(workload):
+    assert price(workload).ratio <= 2.5
+    assert price(workload).instructions <= 12_000
+
+
+@both_directions
+def test_unlisted_shapes_are_near_their_floor_in_the_mean(direction):
+    assert mean_ratio(RESIZES, direction) <= 1.4
+
+
+@each_of(
+    HARD_RESIZES,
+    short_of={
+        "long_signal-channels_first-forward": "4.6 x floor",
+        "long_signal-channels_first-backward": "4.7 x floor",
+        "few_rows-channels_first-forward": "4.0 x floor",
+        "few_rows-channels_first-backward": "4.5 x floor",
+        "few_rows-channels_last-forward": "4.1 x floor",
+        "few_rows-channels_last-backward": "4.5 x floor",
+        "tiny_bicubic-channels_first-forward": "3.7 x floor",
+        "tiny_bicubic-channels_first-backward": "3.2 x floor",
+    },
+)
+def test_a_hard_kind_is_as_near_its_floor_as_the_others(workload):
+    assert price(workload).ratio <= 2.5
+
+
+@each_of(HARD_RESIZES)
+def test_a_hard_kind_is_within_5_times_its_floor(workload):
+    assert price(workload).ratio <= 5

@@ -1,0 +1,42 @@
+"""How modelled latency changes with a second core and with ten times the batch."""
+
+from dataclasses import replace
+
+import pytest
+
+from nki_vision.cli import workloads
+from nki_vision.hardware import CHIPS
+from perf.parameters import each_of, missed
+from perf.pricing import price
+from perf.unlisted import POOLS, RESIZES
+
+pytestmark = pytest.mark.perf
+
+SHORT_OF_TWO_CORES = {
+    "trn3-resnet_stem-float32-cl-bwd": "1.65 x: each of its three passes fills and drains",
+}
+
+
+def floor_us(workload, chip):
+    return CHIPS[chip].floor_us(workload.nbytes)
+
+
+@pytest.mark.parametrize(
+    ("workload", "chip"),
+    [
+        pytest.param(each, chip, id=name, marks=missed(SHORT_OF_TWO_CORES, name))
+        for chip in ("trn2", "trn3")
+        for each in workloads.load()
+        if floor_us(each, chip) > 100 and (name := f"{chip}-{each.name}")
+    ],
+)
+def test_two_cores_are_faster_where_the_floor_is_over_100_us(workload, chip):
+    one, two = price(workload, chip), price(workload, chip, cores=2)
+    assert one.floor_us > 100
+    assert one.latency_us / two.latency_us >= 1.7
+
+
+@each_of([each for each in (*POOLS, *RESIZES) if each.nbytes < 2**23])
+def test_ten_times_the_batch_takes_at_most_ten_times_as_long(workload):
+    larger = replace(workload, shape=(10 * workload.shape[0], *workload.shape[1:]))
+    assert price(larger).latency_us <= 10 * price(workload).latency_us

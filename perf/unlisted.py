@@ -1,0 +1,81 @@
+"""Shapes that are not among the workloads, so that tuning for the list alone would show."""
+
+from nki_vision.cli.workloads import Workload
+from tests.support.layouts import DATA_FORMATS
+
+
+def both_ways(name, op, shape, dtype="float32", **kwargs):
+    """A call in each layout, forward and, unless it is uint8, backward."""
+    directions = ("forward",) if dtype == "uint8" else ("forward", "backward")
+    return [
+        Workload(f"{name}-{layout}-{direction}", op, shape, dtype, layout, direction, kwargs)
+        for layout in DATA_FORMATS
+        for direction in directions
+    ]
+
+
+def _pool(name, shape, kernel_size, stride, padding=0, ceil_mode=False):
+    kwargs = {"kernel_size": kernel_size, "stride": stride, "padding": padding}
+    return both_ways(name, f"max_pool{len(shape) - 2}d", shape, **kwargs, ceil_mode=ceil_mode)
+
+
+POOLS = [
+    *_pool("alexnet_1", (16, 96, 55, 55), 3, 2),
+    *_pool("alexnet_3", (32, 256, 13, 13), 3, 2),
+    *_pool("lenet", (256, 6, 28, 28), 2, 2),
+    *_pool("inception_stem", (4, 64, 147, 147), 3, 2),
+    *_pool("googlenet", (8, 480, 28, 28), 3, 2, ceil_mode=True),
+    *_pool("squeezenet", (1, 96, 109, 109), 3, 2, ceil_mode=True),
+    *_pool("detector_stem", (1, 64, 400, 667), 3, 2, 1),
+    *_pool("enet", (2, 3, 512, 1024), 2, 2),
+    *_pool("unet", (1, 64, 568, 568), 2, 2),
+    *_pool("segmentation", (2, 19, 129, 257), 3, 2, 1),
+    *_pool("photo_4k", (1, 3, 2160, 3840), 3, 2, 1),
+    *_pool("text_line", (16, 130, 8, 201), (2, 2), (2, 1), (0, 1)),
+    *_pool("spectrogram", (8, 32, 64, 431), (2, 4), (2, 4)),
+    *_pool("waveform", (8, 128, 4000), 4, 4),
+    *_pool("ecg", (32, 12, 5000), 3, 2, 1),
+    *_pool("long_signal", (1, 3, 1_000_000), 3, 3),
+    *_pool("c3d", (2, 64, 16, 56, 56), 2, 2),
+    *_pool("i3d", (1, 64, 8, 112, 112), (1, 3, 3), (1, 2, 2), (0, 1, 1)),
+    *_pool("resnet_3d", (1, 32, 32, 48, 48), 3, 2, 1),
+    *_pool("scan", (1, 4, 128, 128, 128), 2, 2),
+]
+
+
+def _resize(name, shape, size, mode, dtype="float32", **kwargs):
+    return both_ways(name, "interpolate", shape, dtype, size=size, mode=mode, **kwargs)
+
+
+RESIZES = [
+    *_resize("primes_up", (2, 19, 97, 131), (211, 173), "bilinear"),
+    *_resize("primes_down", (3, 7, 389, 521), (101, 149), "bicubic"),
+    *_resize("primes_mixed", (5, 11, 83, 307), (199, 127), "bilinear", align_corners=True),
+    *_resize("primes_nearest", (2, 13, 211, 157), (331, 97), "nearest"),
+    *_resize("nearly_the_same", (1, 16, 255, 255), (256, 257), "bicubic"),
+    *_resize("one_channel", (1, 1, 1021, 1531), (1499, 2003), "bilinear"),
+    *_resize("depth_maps", (12, 1, 240, 317), (518, 686), "bicubic"),
+    *_resize("masks", (16, 1, 427, 641), (800, 1201), "nearest-exact"),
+    *_resize("photo", (1, 3, 1201, 1801), (299, 449), "bicubic", antialias=True),
+    *_resize("thumbnails", (8, 3, 375, 499), (97, 127), "lanczos", antialias=True),
+    *_resize("position_grid", (1, 1000, 37, 37), (23, 31), "bicubic"),
+    *_resize("thousand_up", (2, 1000, 13, 17), (29, 37), "bilinear"),
+    *_resize("thousand_one_axis", (1, 1000, 33, 28), (38, 28), "bicubic", antialias=True),
+    *_resize("pyramid", (2, 256, 25, 42), (50, 83), "nearest"),
+    *_resize("classes", (4, 130, 51, 43), (49, 43), "bilinear"),
+    *_resize("area", (4, 67, 113, 89), (31, 47), "area"),
+    *_resize("features_1d", (4, 384, 1499), 2311, "linear"),
+    *_resize("frames_1d", (16, 80, 811), 313, "nearest"),
+    *_resize("volume", (1, 8, 23, 47, 53), (37, 71, 61), "trilinear"),
+    *_resize("volume_nearest", (2, 5, 31, 59, 67), (17, 83, 101), "nearest"),
+]
+# The kinds that stay further from their floor; docs/performance.md says why.
+HARD_RESIZES = [
+    *_resize("long_signal", (1, 1, 1_000_000), 1_469_999, "linear")[:2],
+    *_resize("few_rows", (32, 5, 2022), 4460, "linear"),
+    *_resize("tiny_bilinear", (4096, 1, 28, 28), 37, "bilinear")[:2],
+    *_resize("tiny_bicubic", (4096, 1, 28, 28), 37, "bicubic")[:2],
+    *_resize("bytes_to_4k", (1, 3, 1080, 1920), (2160, 3840), "bicubic", "uint8"),
+    *_resize("bytes_from_4k", (1, 3, 2160, 3840), 224, "bicubic", "uint8", antialias=True),
+    *_resize("volume_16_bit", (1, 8, 47, 97, 101), (71, 131, 83), "trilinear", "bfloat16"),
+]
