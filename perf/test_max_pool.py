@@ -1,4 +1,4 @@
-"""Modelled latency of max-pool on one trn1 core: the workloads' budgets, and shapes off the list."""
+"""Modelled latency of max-pool on one trn1 core: the workloads, and shapes off the list."""
 
 from statistics import geometric_mean
 

@@ -1,15 +1,15 @@
 """Shapes that are not among the workloads, so that tuning for the list alone would show."""
 
 from nki_vision.cli.workloads import Workload
-from tests.support.layouts import DATA_FORMATS
+from tests.support.layouts import DATA_FORMATS, FIRST, LAST
 
 
-def both_ways(name, op, shape, dtype="float32", **kwargs):
+def both_ways(name, op, shape, dtype="float32", layouts=DATA_FORMATS, **kwargs):
     """A call in each layout, forward and, unless it is uint8, backward."""
     directions = ("forward",) if dtype == "uint8" else ("forward", "backward")
     return [
         Workload(f"{name}-{layout}-{direction}", op, shape, dtype, layout, direction, kwargs)
-        for layout in DATA_FORMATS
+        for layout in layouts
         for direction in directions
     ]
 
@@ -65,16 +65,19 @@ RESIZES = [
     *_resize("classes", (4, 130, 51, 43), (49, 43), "bilinear"),
     *_resize("area", (4, 67, 113, 89), (31, 47), "area"),
     *_resize("features_1d", (4, 384, 1499), 2311, "linear"),
+    *_resize("leads_1d", (64, 12, 5000), 1237, "linear", layouts=[FIRST]),
+    *_resize("sensors_1d", (32, 5, 2022), 4460, "linear", layouts=[FIRST]),
     *_resize("frames_1d", (16, 80, 811), 313, "nearest"),
     *_resize("volume", (1, 8, 23, 47, 53), (37, 71, 61), "trilinear"),
     *_resize("volume_nearest", (2, 5, 31, 59, 67), (17, 83, 101), "nearest"),
 ]
 # The kinds that stay further from their floor; docs/performance.md says why.
 HARD_RESIZES = [
-    *_resize("long_signal", (1, 1, 1_000_000), 1_469_999, "linear")[:2],
-    *_resize("few_rows", (32, 5, 2022), 4460, "linear"),
-    *_resize("tiny_bilinear", (4096, 1, 28, 28), 37, "bilinear")[:2],
-    *_resize("tiny_bicubic", (4096, 1, 28, 28), 37, "bicubic")[:2],
+    *_resize("long_signal", (1, 1, 1_000_000), 1_469_999, "linear", layouts=[FIRST]),
+    *_resize("few_rows", (2, 19, 18_483), 21_038, "linear", layouts=[FIRST]),
+    *_resize("few_channels", (32, 5, 2022), 4460, "linear", layouts=[LAST]),
+    *_resize("tiny_bilinear", (4096, 1, 28, 28), 37, "bilinear", layouts=[FIRST]),
+    *_resize("tiny_bicubic", (4096, 1, 28, 28), 37, "bicubic", layouts=[FIRST]),
     *_resize("bytes_to_4k", (1, 3, 1080, 1920), (2160, 3840), "bicubic", "uint8"),
     *_resize("bytes_from_4k", (1, 3, 2160, 3840), 224, "bicubic", "uint8", antialias=True),
     *_resize("volume_16_bit", (1, 8, 47, 97, 101), (71, 131, 83), "trilinear", "bfloat16"),

@@ -33,6 +33,7 @@ SAMPLES = (
     _sample("max_pool3d", (1, 19, 6, 8, 8), "channels_last backward", kernel_size=3, stride=1),
     _sample("interpolate", (2, 64, 16, 16), size=32, mode="nearest"),
     _sample("interpolate", (1, 1, 20011), size=13001, mode="linear"),
+    _sample("interpolate", (32, 8, 701), size=1009, mode="linear"),
     _sample("interpolate", (1, 3, 150, 150), size=200, mode="bicubic"),
     _sample("interpolate", (1, 3, 64, 64), "channels_last uint8", size=40, mode="bilinear"),
     _sample("interpolate", (1, 256, 9, 9), "channels_last backward", size=16, mode="bilinear"),

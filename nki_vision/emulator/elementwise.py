@@ -70,7 +70,9 @@ def activation(
         if is_trn1(core) and type(bias) is not Tensor:
             raise KernelError(f"bias is {bias!r}; on trn1 it must be a tile")
         if is_trn1(core) and op.name == "copy":
-            raise KernelError(f"trn1 is reported to drop the bias of {op}; use tensor_scalar")
+            raise KernelError(
+                f"trn1 is reported to drop the bias of {op}; add it with tensor_tensor"
+            )
     issue(core, "scalar", size, dst, data, *tiles)
     if core.computes:
         values = read(data, dst.shape)
@@ -79,42 +81,6 @@ def activation(
         if bias is not None:
             values = values + _read_scalar(bias, dst)
         write(dst, op.apply(values))
-
-
-@in_kernel
-def tensor_scalar(
-    core: Core,
-    dst: Tensor,
-    data: Tensor,
-    op0: Op,
-    operand0: Scalar,
-    reverse0: bool = False,
-    op1: Op | None = None,
-    operand1: Scalar | None = None,
-    reverse1: bool = False,
-    engine: Engine = Engine.unknown,
-) -> None:
-    check_alike(dst, free_dims=3, data=data)
-    if dst.dtype in (INT32, UINT32) or data.dtype in (INT32, UINT32):
-        check_alike(dst, free_dims=2, data=data)
-    steps: list[tuple[Any, Any, bool]] = [(op0, operand0, reverse0)]
-    if op1 is not None or operand1 is not None:
-        steps.append((op1, operand1, reverse1))
-    ops = [op for op, _, _ in steps]
-    _check_scalar_ops(ops, dst, data)
-    dtype = dst.dtype if op0.bitwise else FLOAT32
-    tiles: list[Tensor] = []
-    for step, (_, operand, _) in enumerate(steps):
-        tiles += _check_scalar(f"operand{step}", operand, dst, dtype)
-    unit = choose_engine(core, engine, "vector", *_scalar_from_trn2(core))
-    if unit == "scalar" and [op.name for op in ops] not in _SCALAR_ENGINE_STEPS:
-        raise KernelError(f"the Scalar engine runs multiply, add, or multiply then add, not {ops}")
-    issue(core, unit, _copy_cycles(core, unit, dst, data), dst, data, *tiles)
-    if core.computes:
-        values = read(data, dst.shape, dtype)
-        for op, operand, reverse in steps:
-            values = apply(op, values, _read_scalar(operand, dst, dtype), reverse)
-        write(dst, values)
 
 
 @in_kernel
@@ -130,9 +96,12 @@ def scalar_tensor_tensor(
     reverse1: bool = False,
 ) -> None:
     size = check_alike(dst, free_dims=2, data=data, operand1=operand1)
-    _check_scalar_ops([op0, op1], dst, data)
-    if op0.bitwise:
-        raise KernelError(f"{op0} is bitwise; only arithmetic ops are allowed")
+    for role, op in (("op0", op0), ("op1", op1)):
+        check_op(role, op, (dst, data))
+        if op.bitwise:
+            raise KernelError(f"{op} is bitwise; only arithmetic ops are allowed")
+        if op.name == "multiply" and data.dtype == INT32:
+            raise KernelError(f"multiply does not compile on int32 data, {data}")
     check_one_psum(data=data, operand1=operand1)
     tiles = _check_scalar("operand0", operand0, dst, FLOAT32)
     issue(core, "vector", 2 * size, dst, data, operand1, *tiles)
@@ -157,9 +126,6 @@ def tensor_tensor(
     issue(core, unit, size if fast else 2 * size, *tiles)
     if core.computes:
         write(dst, apply(op, read(data1, dst.shape, dtype), read(data2, dst.shape, dtype)))
-
-
-_SCALAR_ENGINE_STEPS = (["multiply"], ["add"], ["multiply", "add"])
 
 
 def _scalar_from_trn2(core: Core) -> tuple[str, ...]:
@@ -188,15 +154,6 @@ def _pairs_at_full_rate(core: Core, op: Op, tiles: tuple[Tensor, ...]) -> bool:
     )
 
 
-def _check_scalar_ops(ops: list[Op], dst: Tensor, data: Tensor) -> None:
-    for step, op in enumerate(ops):
-        check_op(f"op{step}", op, (dst, data))
-        if op.bitwise != ops[0].bitwise:
-            raise KernelError(f"{ops} must be both arithmetic or both bitwise")
-        if op.name == "multiply" and data.dtype == INT32:
-            raise KernelError(f"multiply does not compile on int32 data, {data}")
-
-
 def _check_scalar(role: str, operand: Any, dst: Tensor, dtype: Any) -> list[Tensor]:
     """Check a constant or a `(P, 1)` tile of `dtype`, and return the tiles that it reads."""
     if type(operand) is Tensor:
@@ -208,12 +165,12 @@ def _check_scalar(role: str, operand: Any, dst: Tensor, dtype: Any) -> list[Tens
         return [operand]
     if type(operand) not in (int, float):
         raise KernelError(f"{role} is {operand!r}; it must be a Python number or a (P, 1) tile")
-    if type(operand) is int or (dtype is not None and dtype != FLOAT32):
+    if type(operand) is int:
         check_int(operand, role)
     return []
 
 
-def _read_scalar(operand: Scalar, dst: Tensor, dtype: Any = FLOAT32) -> np.ndarray:
+def _read_scalar(operand: Scalar, dst: Tensor) -> np.ndarray:
     if isinstance(operand, Tensor):
-        return read(operand, (-1,) + (1,) * (dst.ndim - 1), dtype)
-    return np.array(operand).astype(dtype)
+        return read(operand, (-1,) + (1,) * (dst.ndim - 1))
+    return np.array(operand).astype(FLOAT32)

@@ -4,7 +4,6 @@ from typing import Any
 
 from nki_vision.emulator.core import Core, in_kernel
 from nki_vision.emulator.errors import KernelError, check_ints
-from nki_vision.emulator.fills import memset
 from nki_vision.emulator.layout import dense
 from nki_vision.emulator.names import SBUF, SHARED_HBM, Buffer
 from nki_vision.emulator.placement import capacity
@@ -32,12 +31,6 @@ def ndarray(core: Core, shape: tuple[int, ...], dtype: Any, buffer: Buffer = SBU
                 f"{buffer.name} on {core.chip.name} has {capacity(buffer, core.chip):,}"
             )
     return Tensor.whole(storage)
-
-
-def zeros(shape: tuple[int, ...], dtype: Any, buffer: Buffer = SBUF, name: str = "") -> Tensor:
-    tile = ndarray(shape, dtype, buffer)
-    memset(tile, 0)
-    return tile
 
 
 def ds(start: int, size: int) -> slice:

@@ -56,24 +56,6 @@ class Layout:
             reach += stride * (count - 1)
         return False
 
-    def reshaped(self, shape: Ints) -> "Layout":
-        if prod(shape) != self.size or min(shape, default=0) < 1:
-            raise KernelError(f"reshape: {self.shape} and {shape} must have the same size")
-        stretches = list(self.merged)
-        stride, left = stretches.pop()
-        strides = []
-        for count in reversed(shape):
-            if left == 1 and count > 1:
-                stride, left = stretches.pop()
-            if left % count:
-                raise KernelError(
-                    f"reshape: {self.shape} with strides {self.strides} would need a copy to "
-                    f"become {shape}"
-                )
-            strides.append(stride)
-            stride, left = stride * count, left // count
-        return strided(shape, tuple(reversed(strides)))
-
 
 strided = lru_cache(maxsize=4096)(Layout)
 

@@ -20,13 +20,11 @@ _INSTRUCTIONS = (
     elementwise.scalar_tensor_tensor,
     elementwise.tensor_copy,
     elementwise.tensor_copy_predicated,
-    elementwise.tensor_scalar,
     elementwise.tensor_tensor,
     fills.iota,
     fills.memset,
     gather.nc_n_gather,
     matmul.nc_matmul,
-    matmul.nc_transpose,
     reduce.tensor_reduce,
 )
 _FUNCTIONS = (
@@ -34,7 +32,6 @@ _FUNCTIONS = (
     language.ndarray,
     language.num_programs,
     language.program_id,
-    language.zeros,
 )
 _BUFFERS = (names.SBUF, names.PSUM, names.SHARED_HBM, names.PRIVATE_HBM)
 _TILE_SIZE = SimpleNamespace(

@@ -1,16 +1,15 @@
-"""The Tensor engine's instructions, and the Vector engine's small transpose."""
+"""The Tensor engine's matmul."""
 
 import numpy as np
 
-from nki_vision.emulator.compute import check_tile, choose_engine, is_trn1, issue, place
+from nki_vision.emulator.compute import check_tile, issue, place
 from nki_vision.emulator.core import Core, in_kernel
 from nki_vision.emulator.errors import KernelError
-from nki_vision.emulator.names import FLOATS, HALF_FLOATS, PSUM, SBUF, Engine
+from nki_vision.emulator.names import HALF_FLOATS, PSUM, SBUF
 from nki_vision.emulator.numerics import read, write
 from nki_vision.emulator.tensor import Tensor
 from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, PSUM_BANK_BYTES
 
-VECTOR_TRANSPOSE_MAX = 32
 STATIONARY_LOAD_CYCLES_MAX = 64
 FLOAT32_PASSES = 4
 
@@ -28,7 +27,7 @@ def nc_matmul(
 ) -> None:
     bank = _check_matmul(dst, stationary, moving)
     if is_transpose:
-        raise KernelError("is_transpose must stay off; use nc_transpose")
+        raise KernelError("is_transpose must stay off; multiply by an identity")
     if accumulate is not None and type(accumulate) is not bool:
         raise KernelError(f"accumulate is {accumulate!r}; it must be True, False or None")
     adds = dst.storage.sums.matmul(place(dst), bank, accumulate)
@@ -41,38 +40,6 @@ def nc_matmul(
         if adds is not False:
             np.add(product, dst.array(), out=product, where=adds)
         write(dst, product)
-
-
-@in_kernel
-def nc_transpose(core: Core, dst: Tensor, data: Tensor, engine: Engine = Engine.unknown) -> None:
-    check_tile("dst", dst, free_dims=1)
-    check_tile("data", data)
-    rows, columns = data.shape[0], data.layout.free_size
-    if (dst.shape[0], dst.layout.free_size) != (columns, rows):
-        raise KernelError(f"dst {dst} must be [{columns}, {rows}], the transpose of data {data}")
-    engines = ("tensor", "vector") if dst.buffer is PSUM else ("vector", "tensor")
-    unit = choose_engine(core, engine, *engines)
-    as_matmul = unit == "tensor" and is_trn1(core)
-    if as_matmul and (dst.dtype != FLOAT32 or data.dtype not in FLOATS):
-        raise KernelError(f"trn1's Tensor engine turns floats into float32, not {data} into {dst}")
-    if not as_matmul and dst.dtype != data.dtype:
-        raise KernelError(f"dst {dst} must have the dtype of data {data}")
-    if unit == "tensor":
-        check_tile("data", data, free_dims=3)
-        _check_tensor_engine(dst, data=data)
-        passes = 1 if data.dtype.itemsize < 4 else FLOAT32_PASSES if as_matmul else 2
-        issue(core, unit, passes * _pass_cycles(dst), dst, data)
-    elif max(rows, columns) > VECTOR_TRANSPOSE_MAX:
-        raise KernelError(
-            f"data {data} is over the Vector engine's {VECTOR_TRANSPOSE_MAX} x "
-            f"{VECTOR_TRANSPOSE_MAX}; give a dst in PSUM for the Tensor engine"
-        )
-    else:
-        issue(core, unit, columns, dst, data)
-    if core.computes:
-        turned = read(data, (rows, columns), dst.dtype).T
-        # The product is what lets one NaN or Inf spoil a partition.
-        write(dst, turned @ np.eye(rows, dtype=FLOAT32) if as_matmul else turned)
 
 
 def _pass_cycles(dst: Tensor) -> int:

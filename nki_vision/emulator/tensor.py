@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nki_vision.emulator.errors import KernelError, check_int, check_ints, split_pattern
+from nki_vision.emulator.errors import KernelError, check_int, split_pattern
 from nki_vision.emulator.layout import Layout, strided
 from nki_vision.emulator.names import DTYPES, SBUF, UINT32
 from nki_vision.emulator.storage import Extent, Storage
@@ -103,19 +103,6 @@ class Tensor:
             view._check_rows()
         view._check_bounds()
         return view
-
-    def reshape(self, shape: tuple[int, ...]) -> "Tensor":
-        self._check_direct("reshape")
-        shape = check_ints(shape, "reshape: shape")
-        layout = self.layout.reshaped(shape)
-        if self.buffer.on_chip:
-            if len(shape) < 2 or shape[0] != self.shape[0]:
-                raise KernelError(
-                    f"reshape: {self} cannot become {shape}; a tile keeps its partitions and a "
-                    "free dimension"
-                )
-            layout = strided(shape, (self.strides[0], *layout.strides[1:]))
-        return Tensor(self.storage, layout, self.offset, self.dtype)
 
     def view(self, dtype: Any) -> "Tensor":
         """The same bits as another dtype."""

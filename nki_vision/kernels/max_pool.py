@@ -112,7 +112,7 @@ def _add_origins(
     nisa.dma_copy(origin_sb, origins_hbm.ap([[1, partitions], [1, 1]], offset=row))
     nisa.iota(tile_origin_sb, [[0, 1]], offset=tile_origin)
     nisa.tensor_tensor(origin_sb, origin_sb, tile_origin_sb, nl.add)
-    nisa.tensor_tensor(index_sb, index_sb, view(origin_sb, partitions, 0, [(0, size)]), nl.add)
+    nisa.tensor_tensor(index_sb, index_sb, view(origin_sb, partitions, 0, ((0, size),)), nl.add)
 
 
 def _index_pass(targets: tuple, sources: tuple, groups: tuple, lowest: float) -> None:
@@ -163,9 +163,9 @@ def max_pool_with_indices(
 def _play_all(x_sb: nl.NkiTensor, steps: tuple, lowest: float, needs_maxima: bool) -> tuple:
     """The block's maxima, if needed, and the heats of each step."""
     records = []
-    for step in steps:
-        is_last = len(records) == len(steps) - 1
-        x_sb, heats = play_and_record(x_sb, step, lowest, needs_maxima or not is_last)
+    for stage in range(len(steps)):
+        is_last = stage == len(steps) - 1
+        x_sb, heats = play_and_record(x_sb, steps[stage], lowest, needs_maxima or not is_last)
         records.append(heats)
     return x_sb, records
 

@@ -4,6 +4,7 @@ import nki
 import nki.isa as nisa
 import nki.language as nl
 
+from nki_vision.kernels.resize_folded import folded
 from nki_vision.kernels.resize_gather import gather
 from nki_vision.kernels.resize_matmul import both_sides, rows_only
 from nki_vision.kernels.resize_strided import strided
@@ -72,6 +73,8 @@ def _run_job(
         y_sb = both_sides(x_sb, taps_sb, taps_at, work, dst_hbm.dtype)
     elif method == "rows":
         y_sb = rows_only(x_sb, taps_sb, taps_at, work, dst_hbm.dtype)
+    elif method == "folded":
+        y_sb = folded(x_sb, taps_sb, taps_at, work, dst_hbm.dtype)
     else:
         y_sb = gather(x_sb, index_sb, index_at, taps_sb, taps_at, work, dst_hbm.dtype)
     for move in stores:

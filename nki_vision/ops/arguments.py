@@ -83,7 +83,9 @@ def dims_of(op: str, shape: Any, data_format: str, rank: int | None = None) -> D
     spatial axes may follow.
     """
     if not isinstance(data_format, str) or data_format not in DATA_FORMATS:
-        raise ValueError(f"{op}: data_format={data_format!r} is unknown; use one of {DATA_FORMATS}.")
+        raise ValueError(
+            f"{op}: data_format={data_format!r} is unknown; use one of {DATA_FORMATS}."
+        )
     if not is_sequence(shape):
         raise TypeError(f"{op}: input_shape={shape!r} is not a shape; pass a tuple of ints.")
     sizes = tuple(integer(op, "input_shape", size) for size in shape)

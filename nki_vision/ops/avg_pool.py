@@ -180,7 +180,7 @@ def _rules(
 
 
 def _divisors(op: str, windows: Sequence[Window], override: int | None) -> Sequence[float | None]:
-    """Each axis's share of `divisor_override`, such that no partial result outgrows the final one."""
+    """Each axis's share of `divisor_override`, so that no partial result outgrows the final one."""
     if override is None:
         return [None] * len(windows)
     rest: float = integer(op, "divisor_override", override)

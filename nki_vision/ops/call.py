@@ -90,7 +90,10 @@ class Call:
 def stored_channels_last(dims: Dims, array: np.ndarray) -> bool:
     """The storage order that needs no copy of `array`; failing that, the declared one."""
     declared = dims.channels_last
-    if not array.flags.c_contiguous and array.transpose(dims.axis_order(not declared)).flags.c_contiguous:
+    if (
+        not array.flags.c_contiguous
+        and array.transpose(dims.axis_order(not declared)).flags.c_contiguous
+    ):
         return not declared
     return declared
 

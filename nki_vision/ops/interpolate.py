@@ -1,7 +1,7 @@
 """`torch.nn.functional.interpolate` and its gradient."""
 
 from collections.abc import Sequence
-from math import floor, isfinite, prod
+from math import floor, prod
 from numbers import Real
 from typing import Any
 
@@ -156,7 +156,7 @@ def _factor(op: str, value: Any) -> float:
         raise TypeError(
             f"{op}: scale_factor holds {value!r}, and takes numbers only; pass a float."
         )
-    if not 0 < value <= MAX_KERNEL_INT or not isfinite(value):
+    if value <= 0 or not value <= MAX_KERNEL_INT:  # NaN fails the second test
         raise ValueError(
             f"{op}: scale_factor holds {value!r}, and must be above 0 and at most "
             f"{MAX_KERNEL_INT:,}; pass a factor in that range, or a size."
@@ -202,7 +202,7 @@ def _check_mode(op: str, rank: int, mode: Any, align_corners: Any, antialias: bo
         )
     if align_corners is not None and mode in _WITHOUT_CORNERS:
         raise ValueError(
-            f"{op}: align_corners={align_corners!r} has no meaning for mode={mode!r}; leave it None."
+            f"{op}: align_corners={align_corners!r} means nothing for mode={mode!r}; leave it None."
         )
     if antialias and mode not in _WITH_ANTIALIAS:
         raise ValueError(
@@ -232,7 +232,7 @@ def _rules(
     if _switch(op, "recompute_scale_factor", recompute_scale_factor):
         if size is not None:
             raise ValueError(
-                f"{op}: recompute_scale_factor=True has no meaning with size={size!r}; leave it None."
+                f"{op}: recompute_scale_factor=True means nothing with size={size!r}; leave it out."
             )
         factors = None
     rules = []

@@ -16,7 +16,7 @@ from nki_vision.hardware import Target
 from nki_vision.plan.base import Plan
 from nki_vision.runtime import child, sdk, stopwatch
 from nki_vision.runtime.advice import NRTPY_PYTHON, explained
-from nki_vision.runtime.backends import Arrays, emulated_kernel, sdk_arguments, kernel_results
+from nki_vision.runtime.backends import Arrays, emulated_kernel, kernel_results, sdk_arguments
 from nki_vision.runtime.errors import NeuronError
 
 

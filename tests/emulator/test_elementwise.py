@@ -33,8 +33,6 @@ in_psum = partial(tile, buffer=nl.psum)
     [
         (lambda t: nisa.activation(t, nl.copy, t), nl.float32, 3),
         (lambda t: nisa.tensor_copy_predicated(t, t, t), nl.uint8, 3),
-        (lambda t: nisa.tensor_scalar(t, t, nl.add, 1), nl.float32, 3),
-        (lambda t: nisa.tensor_scalar(t, t, nl.add, 1), nl.int32, 2),
         (lambda t: nisa.tensor_tensor(t, t, t, nl.add), nl.float32, 3),
         (lambda t: nisa.scalar_tensor_tensor(t, t, nl.add, 1, nl.add, t), nl.float32, 2),
     ],
@@ -131,68 +129,26 @@ class TestActivation:
         assert cost(lambda: nisa.activation(bf16(), nl.copy, bf16()), TRN2) == ("scalar", 400)
 
 
-class TestTensorScalar:
-    def test_two_steps_with_reversed_sides(self):
-        def body(dst, data, column):
-            nisa.tensor_scalar(dst, data, nl.subtract, column, True, nl.maximum, 0.25)
-
-        got = compute(body, A.shape, nl.float32, A, COLUMN)
-        assert_array_equal(got, np.maximum(PER_ROW - A, 0.25))
-
-    def test_comparisons_give_numbers(self):
-        def body(dst, data):
-            nisa.tensor_scalar(dst, data, nl.greater, 0, op1=nl.subtract, operand1=3, reverse1=True)
-
-        assert_array_equal(compute(body, A.shape, nl.uint8, A), 3 - (A > 0))
-
-    def test_arithmetic_loses_the_low_bits_of_large_integers_and_bitwise_ops_do_not(self):
-        def result(op, operand):
-            data = row(2**25 + 1, dtype=nl.int32)
-            return compute(
-                lambda d, x: nisa.tensor_scalar(d, x, op, operand), (1, 1), nl.int32, data
-            )
-
-        assert result(nl.add, 0) == 2**25
-        assert result(nl.bitwise_or, 2) == 2**25 + 3
-
+class TestScalarTensorTensor:
     @pytest.mark.parametrize(
-        ("args", "message"),
+        ("data", "op", "operand", "message"),
         [
-            (lambda: (tile(), tile(), np.add, 1.0), "op of nl"),
-            (lambda: (tile(), tile(), nl.add, np.float32(1)), "Python number"),
-            (lambda: (tile(), tile(), nl.add, 2**31), "32 bits"),
-            (lambda: (tile(), tile(), nl.add, sbuf(1, 1)), r"shape \(3, 1\)"),
-            (lambda: (tile(), tile(), nl.add, i32()[:, 0]), "must be float32"),
-            (lambda: (tile(), tile(), nl.add, 1.0, False, nl.add), "operand1 is None"),
-            (lambda: (tile(), tile(), nl.add, 1.0, False, None, 1.0), "op1 is None"),
-            (lambda: (i32(), i32(), nl.multiply, 2), "int32 data"),
-            (lambda: (i32(), i32(), nl.add, 1, False, nl.bitwise_or, 1), "both arithmetic"),
-            (lambda: (tile(), tile(), nl.bitwise_or, 1), "one integer dtype"),
-            (lambda: (i32(), u8(), nl.bitwise_or, 1), "one integer dtype"),
-            (lambda: (i32(), i32(), nl.bitwise_or, 1.0), "Python int"),
-            (lambda: (i32(), i32(), nl.right_shift, 1), "unsigned"),
+            (tile, np.add, lambda: 1.0, "op of nl"),
+            (tile, nl.add, lambda: np.float32(1), "Python number"),
+            (tile, nl.add, lambda: 2**31, "32 bits"),
+            (tile, nl.add, lambda: sbuf(1, 1), r"shape \(3, 1\)"),
+            (tile, nl.add, lambda: i32()[:, 0], "must be float32"),
+            (i32, nl.multiply, lambda: 2, "int32 data"),
+            (tile, nl.bitwise_or, lambda: 1, "one integer dtype"),
+            (i32, nl.right_shift, lambda: 1, "unsigned"),
         ],
     )
-    def test_refused(self, args, message):
-        assert_refused(lambda: nisa.tensor_scalar(*args()), f"tensor_scalar: .*{message}")
+    def test_a_bad_first_step(self, data, op, operand, message):
+        assert_refused(
+            lambda: nisa.scalar_tensor_tensor(data(), data(), op, operand(), nl.add, data()),
+            message,
+        )
 
-    def test_the_scalar_engine_needs_trn2_and_multiply_or_add(self):
-        def on_scalar(op):
-            return lambda: nisa.tensor_scalar(tile(), tile(), op, 1.0, engine=nisa.engine.scalar)
-
-        assert cost(on_scalar(nl.multiply), TRN2) == ("scalar", 400)
-        assert_refused(on_scalar(nl.multiply), "on trn1 it must be")
-        assert_refused(on_scalar(nl.maximum), "Scalar engine runs", chip=TRN2)
-
-    def test_price(self):
-        def body():
-            nisa.tensor_scalar(bf16(), bf16(), nl.add, sbuf(3, 1))
-
-        assert cost(body) == ("vector", 400)
-        assert cost(body, TRN2) == ("vector", 100)
-
-
-class TestScalarTensorTensor:
     def test_casts_once(self):
         def body(dst, data, column, other):
             nisa.scalar_tensor_tensor(

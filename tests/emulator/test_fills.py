@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.emulator.harness import assert_refused, compute, cost, nisa, nl, psum, run, sbuf, stored
+from tests.emulator.harness import assert_refused, compute, cost, nisa, nl, psum, sbuf
 
 
 class TestMemset:
@@ -26,11 +26,6 @@ class TestMemset:
     def test_price(self):
         assert cost(lambda: nisa.memset(sbuf(9, 300), 0.0)) == ("vector", 300)
         assert cost(lambda: nisa.memset(sbuf(9, 300), 0.0, nisa.engine.gpsimd)) == ("gpsimd", 300)
-
-
-def test_zeros_allocates_a_tile_and_fills_it():
-    assert_array_equal(run(lambda: stored(nl.zeros((2, 3), nl.float16)))[0], np.zeros((2, 3)))
-    assert_refused(lambda: nl.zeros((2, 3), nl.float16, buffer=nl.shared_hbm), "must be a tile")
 
 
 class TestIota:

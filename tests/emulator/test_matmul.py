@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nki_vision.emulator import KernelError
-from nki_vision.hardware import TRN1, TRN2
 from tests.emulator.harness import (
     assert_refused,
     compute,
@@ -129,45 +128,3 @@ class TestMatmul:
             "tensor",
             cycles,
         )
-
-
-class TestTranspose:
-    def test_trn1s_tensor_engine_widens_and_spreads_infinity(self):
-        x = np.float16([[1, np.inf], [2, 3]])
-        got = in_psum(nisa.nc_transpose, (2, 2), nl.float32, x)
-        assert_array_equal(got, [[1, 2], [np.inf, np.nan]])
-
-    @pytest.mark.parametrize(("chip", "buffer"), [(TRN2, nl.psum), (TRN1, nl.sbuf)])
-    def test_is_otherwise_exact(self, chip, buffer):
-        x = np.float16([[1, np.inf, 4], [2, 3, np.nan]])
-        got = compute(nisa.nc_transpose, (3, 2), nl.float16, x, chip=chip, buffer=buffer)
-        assert_array_equal(got, x.T)
-
-    @pytest.mark.parametrize(
-        ("args", "chip", "message"),
-        [
-            (lambda: (psum(3, 4), sbuf(3, 4)), TRN1, r"must be \[4, 3\]"),
-            (lambda: (psum(4, 2, 2), sbuf(4, 4)), TRN1, "at most 1"),
-            (lambda: (psum(4, 4), sbuf(4, 1, 1, 2, 2)), TRN1, "at most 3"),
-            (lambda: (sbuf(4, 33), sbuf(33, 4)), TRN1, "32 x 32"),
-            (lambda: (psum(4, 4, dtype=nl.bfloat16), half(4, 4)), TRN1, "into float32"),
-            (lambda: (psum(4, 4), sbuf(4, 4, dtype=nl.int32)), TRN1, "floats into"),
-            (lambda: (psum(4, 4), half(4, 4)), TRN2, "dtype of data"),
-            (lambda: (psum(4, 4), psum(4, 4)), TRN2, "must be in SBUF"),
-            (lambda: (sbuf(4, 4), sbuf(4, 4), nisa.engine.tensor), TRN2, "must be in PSUM"),
-        ],
-    )
-    def test_refused(self, args, chip, message):
-        assert_refused(lambda: nisa.nc_transpose(*args()), message, chip=chip)
-
-    @pytest.mark.parametrize(
-        ("args", "chip", "want"),
-        [
-            (lambda: (psum(8, 100), half(100, 8)), TRN1, ("tensor", 100)),
-            (lambda: (psum(8, 100), sbuf(100, 8)), TRN1, ("tensor", 400)),
-            (lambda: (psum(100, 8), sbuf(8, 100)), TRN2, ("tensor", 128)),
-            (lambda: (sbuf(32, 32), sbuf(32, 32)), TRN1, ("vector", 64)),
-        ],
-    )
-    def test_price(self, args, chip, want):
-        assert cost(lambda: nisa.nc_transpose(*args()), chip) == want

@@ -146,7 +146,7 @@ def random_program(rng):
             choices += [
                 nisa.tensor_copy,
                 on_scalar,
-                lambda d, s: nisa.tensor_scalar(d, d, nl.add, 1),
+                lambda d, s: nisa.tensor_copy(d, d),
             ]
         if buffers == {nl.sbuf}:
             choices.append(lambda d, s: nisa.tensor_copy(d, s, nisa.engine.gpsimd))

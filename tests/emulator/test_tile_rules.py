@@ -77,7 +77,7 @@ def test_dst_may_not_partly_overlap_an_input(views):
 @pytest.mark.parametrize(
     "views",
     [
-        lambda t: (t, t.reshape((64, 16))),
+        lambda t: (t, t.ap([[16, 64], [1, 16]])),
         lambda t: (t, t.view(nl.int32)),
         lambda t: (t[:, :, ::2], t[:, :, 1::2]),
         lambda t: (t[:32, 1:], t[32:, :3]),

@@ -46,3 +46,26 @@ def check(problem, dtype=np.float32, layout="channels_first"):
         dx = check_backward(problem, dy, layout)
         if x.dtype == np.float32:
             linear.assert_adjoint(x, y, dy, dx)
+
+
+def spoiled(shape, dtype, special):
+    """Noise, with `special` at both ends of the second batch item and at one place within it."""
+    array = noise(shape, dtype)
+    array[1].flat[[0, array[1].size * 2 // 5, -1]] = special
+    return array
+
+
+def output_shape(problem):
+    return linear.forward(golden, problem, np.zeros(problem.shape, np.float32)).shape
+
+
+def check_kept_within_the_item(problem, dtype, layout, special):
+    for direction, shape in (
+        (linear.forward, problem.shape),
+        (linear.backward, output_shape(problem)),
+    ):
+        array = spoiled(shape, dtype, special)
+        got, want = direction(nv, problem, array, layout), direction(golden, problem, array)
+        assert not np.isfinite(got[~np.isfinite(want)]).any()
+        longest = max(shape[2:] + want.shape[2:])
+        assert_close(np.delete(got, 1, axis=0), np.delete(want, 1, axis=0), longest)

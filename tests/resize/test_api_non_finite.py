@@ -6,40 +6,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nki_vision as nv
-from nki_vision import golden
-from tests.resize.checks import check_backward, resize
-from tests.support import linear
-from tests.support.compare import assert_close
-from tests.support.data import FLOATS, noise
+from tests.resize.checks import (
+    check_backward,
+    check_kept_within_the_item,
+    output_shape,
+    resize,
+    spoiled,
+)
+from tests.support.data import FLOATS
 from tests.support.layouts import DATA_FORMATS
 from tests.support.strategies import NEAREST_MODES, Problem, avg_pools, examples, label, resizes
 
 pytestmark = pytest.mark.numeric
 
 SPECIALS = (np.inf, np.nan, -np.inf)
-
-
-def spoiled(shape, dtype, special):
-    """Noise, with `special` at both ends of the second batch item and at one place within it."""
-    array = noise(shape, dtype)
-    array[1].flat[[0, array[1].size * 2 // 5, -1]] = special
-    return array
-
-
-def output_shape(problem):
-    return linear.forward(golden, problem, np.zeros(problem.shape, np.float32)).shape
-
-
-def check_kept_within_the_item(problem, dtype, layout, special):
-    for direction, shape in (
-        (linear.forward, problem.shape),
-        (linear.backward, output_shape(problem)),
-    ):
-        array = spoiled(shape, dtype, special)
-        got, want = direction(nv, problem, array, layout), direction(golden, problem, array)
-        assert not np.isfinite(got[~np.isfinite(want)]).any()
-        longest = max(shape[2:] + want.shape[2:])
-        assert_close(np.delete(got, 1, axis=0), np.delete(want, 1, axis=0), longest)
 
 
 @examples(60)

@@ -11,30 +11,20 @@ import numpy as np
 from nki_vision.plan.max_pool import estimate
 from nki_vision.plan.max_pool.job import Kind
 from nki_vision.plan.max_pool.search import Share, Tiling
-from nki_vision.plan.max_pool.stages import ceil_div
-from nki_vision.plan.max_pool.steps import (
-    Pairs,
-    Reduce,
-    Rounds,
-    merged,
-    reduces,
-    rounds,
-    slabs,
-    stages_of,
-    strides_of,
-)
+from nki_vision.plan.max_pool.steps import Reduce, Rounds, reduces, rounds, slabs, stages_of
+from nki_vision.plan.patterns import Pattern, ceil_div, merged_pairs, packed_strides
 
 
 class Walk(NamedTuple):
     start: int
-    loops: Pairs
+    loops: Pattern
 
 
 class Piece(NamedTuple):
     hbm_offset: int
-    hbm_pairs: Pairs
+    hbm_pairs: Pattern
     sb_offset: int
-    sb_pairs: Pairs
+    sb_pairs: Pattern
 
 
 class Transfer(NamedTuple):
@@ -44,7 +34,7 @@ class Transfer(NamedTuple):
 
 
 class Numbering(NamedTuple):
-    iota_pairs: Pairs = ()
+    iota_pairs: Pattern = ()
     origins_row: int = -1
     origins_walk: Walk = Walk(0, ())
 
@@ -75,19 +65,19 @@ class _Side(NamedTuple):
     moved: int
 
 
-def _walk(share: Share, sides: Sequence[_Side], strides: Sequence[int]) -> tuple[Walk, Pairs]:
+def _walk(share: Share, sides: Sequence[_Side], strides: Sequence[int]) -> tuple[Walk, Pattern]:
     """Where the tiles lie in a tensor of these strides, and where a tile's partitions do."""
     origin, box, repeats = share.tiles
     spacing = [side.step * stride for side, stride in zip(sides, strides)]
     start = sum((side.start + side.skip) * stride for side, stride in zip(sides, strides))
     start += sum(at * step for at, step in zip(origin, spacing))
     loops = [(step * side, count) for step, side, count in zip(spacing, box, repeats) if count > 1]
-    return Walk(start, tuple(reversed(loops))), merged(zip(spacing, box))
+    return Walk(start, tuple(reversed(loops))), merged_pairs(zip(spacing, box))
 
 
 def _transfer(tiling: Tiling, share: Share, sides: Sequence[_Side], width: int) -> Transfer:
     lengths, _, _, held, skips, moved = zip(*sides)
-    hbm_strides, sb_strides = strides_of(lengths), strides_of(held)
+    hbm_strides, sb_strides = packed_strides(lengths), packed_strides(held)
     walk, partition_pairs = _walk(share, sides, hbm_strides)
     duration = estimate.transfer_ns(tiling.job, moved, lengths, width, prod(share.tiles.box))
     count = 1 if tiling.reduces else int(estimate.pieces(duration))
@@ -95,8 +85,10 @@ def _transfer(tiling: Tiling, share: Share, sides: Sequence[_Side], width: int) 
     # A little slack keeps a count that does not divide the rows from doubling the pieces.
     for slab in slabs(moved, ceil_div(prod(moved) * 5, count * 4) if count > 1 else prod(moved)):
         starts, part = zip(*slab)
-        hbm_pairs = (partition_pairs or ((1, 1),)) + (merged(zip(hbm_strides, part)) or ((1, 1),))
-        sb_pairs = merged(zip(sb_strides, part)) or ((1, 1),)
+        hbm_pairs = (partition_pairs or ((1, 1),)) + (
+            merged_pairs(zip(hbm_strides, part)) or ((1, 1),)
+        )
+        sb_pairs = merged_pairs(zip(sb_strides, part)) or ((1, 1),)
         sb_offset = sum((skip + at) * stride for skip, at, stride in zip(skips, starts, sb_strides))
         pieces.append(Piece(sum(map(mul, starts, hbm_strides)), hbm_pairs, sb_offset, sb_pairs))
     return Transfer(walk, prod(held), tuple(pieces))
@@ -107,7 +99,7 @@ def _numbering(
 ) -> Numbering:
     """How a block numbers its positions. Appends its partitions' origins to the table."""
     strides = [dim.index_stride for dim in tiling.job.dims]
-    iota_pairs = merged(zip(strides, (side.held for side in inputs))) or ((0, 1),)
+    iota_pairs = merged_pairs(zip(strides, (side.held for side in inputs))) or ((0, 1),)
     walk, partition_pairs = _walk(share, inputs, strides)
     if walk.start == 0 and not any(step for step, _ in walk.loops + partition_pairs):
         return Numbering(iota_pairs)

@@ -13,7 +13,7 @@ from nki_vision.plan.max_pool.cuts import Dim, Range, held, reached
 from nki_vision.plan.max_pool.job import Job, Kind, joined
 from nki_vision.plan.max_pool.search import Tiling, best_tiling
 from nki_vision.plan.max_pool.stages import Stage, factored, whole
-from nki_vision.plan.max_pool.steps import strides_of
+from nki_vision.plan.patterns import packed_strides
 from nki_vision.plan.window import Window
 
 # An axis's stages are split over passes wherever their joint span would pass one of these.
@@ -100,7 +100,9 @@ def _legs(problem: Problem, chain: Chain, segments: Sequence[Segment]) -> list[l
         return []
     legs, level = [], 0
     for at, segment in enumerate(segments):
-        strides = (0, *strides_of(spatial), 0) if kind is Kind.INDICES and at == 0 else repeat(0)
+        strides = (
+            (0, *packed_strides(spatial), 0) if kind is Kind.INDICES and at == 0 else repeat(0)
+        )
         dims = [
             Dim(length, tuple(stage for where, stage in segment if where == axis), stride)
             for axis, (length, stride) in enumerate(zip(lengths, strides))

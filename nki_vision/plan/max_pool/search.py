@@ -14,7 +14,7 @@ from nki_vision.plan.max_pool.estimate import Each
 from nki_vision.plan.max_pool.job import Job
 from nki_vision.plan.max_pool.packing import Tiles, pack
 from nki_vision.plan.max_pool.shortlist import shortlist
-from nki_vision.plan.max_pool.stages import ceil_div
+from nki_vision.plan.patterns import ceil_div
 
 _VIEW_PAIRS = 5
 _FINALISTS = 12

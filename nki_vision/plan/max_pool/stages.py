@@ -4,8 +4,9 @@ The maximum of maxima is the maximum, and its first position is the first of the
 that the parts come in order and none is empty.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from nki_vision.plan.patterns import ceil_div
 from nki_vision.plan.window import Window
 
 MAX_SPAN = 8192
@@ -13,11 +14,6 @@ MAX_SPAN = 8192
 _GROUP = 4
 _LONGEST_SLIDING = 3
 _MOST_TAPS = 256
-
-
-def ceil_div(a: Any, b: Any) -> Any:
-    """For ints or arrays of them."""
-    return -(-a // b)
 
 
 class Stage(NamedTuple):

@@ -1,6 +1,6 @@
 """What the kernels do to one block: a step for each stage. `kernels.max_pool_rounds` plays them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby, product
 from math import prod
 from typing import Any, NamedTuple
@@ -9,14 +9,13 @@ import numpy as np
 
 from nki_vision.hardware import PSUM_BANK_BYTES
 from nki_vision.plan.max_pool.cuts import Block
-from nki_vision.plan.max_pool.stages import Stage, ceil_div
+from nki_vision.plan.max_pool.stages import Stage
+from nki_vision.plan.patterns import Pattern, ceil_div, merged_pairs, packed_strides
 
 # Two banks of float32. A chunk uses two such tiles, so PSUM holds the next chunk as well.
 CHUNK = 2 * PSUM_BANK_BYTES // 4
 _SHORTEST_CHUNK = 512
 _FEW_CHUNKS = 4
-
-Pairs = tuple[tuple[int, int], ...]
 
 
 class Shape(NamedTuple):
@@ -54,31 +53,16 @@ class Rounds(NamedTuple):
 
 class Reduction(NamedTuple):
     x_offset: int
-    x_pairs: Pairs
+    x_pairs: Pattern
     y_offset: int
-    y_pairs: Pairs
+    y_pairs: Pattern
 
 
 class Reduce(NamedTuple):
-    turn: Pairs
+    turn: Pattern
     size: int
     runs: tuple[Reduction, ...]
     has_empty_windows: bool
-
-
-def merged(pairs: Iterable[tuple[int, int]]) -> Pairs:
-    """The same elements in the same order, in the fewest `(stride, count)` pairs."""
-    result: list[tuple[int, int]] = []
-    for stride, count in pairs:
-        if count > 1 and result and result[-1][0] == stride * count:
-            result[-1] = (stride, result[-1][1] * count)
-        elif count > 1:
-            result.append((stride, count))
-    return tuple(result)
-
-
-def strides_of(lengths: Sequence[int]) -> list[int]:
-    return [prod(lengths[axis + 1 :]) for axis in range(len(lengths))]
 
 
 def _split(length: int, most: int) -> list[tuple[int, int]]:
@@ -88,7 +72,7 @@ def _split(length: int, most: int) -> list[tuple[int, int]]:
 
 def slabs(lengths: Sequence[int], most: int) -> Iterator[tuple[tuple[int, int], ...]]:
     """A box in consecutive, near-equal parts of at most `most` elements, as starts and lengths."""
-    return product(*(_split(n, most // size) for n, size in zip(lengths, strides_of(lengths))))
+    return product(*(_split(n, most // size) for n, size in zip(lengths, packed_strides(lengths))))
 
 
 def stages_of(blocks: Sequence[Block]) -> Iterator[tuple[int, Stage, int, int]]:
@@ -144,7 +128,7 @@ def rounds(blocks: Sequence[Block], backward: bool) -> tuple[Rounds, ...]:
         step = Rounds(shape, _chunks(shape, 0, rows), _taps(stage), (), ())
         if backward:
             # Rows of halo have had their say by now, and are not stored.
-            before = list(zip(blocks, strides_of([block.in_len for block in blocks[:axis]])))
+            before = list(zip(blocks, packed_strides([block.in_len for block in blocks[:axis]])))
             row = sum(block.halo * stride for block, stride in before)
             rows = sum((block.owned - 1) * stride for block, stride in before) + 1
             gaps = (Box(row, rows, a, b - a, 0, inner) for a, b in _gaps(stage, step.taps))
@@ -172,9 +156,9 @@ def _reductions(stage: Stage, lead: int, rest: int, turns: bool) -> Iterator[Red
         taps = end_tap - first_tap
         yield Reduction(
             first * stage.stride - stage.low + first_tap * stage.dilation,
-            (*merged(x_pairs[at] for at in order), (stage.dilation if taps > 1 else 1, taps)),
+            (*merged_pairs(x_pairs[at] for at in order), (stage.dilation if taps > 1 else 1, taps)),
             first * y_pairs[2][0],
-            merged(y_pairs[at] for at in order) or ((1, 1),),
+            merged_pairs(y_pairs[at] for at in order) or ((1, 1),),
         )
 
 
@@ -186,10 +170,10 @@ def reduces(blocks: Sequence[Block]) -> tuple[Reduce, ...]:
     steps: list[Reduce] = []
     for axis, stage, rows, inner in stages_of(blocks):
         rest = rows * inner // lead
-        turn: Pairs = ()
+        turn: Pattern = ()
         if not steps and inner > 1:
             pixels = rows * stage.in_len // lead
-            turn = merged([(pixels * inner, lead), (1, inner), (inner, pixels)])
+            turn = merged_pairs([(pixels * inner, lead), (1, inner), (inner, pixels)])
         runs = list(_reductions(stage, lead, rest, turns=stage is blocks[axis].stages[-1]))
         real = tuple(run for run in runs if run)
         steps.append(Reduce(turn, lead * rest * stage.out_len, real, len(real) < len(runs)))

@@ -48,7 +48,7 @@ class _Writer:
         problem = leg.step.problem
         if problem.dst_size > MAX_KERNEL_INT:
             raise ValueError(
-                f"a step between two axes has {problem.dst_size:,} elements, and a kernel addresses "
+                f"a pass between axes has {problem.dst_size:,} elements, and a kernel addresses "
                 f"at most {MAX_KERNEL_INT:,}; split the batch or the channels over several calls."
             )
         sections = tuple(self._section(each, leg) for each in leg.step.cores[leg.hand])

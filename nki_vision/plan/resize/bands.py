@@ -1,4 +1,4 @@
-"""The rows of a matmul job: a few boxes of rows, laid over the partitions and slots of two tiles."""
+"""The rows of a matmul job: a few boxes of rows, over the partitions and slots of two tiles."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision.hardware import PARTITIONS
+from nki_vision.plan.patterns import ceil_div, packed_strides
 from nki_vision.plan.resize.boxes import Boxes
 from nki_vision.plan.resize.cuts import offsets_of
-from nki_vision.plan.resize.dims import packed_strides
 from nki_vision.plan.resize.jobs import Block
 from nki_vision.plan.resize.moves import bundles
 
@@ -56,7 +56,7 @@ class Band:
 
         tiles, keys = [], []
         for box, offsets in enumerate([np.concatenate(outputs)] if flat else outputs):
-            height = -(-len(offsets) // -(-len(offsets) // PARTITIONS))
+            height = ceil_div(len(offsets), ceil_div(len(offsets), PARTITIONS))
             for at in range(0, len(offsets), height):
                 tiles.append(Tile(starts[box] + at, offsets[at : at + height], box))
                 keys.append((places[box], at, box))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision.hardware import MATMUL_MOVING_MAX, MIN_CYCLES, PARTITIONS
+from nki_vision.plan.patterns import ceil_div
 from nki_vision.plan.resize.cuts import Axis, Cut, offsets_of
 from nki_vision.plan.resize.dims import Dim, box
 from nki_vision.plan.resize.jobs import Block
@@ -39,8 +40,8 @@ class Boxes:
         self.sparse = sparse
         self._reads = [_reads(cut, sparse) for cut in self.cuts]
         self.reads = prod(self._reads)
-        self.parts = -(-self.reads // PARTITIONS)
-        self.height = -(-self.reads // self.parts)
+        self.parts = ceil_div(self.reads, PARTITIONS)
+        self.height = ceil_div(self.reads, self.parts)
         self.count = prod(cut.blocks for cut in self.cuts)
         self.longest = prod(cut.longest for cut in self.cuts)
         self.mean = prod(axis.out_len for axis in axes) / self.count
@@ -57,7 +58,7 @@ class Boxes:
 
     @cached_property
     def mean_tiles(self) -> float:
-        return self._mean(lambda outputs: -(-outputs // PARTITIONS))
+        return self._mean(lambda outputs: ceil_div(outputs, PARTITIONS))
 
     def _mean(self, of_outputs: Callable[[np.ndarray], np.ndarray]) -> float:
         shares, outputs = np.ones(1), np.ones(1, np.int64)
@@ -134,7 +135,7 @@ def _reads(cut: Cut, sparse: bool) -> int:
 def _filling(axis: Axis, reads: int, outputs: int, sparse: bool) -> set[int]:
     """Lengths for one axis that use up what the others leave of a box."""
     most = MATMUL_MOVING_MAX // outputs
-    lengths = {-(-axis.out_len // count) for count in (1, 2, 3, 4)}
+    lengths = {ceil_div(axis.out_len, count) for count in (1, 2, 3, 4)}
     for parts in _PARTS:
         window = parts * PARTITIONS // reads
         fitting = window // axis.taps.width if sparse and axis.taps else axis.longest_block(window)

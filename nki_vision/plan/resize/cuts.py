@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from nki_vision.plan.patterns import ceil_div
 from nki_vision.plan.resize.taps import Taps
 
 
@@ -38,7 +39,7 @@ class Axis:
 
     def balanced(self, length: int) -> int:
         """The shortest length that needs no more blocks than `length` does."""
-        return -(-self.out_len // -(-self.out_len // length))
+        return ceil_div(self.out_len, ceil_div(self.out_len, length))
 
 
 class Cut:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-Pattern = tuple[tuple[int, int], ...]
+from nki_vision.plan.patterns import Pattern
 
 
 class Dim(NamedTuple):
@@ -40,20 +40,13 @@ def box(lengths: Sequence[int], strides: Sequence[int], held: Sequence[int] = ()
 
 
 def unrolled(dims: Sequence[Dim]) -> list[tuple[int, int]]:
-    """The offsets on both sides of every element of `dims`, for instructions that cannot hold them."""
+    """Both offsets of every element of `dims`, for instructions that cannot hold them."""
     offsets = [(0, 0)]
     for length, stride, tile_stride in dims:
         offsets = [
             (a + at * stride, b + at * tile_stride) for a, b in offsets for at in range(length)
         ]
     return offsets
-
-
-def packed_strides(lengths: Sequence[int]) -> list[int]:
-    strides = [1]
-    for length in reversed(lengths[1:]):
-        strides.append(strides[-1] * length)
-    return strides[::-1]
 
 
 def pattern(dims: Iterable[Dim]) -> Pattern:

@@ -1,16 +1,19 @@
-"""What the matmuls of one job cost, from its size alone."""
+"""The dtype in which matmuls run, and what those of one job cost, from its size alone."""
 
-from math import ceil
+from math import ceil, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nki_vision.hardware import (
+    BFLOAT16,
     FAST_STRIDE_BYTES,
+    FLOAT16,
     FLOAT32,
     MATMUL_MOVING_MAX,
     MIN_CYCLES,
     RESULT_CYCLES,
+    Chip,
 )
 from nki_vision.plan.resize.boxes import Boxes
 from nki_vision.plan.resize.dims import Dim
@@ -18,9 +21,44 @@ from nki_vision.plan.resize.estimate import Compute, cycles
 from nki_vision.plan.resize.problem import Problem
 from nki_vision.plan.resize.products import chunk_of, engines_share_psum
 
+_FEWEST_OUTPUTS_FOR_16_BITS = 256
+_FEWEST_ELEMENTS_FOR_16_BITS = 1 << 17
+
+
+def operand_dtype(problem: Problem) -> np.dtype[Any]:
+    """The dtype of the matmuls' inputs. Sums are float32 whatever it is.
+
+    16-bit data stays 16-bit, which is four times as fast, unless the tensor is too small for that
+    to matter or float16 would lose the weights. uint8 is exact in float16, but not in bfloat16.
+    """
+    size = problem.src_size + problem.dst_size
+    if (
+        problem.narrow_dtype == FLOAT32
+        or problem.dst_size < _FEWEST_OUTPUTS_FOR_16_BITS
+        or size < _FEWEST_ELEMENTS_FOR_16_BITS
+    ):
+        return FLOAT32
+    if problem.narrow_dtype == BFLOAT16:
+        return BFLOAT16
+    largest = [float(np.abs(taps.weights).max()) for taps in problem.tables]
+    return FLOAT16 if prod(min(weight, 1) for weight in largest) >= 2**-11 else FLOAT32
+
+
+def matmul_cycles(dtype: np.dtype[Any], stationary: float, moving: float) -> float:
+    passes = 4 if dtype == FLOAT32 else 1
+    return cycles(passes * max(min(MIN_CYCLES, stationary), moving))
+
+
+def overlapped_ns(
+    chip: Chip, tensor: float, scalar: float, vector: float, banks: int
+) -> tuple[float, float]:
+    """From each engine's cycles: the busiest one's time, and what it does not hide of the rest."""
+    times = tensor / chip.tensor_ghz, scalar / chip.scalar_ghz, vector / chip.vector_ghz
+    return max(times), (sum(times) - max(times)) / min(banks, 8)
+
 
 class Size(NamedTuple):
-    """A job's boxes of rows, its output rows and their tiles; its boxes of columns and their sum."""
+    """A job's boxes of rows, output rows and their tiles; its boxes of columns and their sum."""
 
     pieces: float
     rows: float
@@ -50,9 +88,9 @@ class Engines:
         chunks = ceil(size.out_columns / width)
         products = size.tiles * chunks * self.rows.parts
         banks = chunks * ceil(size.tiles / (MATMUL_MOVING_MAX // width))
-        tensor = products * self._matmul(size.rows / size.tiles, width)
+        tensor = products * matmul_cycles(self.dtype, size.rows / size.tiles, width)
         scalar = banks * cycles(size.tiles * size.out_columns / banks)
-        busy_ns, rest_ns = self._overlapped(tensor, scalar, 0, banks)
+        busy_ns, rest_ns = overlapped_ns(self.problem.chip, tensor, scalar, 0, banks)
         return Compute(busy_ns, rest_ns + RESULT_CYCLES, products + banks, nbytes, 1)
 
     def _both_sides(self, size: Size, columns: Boxes, nbytes: float) -> Compute:
@@ -62,10 +100,12 @@ class Engines:
         banks = size.boxes * ceil(size.tiles / (MATMUL_MOVING_MAX // columns.longest))
         slow_in, slow_out = self._slowdown(columns.in_box), self._slowdown(columns.out_box)
 
-        first = slots * self._matmul(
-            columns.height, size.rows / size.pieces + self.rows.mean_paid - self.rows.mean
+        first = slots * matmul_cycles(
+            self.dtype,
+            columns.height,
+            size.rows / size.pieces + self.rows.mean_paid - self.rows.mean,
         )
-        second = size.tiles * self._matmul(size.rows / size.tiles, columns.mean_paid)
+        second = size.tiles * matmul_cycles(self.dtype, size.rows / size.tiles, columns.mean_paid)
         tensor = turns * (first * (1 if repacks else slow_in) + second)
         vector = repacks * cycles(slots * columns.reads * slow_in)
         scalar = banks * cycles(size.tiles * size.out_columns / banks * slow_out)
@@ -75,22 +115,10 @@ class Engines:
         else:
             scalar += between
 
-        busy_ns, rest_ns = self._overlapped(tensor, scalar, vector, banks)
+        busy_ns, rest_ns = overlapped_ns(self.problem.chip, tensor, scalar, vector, banks)
         instructions = turns * (slots + row_banks + size.tiles) + banks + repacks
         nbytes += (turns * size.rows + repacks * slots * columns.reads) * self.dtype.itemsize
         return Compute(busy_ns, rest_ns + 2 * RESULT_CYCLES, instructions, nbytes, 0.6 / size.boxes)
 
-    def _matmul(self, stationary: float, moving: float) -> float:
-        passes = 4 if self.dtype == FLOAT32 else 1
-        return cycles(passes * max(min(MIN_CYCLES, stationary), moving))
-
     def _slowdown(self, dims: list[Dim]) -> int:
         return 2 if dims and dims[-1].stride * self.dtype.itemsize > FAST_STRIDE_BYTES else 1
-
-    def _overlapped(
-        self, tensor: float, scalar: float, vector: float, banks: int
-    ) -> tuple[float, float]:
-        """The busiest engine's time, and the part of the others' that it does not hide."""
-        chip = self.problem.chip
-        times = tensor / chip.tensor_ghz, scalar / chip.scalar_ghz, vector / chip.vector_ghz
-        return max(times), (sum(times) - max(times)) / min(banks, 8)

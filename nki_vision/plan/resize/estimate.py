@@ -5,6 +5,7 @@ from math import inf
 from typing import NamedTuple
 
 from nki_vision.hardware import DMA_LATENCY_NS, FAST_STRIDE_BYTES, MIN_CYCLES, PARTITIONS, Chip
+from nki_vision.plan.patterns import ceil_div
 
 _NS_PER_INSTRUCTION = 2
 
@@ -70,7 +71,7 @@ def rough_price(
 ) -> tuple[float, float]:
     """The time and instructions of so many jobs of each cost, if stages overlap freely."""
     jobs = sum(count for count, _ in costs)
-    share = -(-jobs // cores) / jobs
+    share = ceil_div(jobs, cores) / jobs
     total = Cost(*map(sum, zip(*([count * part for part in cost] for count, cost in costs))))
     loads, compute, stores = share * total.load, share * total.compute, share * total.store
     first, last = costs[0][1], costs[-1][1]

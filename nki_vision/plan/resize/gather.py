@@ -18,6 +18,7 @@ from nki_vision.hardware import (
     PARTITIONS,
     RESULT_CYCLES,
 )
+from nki_vision.plan.patterns import ceil_div
 from nki_vision.plan.resize.cuts import Cut, offsets_of
 from nki_vision.plan.resize.dims import Dim
 from nki_vision.plan.resize.estimate import (
@@ -38,7 +39,7 @@ _BYTES_FOR_A_TAP = 8  # its index and its weight; and again, the value and its p
 
 
 class Gather(NamedTuple):
-    """`picks` numbers the indices. Taps that an output lacks pick a zero kept after the `window`."""
+    """`picks` numbers the indices. A tap that an output lacks picks a zero after the `window`."""
 
     window: int
     outputs: int
@@ -70,7 +71,7 @@ class _Tiling:
         costs = [(self._job_count(self.segments), self._cost(reach * inner, self.length * inner))]
         if self.rest:
             costs.append((self._job_count(self.rest), self._cost(taps.width * inner, inner)))
-        sets = -(-self.segments // PARTITIONS) / problem.cores
+        sets = ceil_div(self.segments, PARTITIONS) / problem.cores
         start_ns = (
             DMA_MIN_NS + DMA_LATENCY_NS + table_ns(problem.chip, 4 * picks * (1 + self.weighted))
         )
@@ -81,7 +82,9 @@ class _Tiling:
         )
 
     def _job_count(self, segments: int) -> int:
-        return -(-segments // PARTITIONS) * -(-self.problem.outer // max(PARTITIONS // segments, 1))
+        return ceil_div(segments, PARTITIONS) * -(
+            -self.problem.outer // max(PARTITIONS // segments, 1)
+        )
 
     def _cost(self, window: int, outputs: int) -> Cost:
         problem, chip, picks = self.problem, self.problem.chip, outputs * self.taps.width

@@ -51,7 +51,7 @@ def _repeats_one_row(table: Taps) -> bool:
 
 
 class Lane:
-    """A block with one kind on each axis. `nbytes` counts all its tiles; `longest` is in elements."""
+    """A block with one kind on each axis. `nbytes` counts all tiles; `longest` is in elements."""
 
     def __init__(
         self, problem: Problem, cuts: Sequence[Cut], kinds: Sequence[int], recipes: Recipes
@@ -114,7 +114,7 @@ class Lane:
         chip = self.problem.chip
         vector = 0.0 if self.in_len else slots * self.out_len
         scalar = instructions = 0.0
-        waits = len(self._turns)
+        waits: float = len(self._turns)
         for turn in self._turns:
             busy = turn.recipe.busy(_widened(turn.place, slots))
             vector += busy.vector_cycles

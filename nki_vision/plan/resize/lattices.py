@@ -15,7 +15,7 @@ Point = tuple[int, int]
 
 
 class Lattice(NamedTuple):
-    """Pairs from (`out`, `src`) on. A `Dim`'s stride steps the input, its tile stride the output."""
+    """Pairs from (`out`, `src`) on. A `Dim`'s stride steps `src`, its tile stride `out`."""
 
     out: int
     src: int

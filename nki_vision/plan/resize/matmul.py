@@ -1,4 +1,4 @@
-"""Tilings for the Tensor engine. The axes are split in two: rows lie on partitions, columns are free."""
+"""Tilings for the Tensor engine. The axes are split into rows, on partitions, and free columns."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -8,20 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nki_vision.hardware import (
-    BFLOAT16,
     DMA_LATENCY_NS,
     DMA_MIN_NS,
-    FLOAT16,
-    FLOAT32,
     MATMUL_MOVING_MAX,
     PARTITIONS,
     Chip,
 )
+from nki_vision.plan.patterns import ceil_div
 from nki_vision.plan.resize.bands import Band, bands
 from nki_vision.plan.resize.boxes import Boxes, column_boxes, row_boxes
 from nki_vision.plan.resize.cuts import Axis
 from nki_vision.plan.resize.dims import Dim, merged
-from nki_vision.plan.resize.engines import Engines, Size
+from nki_vision.plan.resize.engines import Engines, Size, operand_dtype
 from nki_vision.plan.resize.estimate import Traffic, job_cost, rough_price, table_ns
 from nki_vision.plan.resize.jobs import Candidate, Job, Program, index_blocks
 from nki_vision.plan.resize.moves import Mover, transfer_ns
@@ -36,27 +34,6 @@ _SHORTEST_COLUMNS = 4
 _SHORTEST_STACKED = 48
 _IDENTITY_BLOCK = 16
 _LONG_AXIS = 8192
-_FEWEST_OUTPUTS_FOR_16_BITS = 256
-_FEWEST_ELEMENTS_FOR_16_BITS = 1 << 17
-
-
-def operand_dtype(problem: Problem) -> np.dtype[Any]:
-    """The dtype of the matmuls' inputs. Sums are float32 whatever it is.
-
-    16-bit data stays 16-bit, which is four times as fast, unless the tensor is too small for that
-    to matter or float16 would lose the weights. uint8 is exact in float16, but not in bfloat16.
-    """
-    size = problem.src_size + problem.dst_size
-    if (
-        problem.narrow_dtype == FLOAT32
-        or problem.dst_size < _FEWEST_OUTPUTS_FOR_16_BITS
-        or size < _FEWEST_ELEMENTS_FOR_16_BITS
-    ):
-        return FLOAT32
-    if problem.narrow_dtype == BFLOAT16:
-        return BFLOAT16
-    largest = [float(np.abs(taps.weights).max()) for taps in problem.tables]
-    return FLOAT16 if prod(min(weight, 1) for weight in largest) >= 2**-11 else FLOAT32
 
 
 class _Tiling(NamedTuple):
@@ -98,8 +75,8 @@ class _Split:
 
     def _price(self, point: Point) -> float:
         rows, columns = self.rows[point[0]], self.columns[point[1]]
-        boxes = -(-rows.count // -(-rows.count // _BOXES_IN_A_BAND[point[2]]))
-        slots, tiles = boxes * rows.parts, boxes * -(-rows.longest // PARTITIONS)
+        boxes = ceil_div(rows.count, ceil_div(rows.count, _BOXES_IN_A_BAND[point[2]]))
+        slots, tiles = boxes * rows.parts, boxes * ceil_div(rows.longest, PARTITIONS)
         in_bytes, out_bytes = slots * self.dtype.itemsize, tiles * self.problem.dst_dtype.itemsize
         scratch = 0
         if columns is not None:
@@ -135,7 +112,7 @@ class _Split:
 
     def _add(self, tiling: _Tiling) -> float:
         rows, columns, spans, boxes, across_planes = tiling
-        problem, band_count = self.problem, -(-rows.count // boxes)
+        problem, band_count = self.problem, ceil_div(rows.count, boxes)
         pieces = rows.count / band_count
         length = pieces * rows.mean
         tiles = ceil(length / PARTITIONS) if tiling.flat else pieces * rows.mean_tiles

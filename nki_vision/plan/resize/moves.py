@@ -7,15 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision.hardware import Chip
-from nki_vision.plan.resize.dims import (
-    SINGLE,
-    Dim,
-    Pattern,
-    merged,
-    pattern,
-    tile_pattern,
-    unrolled,
-)
+from nki_vision.plan.patterns import Pattern
+from nki_vision.plan.resize.dims import SINGLE, Dim, merged, pattern, tile_pattern, unrolled
 from nki_vision.plan.resize.estimate import Traffic
 
 _MAX_VIEW_DIMS = 5
@@ -24,14 +17,14 @@ PLAIN = -1
 
 
 class Move(NamedTuple):
-    """One `dma_copy`. `index` numbers the program's column of partition offsets, or is PLAIN."""
+    """One `dma_copy`. `column` numbers the program's column of partition offsets, or is PLAIN."""
 
     partitions: int
     hbm_offset: int
     hbm_pattern: Pattern
     sbuf_offset: int
     sbuf_pattern: Pattern
-    index: int
+    column: int
 
 
 def _looped(dims: Sequence[Dim], indirect: bool) -> tuple[Sequence[Dim], Sequence[Dim]]:

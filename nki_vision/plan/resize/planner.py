@@ -10,7 +10,7 @@ import numpy as np
 
 from nki_vision.hardware import FLOAT32, LAUNCH_NS, UINT8, Target
 from nki_vision.plan.base import Plan, View, check_instructions
-from nki_vision.plan.resize import gather, matmul, strided
+from nki_vision.plan.resize import folded, gather, matmul, strided
 from nki_vision.plan.resize.assemble import Leg, assemble
 from nki_vision.plan.resize.estimate import score
 from nki_vision.plan.resize.modes import Nearest, Rule
@@ -60,7 +60,7 @@ def _problem(items: int, planes: int, tables: Sequence[Taps], inner: int, **rest
 
 def _best_pass(problem: Problem) -> Pass | None:
     """Build the few candidates with the best rough price, and keep the best by the closer one."""
-    found = gather.candidates(problem) + matmul.candidates(problem)
+    found = gather.candidates(problem) + matmul.candidates(problem) + folded.candidates(problem)
     found += strided.candidates(problem, min((each.score for each in found), default=inf))
     found.sort(key=lambda each: each.score)
     if not found:

@@ -71,7 +71,8 @@ class Problem:
         """Every axis, with the outer ones merged or split into the lengths `leading`."""
         src_stride = dst_stride = 1
         axes = []
-        for each in reversed([*leading, *self.tables, self.inner]):
+        sources: list[Taps | int] = [*leading, *self.tables, self.inner]
+        for each in reversed(sources):
             axes.append(Axis(each, src_stride, dst_stride))
             src_stride *= axes[-1].in_len
             dst_stride *= axes[-1].out_len

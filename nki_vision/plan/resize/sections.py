@@ -73,7 +73,7 @@ class Section:
 
 
 def _deal(jobs: list[Job], cores: int) -> list[list[Job]]:
-    """One stretch for each core, as consecutive jobs share tables; or in turn, if that is faster."""
+    """One stretch for each core, as consecutive jobs share tables; or in turn, if faster."""
     if cores == 1:
         return [jobs]
     costs = [job.program.cost for job in jobs]
@@ -94,7 +94,7 @@ def _jobs_ns(tables_ns: float, jobs: Sequence[Job]) -> float:
     if not jobs:
         return 0
     first = jobs[0].program
-    if any(move.index != PLAIN for move in first.loads):
+    if any(move.column != PLAIN for move in first.loads):
         tables_ns += DMA_LATENCY_NS
     return pipeline_ns(tables_ns, [job.program.cost for job in jobs])
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nki_vision.plan.patterns import ceil_div
 from nki_vision.plan.resize.cuts import Cut
 from nki_vision.plan.resize.dims import Dim, box
 
@@ -32,7 +33,7 @@ class Spans:
         out_lens = [min(run * cut.longest, cut.axis.out_len) for cut, run in pairs]
         self.in_len, self.out_len = prod(in_lens), prod(out_lens)
         self.in_box, self.out_box = self.boxes(in_lens, out_lens)
-        self.count = prod(-(-cut.blocks // run) for cut, run in pairs)
+        self.count = prod(ceil_div(cut.blocks, run) for cut, run in pairs)
         self.blocks = prod(runs)
         self.kinds = prod(min(run, len(cut.counts)) for cut, run in pairs)
         # The last span of an axis may be short: these are the means, as shares of the largest.
@@ -68,7 +69,7 @@ def _stretches(cut: Cut, run: int) -> list[tuple[Stretch, int, int]]:
 def widest_runs(
     cuts: Sequence[Cut], in_bytes: float, out_bytes: float, room: float
 ) -> tuple[int, ...]:
-    """Runs that fit `room` at so many bytes an element. Leading axes give way first, as DMA prefers."""
+    """Runs that fit `room` at so many bytes an element. Leading axes give way first, for DMA."""
     runs = [cut.blocks for cut in cuts]
     in_len = prod(cut.run_window(cut.blocks) for cut in cuts)
     out_len = prod(cut.axis.out_len for cut in cuts)
@@ -76,6 +77,6 @@ def widest_runs(
         other_in, other_out = in_len // cut.run_window(cut.blocks), out_len // cut.axis.out_len
         while runs[at] > 1 and (nbytes := in_len * in_bytes + out_len * out_bytes) > room:
             run = max(min(int(runs[at] * room / nbytes), runs[at] - 1), 1)
-            runs[at] = run = -(-cut.blocks // -(-cut.blocks // run))
+            runs[at] = run = ceil_div(cut.blocks, ceil_div(cut.blocks, run))
             in_len, out_len = other_in * cut.run_window(run), other_out * run * cut.longest
     return tuple(runs)

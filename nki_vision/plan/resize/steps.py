@@ -10,15 +10,8 @@ from math import prod
 from typing import NamedTuple
 
 from nki_vision.hardware import RESULT_CYCLES
-from nki_vision.plan.resize.dims import (
-    SINGLE,
-    Dim,
-    Pattern,
-    merged,
-    pattern,
-    tile_pattern,
-    unrolled,
-)
+from nki_vision.plan.patterns import Pattern
+from nki_vision.plan.resize.dims import SINGLE, Dim, merged, pattern, tile_pattern, unrolled
 from nki_vision.plan.resize.estimate import cycles
 from nki_vision.plan.resize.lattices import Lattice, Point, covers
 from nki_vision.plan.resize.taps import Taps

@@ -20,6 +20,7 @@ from nki_vision.hardware import (
     PARTITIONS,
     Chip,
 )
+from nki_vision.plan.patterns import ceil_div
 from nki_vision.plan.resize.cuts import Axis, Cut, offsets_of
 from nki_vision.plan.resize.dims import Dim, merged
 from nki_vision.plan.resize.estimate import Traffic, job_cost, rough_price
@@ -45,7 +46,7 @@ def _lengths(problem: Problem, axis: Axis, is_outer: bool) -> list[int]:
     whole = axis.out_len
     if is_outer:
         return sorted({*ladder(min(whole, 64))})
-    halves = {-(-whole // 2**power) for power in range(whole.bit_length() + 1)}
+    halves = {ceil_div(whole, 2**power) for power in range(whole.bit_length() + 1)}
     if axis.taps is None:
         return sorted(halves)
     period = axis.taps.period

@@ -7,6 +7,8 @@ from math import gcd
 
 import numpy as np
 
+from nki_vision.plan.patterns import ceil_div
+
 _LONGEST_SHORT_PERIOD = 64
 _SAMPLE = 256
 CHUNK_TAPS = 1 << 15
@@ -158,7 +160,7 @@ class Taps:
         if self.width <= width:
             return [self]
         outs, ins, values = self.entries()
-        parts = -(-self.width // width)
+        parts = ceil_div(self.width, width)
         partials = outs * parts + (ins - self.first[outs]) // width
         used = np.unique(partials)
         middle = self.out_len * parts
@@ -185,7 +187,7 @@ class Taps:
         """About how many outputs in a row read at most `window` inputs; at least 1."""
         if window >= self.in_len:
             return self.out_len
-        starts = np.arange(0, self.out_len, -(-self.out_len // _SAMPLE))
+        starts = np.arange(0, self.out_len, ceil_div(self.out_len, _SAMPLE))
         ends = np.searchsorted(self._reach, self.first[starts] + window, side="right")
         return max(int((ends - starts)[ends < self.out_len].min(initial=self.out_len)), 1)
 
