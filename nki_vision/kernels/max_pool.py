@@ -112,7 +112,7 @@ def _add_origins(
     nisa.dma_copy(origin_sb, origins_hbm.ap([[1, partitions], [1, 1]], offset=row))
     nisa.iota(tile_origin_sb, [[0, 1]], offset=tile_origin)
     nisa.tensor_tensor(origin_sb, origin_sb, tile_origin_sb, nl.add)
-    nisa.tensor_tensor(index_sb, index_sb, view(origin_sb, partitions, 0, ((0, size),)), nl.add)
+    nisa.tensor_tensor(index_sb, index_sb, view(origin_sb, partitions, 0, [(0, size)]), nl.add)
 
 
 def _index_pass(targets: tuple, sources: tuple, groups: tuple, lowest: float) -> None:

@@ -29,7 +29,7 @@ def folded(
                     moving=taps_sb[0:window, taps_at[taps] : taps_at[taps] + width],
                     accumulate=False,
                 )
-            out = view(y_sb, row_len, tile * out_len + start, ((1, bank_len),))
+            out = view(y_sb, row_len, tile * out_len + start, [(1, bank_len)])
             nisa.activation(dst=out, op=nl.copy, data=sums_psum)
     return y_sb
 

@@ -29,6 +29,6 @@ def gather(
     terms_sb = nl.ndarray((partitions, taps_len), dtype=nl.float32, buffer=nl.sbuf)
     nisa.tensor_tensor(dst=terms_sb, data1=picked_sb, data2=weights_sb, op=nl.multiply)
     y_sb = nl.ndarray((partitions, outputs), dtype=dtype, buffer=nl.sbuf)
-    by_output = view(terms_sb, partitions, 0, ((width, outputs), (1, width)))
+    by_output = view(terms_sb, partitions, 0, [(width, outputs), (1, width)])
     nisa.tensor_reduce(dst=y_sb, op=nl.add, data=by_output, axis=(2,))
     return y_sb

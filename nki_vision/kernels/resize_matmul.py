@@ -68,7 +68,7 @@ def rows_only(
                         moving=x_sb[:, first : first + width],
                         accumulate=part > 0,
                     )
-            out = view(y_sb, height, slot * length + start, ((length, len(tiles)), (1, width)))
+            out = view(y_sb, height, slot * length + start, [(length, len(tiles)), (1, width)])
             nisa.activation(dst=out, op=nl.copy, data=sums_psum)
     return y_sb
 
@@ -104,7 +104,7 @@ def _resize_rows(
         slot, taps, at, width, accumulate = product
         nisa.nc_matmul(
             dst=sums_psum[:, at : at + width],
-            stationary=view(x_sb, height, slot * slot_len + offset, ((stride, part_len),)),
+            stationary=view(x_sb, height, slot * slot_len + offset, [(stride, part_len)]),
             moving=taps_sb[0:height, taps_at[taps] : taps_at[taps] + width],
             accumulate=accumulate,
         )

@@ -14,13 +14,13 @@ def dtype_named(name: str) -> object:
     return nl.uint8
 
 
-def pairs(lead: list, pattern: "tuple | list") -> list:
+def pairs(lead: list, pattern: list) -> list:
     """`lead`, and then a plan's (stride, count) pairs, as the lists that `ap` takes."""
     for pair in pattern:
         lead.append([pair[0], pair[1]])
     return lead
 
 
-def view(tile: nl.NkiTensor, partitions: int, offset: int, pattern: "tuple | list") -> nl.NkiTensor:
+def view(tile: nl.NkiTensor, partitions: int, offset: int, pattern: list) -> nl.NkiTensor:
     """The first `partitions` partitions of a whole 2-D tile, with `pattern` over the free axis."""
     return tile.ap(pattern=pairs([[tile.shape[1], partitions]], pattern), offset=offset)
