@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 
 import nki_vision as nv
 from nki_vision import runtime
-from nki_vision.hardware import TRN1, Target
-from nki_vision.plan.resize.planner import plan_resize
+from nki_vision.hardware import FLOAT32, TRN1, Target
+from nki_vision.plan.base import View
+from nki_vision.plan.resize.modes import Cubic
+from nki_vision.plan.resize.planner import Request, plan_resize
 from tests.resize.checks import check, check_kept_within_the_item, resize
 from tests.support.data import FLOATS, zeros
 from tests.support.layouts import DATA_FORMATS, FIRST, LAST
@@ -106,3 +108,10 @@ def test_tables_are_banded():
     with little_memory(mib=64), runtime.dry_run(Target(TRN1)) as plans:
         nv.interpolate(zeros((1, 1, 100_000)), 146_999, mode="linear")
     assert sum(table.nbytes for table in plans[0].tables) < 2**22
+
+
+def test_planning_a_huge_batch_takes_less_memory_than_the_batch():
+    items, rules = 500_000, (Cubic(7, 9, 7 / 9, False), Cubic(7, 10, 7 / 10, False))
+    request = Request(View(items, (7, 7), 1), items, rules, FLOAT32, backward=False)
+    with little_memory(mib=items * 49 * 4 >> 20):
+        assert plan_resize(request, Target(TRN1)).outputs[0].size == items * 90

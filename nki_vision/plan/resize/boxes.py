@@ -63,9 +63,8 @@ class Boxes:
     def _mean(self, of_outputs: Callable[[np.ndarray], np.ndarray]) -> float:
         shares, outputs = np.ones(1), np.ones(1, np.int64)
         for cut in self.cuts:
-            last = int(cut.out_len[-1])
             shares = np.multiply.outer(shares, [1 - 1 / cut.blocks, 1 / cut.blocks])
-            outputs = np.multiply.outer(outputs, [cut.longest, last])
+            outputs = np.multiply.outer(outputs, [cut.longest, cut.last])
         return float((shares * of_outputs(outputs)).sum())
 
     @cached_property

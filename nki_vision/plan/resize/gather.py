@@ -19,7 +19,7 @@ from nki_vision.hardware import (
     RESULT_CYCLES,
 )
 from nki_vision.plan.patterns import ceil_div
-from nki_vision.plan.resize.cuts import Cut, offsets_of
+from nki_vision.plan.resize.cuts import Cut, TapCut, offsets_of
 from nki_vision.plan.resize.dims import Dim
 from nki_vision.plan.resize.estimate import (
     Compute,
@@ -103,7 +103,7 @@ class _Tiling:
 
     def _jobs(self) -> list[Job]:
         done = self.segments * self.length
-        cut = Cut(self.axis, np.r_[0 : done : self.length, done : self.taps.out_len])
+        cut = TapCut(self.axis, np.r_[0 : done : self.length, done : self.taps.out_len])
         jobs = []
         for group in (np.arange(self.segments), np.arange(self.segments, cut.blocks)):
             for first in range(0, len(group), PARTITIONS):
