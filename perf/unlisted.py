@@ -1,5 +1,13 @@
-"""Shapes that are not among the workloads, so that tuning for the list alone would show."""
+"""Shapes that are not among the workloads, so that tuning for the list alone would show.
 
+python -m perf.unlisted      # from the checkout's root: their modelled latency on trn1, in us
+"""
+
+from rich.console import Console
+from rich.progress import track
+
+import nki_vision as nv
+from nki_vision.cli import results
 from nki_vision.cli.workloads import Workload
 from tests.support.layouts import DATA_FORMATS, FIRST, LAST
 
@@ -82,3 +90,17 @@ HARD_RESIZES = [
     *_resize("bytes_from_4k", (1, 3, 2160, 3840), 224, "bicubic", "uint8", antialias=True),
     *_resize("volume_16_bit", (1, 8, 47, 97, 101), (71, 131, 83), "trilinear", "bfloat16"),
 ]
+
+
+def main():
+    console = Console(width=120)
+    for some in (POOLS, RESIZES, HARD_RESIZES):
+        rows = []
+        for each in track(some, description="Pricing", transient=True):
+            fn, args, kwargs = each.call()
+            rows.append(results.Result(each, nv.profile(fn, *args, **kwargs)))
+        console.print(results.table(rows), *results.summary(rows), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -15,6 +15,7 @@ from nki_vision.hardware import (
     FLOAT32,
     GATHER_CYCLES,
     GPSIMD_START_CYCLES,
+    MIN_CYCLES,
     PARTITIONS,
     RESULT_CYCLES,
 )
@@ -35,6 +36,7 @@ from nki_vision.plan.resize.moves import Mover, transfer_ns
 from nki_vision.plan.resize.problem import Problem
 from nki_vision.plan.resize.search import ladder
 
+_FEW_SEGMENTS = 8192
 _BYTES_FOR_A_TAP = 8  # its index and its weight; and again, the value and its product
 
 
@@ -177,8 +179,12 @@ class _Tiling:
 def candidates(problem: Problem) -> list[Candidate]:
     if len(problem.tables) != 1:
         return []
-    outputs = problem.tables[0].out_len
+    (taps,) = problem.tables
+    outputs = taps.out_len
     counts = {*ladder(min(outputs, PARTITIONS)), outputs}
     counts |= {PARTITIONS * count for count in ladder(outputs // PARTITIONS) if count}
+    # Thousands of tiny segments never win, and take long to measure.
+    work = max(taps.in_len, outputs * taps.width) * problem.inner
+    counts = {count for count in counts if count <= max(_FEW_SEGMENTS, work // MIN_CYCLES)}
     found = (_Tiling(problem, segments).candidate() for segments in sorted(counts))
     return [each for each in found if each is not None]
