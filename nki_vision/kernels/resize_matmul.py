@@ -17,6 +17,7 @@ def both_sides(
     The image is the stationary operand of both products, so each also transposes it.
     """
     slots, src_len, dst_len, part_len, rows, row_banks, boxes, tile_banks, share_psum = work
+    x_sb = _widened(x_sb, taps_sb.dtype)
     y_sb = _result(tile_banks, dst_len, dtype)
     for box in boxes:
         src_offset, src_pattern, parts, width, dst_offset, dst_pattern = box
@@ -52,6 +53,7 @@ def rows_only(
 ) -> nl.NkiTensor:
     """The rows alone, with the taps stationary. No column meets another."""
     length, chunk, tile_banks = work
+    x_sb = _widened(x_sb, taps_sb.dtype)
     y_sb = _result(tile_banks, length, dtype)
     for bank in tile_banks:
         slot, height, tiles = bank
@@ -71,6 +73,19 @@ def rows_only(
             out = view(y_sb, height, slot * length + start, [(length, len(tiles)), (1, width)])
             nisa.activation(dst=out, op=nl.copy, data=sums_psum)
     return y_sb
+
+
+def _widened(x_sb: nl.NkiTensor, dtype: object) -> nl.NkiTensor:
+    """A tile that was loaded as bytes, to spare DMA, in the taps' dtype."""
+    if x_sb.dtype == dtype:
+        return x_sb
+    wide_sb = nl.ndarray(x_sb.shape, dtype=dtype, buffer=nl.sbuf)
+    size = x_sb.shape[1]
+    half = size // 2
+    if half > 0:
+        nisa.activation(dst=wide_sb[:, 0:half], op=nl.copy, data=x_sb[:, 0:half])
+    nisa.tensor_copy(dst=wide_sb[:, half:size], src=x_sb[:, half:size], engine=nisa.engine.vector)
+    return wide_sb
 
 
 def _result(tile_banks: tuple, slot_len: int, dtype: object) -> nl.NkiTensor:

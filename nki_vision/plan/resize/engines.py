@@ -13,6 +13,7 @@ from nki_vision.hardware import (
     MATMUL_MOVING_MAX,
     MIN_CYCLES,
     RESULT_CYCLES,
+    UINT8,
     Chip,
 )
 from nki_vision.plan.resize.boxes import Boxes
@@ -23,6 +24,7 @@ from nki_vision.plan.resize.products import chunk_of, engines_share_psum
 
 _FEWEST_OUTPUTS_FOR_16_BITS = 256
 _FEWEST_ELEMENTS_FOR_16_BITS = 1 << 17
+_FEWEST_BYTES_TO_WIDEN = 1 << 19
 
 
 def operand_dtype(problem: Problem) -> np.dtype[Any]:
@@ -42,6 +44,28 @@ def operand_dtype(problem: Problem) -> np.dtype[Any]:
         return BFLOAT16
     largest = [float(np.abs(taps.weights).max()) for taps in problem.tables]
     return FLOAT16 if prod(min(weight, 1) for weight in largest) >= 2**-11 else FLOAT32
+
+
+class Dtypes(NamedTuple):
+    """An input is `loaded` as one dtype and, if that is not the `operand`, widened on chip."""
+
+    loaded: np.dtype[Any]
+    operand: np.dtype[Any]
+
+    @property
+    def widens(self) -> bool:
+        return self.loaded != self.operand
+
+    @property
+    def input_bytes(self) -> int:
+        return self.operand.itemsize + self.widens * self.loaded.itemsize
+
+
+def dtype_choices(problem: Problem) -> list[Dtypes]:
+    """DMA can widen, but at the price of the wider dtype. A large input of bytes may do better."""
+    operand = operand_dtype(problem)
+    is_worth_trying = problem.src_dtype == UINT8 and problem.src_size >= _FEWEST_BYTES_TO_WIDEN
+    return [Dtypes(loaded, operand) for loaded in (operand, UINT8)[: 1 + is_worth_trying]]
 
 
 def matmul_cycles(dtype: np.dtype[Any], stationary: float, moving: float) -> float:
@@ -69,31 +93,37 @@ class Size(NamedTuple):
 
 
 class Engines:
-    """Prices jobs made of `rows` and `columns`, whose operands are of `dtype`."""
+    """Prices jobs made of `rows` and `columns`."""
 
     def __init__(
-        self, problem: Problem, dtype: np.dtype[Any], rows: Boxes, columns: Boxes | None
+        self, problem: Problem, dtypes: Dtypes, rows: Boxes, columns: Boxes | None
     ) -> None:
-        self.problem, self.dtype, self.rows, self.columns = problem, dtype, rows, columns
+        self.problem, self.rows, self.columns = problem, rows, columns
+        self.dtypes, self.dtype = dtypes, dtypes.operand
 
     def price(self, size: Size) -> Compute:
-        nbytes = size.pieces * self.rows.parts * size.in_columns * self.dtype.itemsize
+        inputs = size.pieces * self.rows.parts * size.in_columns
+        nbytes = inputs * self.dtypes.input_bytes
         nbytes += size.tiles * size.out_columns * self.problem.dst_dtype.itemsize
+        # Vector and Scalar each widen half of the tile.
+        half = cycles(inputs / 2) * self.dtypes.widens
         if self.columns is None:
-            return self._rows_only(size, nbytes)
-        return self._both_sides(size, self.columns, nbytes)
+            work = self._rows_only(size, nbytes, half)
+        else:
+            work = self._both_sides(size, self.columns, nbytes, half)
+        return work._replace(instructions=work.instructions + 2 * self.dtypes.widens)
 
-    def _rows_only(self, size: Size, nbytes: float) -> Compute:
+    def _rows_only(self, size: Size, nbytes: float, widening: float) -> Compute:
         width = chunk_of(size.out_columns)
         chunks = ceil(size.out_columns / width)
         products = size.tiles * chunks * self.rows.parts
         banks = chunks * ceil(size.tiles / (MATMUL_MOVING_MAX // width))
         tensor = products * matmul_cycles(self.dtype, size.rows / size.tiles, width)
-        scalar = banks * cycles(size.tiles * size.out_columns / banks)
-        busy_ns, rest_ns = overlapped_ns(self.problem.chip, tensor, scalar, 0, banks)
+        scalar = widening + banks * cycles(size.tiles * size.out_columns / banks)
+        busy_ns, rest_ns = overlapped_ns(self.problem.chip, tensor, scalar, widening, banks)
         return Compute(busy_ns, rest_ns + RESULT_CYCLES, products + banks, nbytes, 1)
 
-    def _both_sides(self, size: Size, columns: Boxes, nbytes: float) -> Compute:
+    def _both_sides(self, size: Size, columns: Boxes, nbytes: float, widening: float) -> Compute:
         slots, turns = size.pieces * self.rows.parts, size.boxes * columns.parts
         repacks = size.boxes * (len(columns.in_box) > 1)
         row_banks = ceil(size.pieces / (MATMUL_MOVING_MAX // self.rows.longest))
@@ -107,8 +137,8 @@ class Engines:
         )
         second = size.tiles * matmul_cycles(self.dtype, size.rows / size.tiles, columns.mean_paid)
         tensor = turns * (first * (1 if repacks else slow_in) + second)
-        vector = repacks * cycles(slots * columns.reads * slow_in)
-        scalar = banks * cycles(size.tiles * size.out_columns / banks * slow_out)
+        vector = widening + repacks * cycles(slots * columns.reads * slow_in)
+        scalar = widening + banks * cycles(size.tiles * size.out_columns / banks * slow_out)
         between = turns * row_banks * cycles(size.rows / row_banks)
         if engines_share_psum(self.problem.chip):
             vector += between

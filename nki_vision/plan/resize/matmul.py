@@ -5,8 +5,6 @@ from functools import partial
 from math import ceil, prod
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from nki_vision.hardware import (
     DMA_LATENCY_NS,
     DMA_MIN_NS,
@@ -19,7 +17,7 @@ from nki_vision.plan.resize.bands import Band, bands
 from nki_vision.plan.resize.boxes import Boxes, column_boxes, row_boxes
 from nki_vision.plan.resize.cuts import Axis
 from nki_vision.plan.resize.dims import Dim, merged
-from nki_vision.plan.resize.engines import Engines, Size, operand_dtype
+from nki_vision.plan.resize.engines import Dtypes, Engines, Size, dtype_choices
 from nki_vision.plan.resize.estimate import Traffic, job_cost, rough_price, table_ns
 from nki_vision.plan.resize.jobs import Candidate, Job, Program, index_blocks
 from nki_vision.plan.resize.moves import Mover, transfer_ns
@@ -52,9 +50,9 @@ class _Split:
     """The tilings of one split of the axes into rows and columns."""
 
     def __init__(
-        self, problem: Problem, dtype: np.dtype[Any], rows: list[Boxes], columns: Sequence[Axis]
+        self, problem: Problem, dtypes: Dtypes, rows: list[Boxes], columns: Sequence[Axis]
     ) -> None:
-        self.problem, self.dtype, self.rows = problem, dtype, rows
+        self.problem, self.dtypes, self.dtype, self.rows = problem, dtypes, dtypes.operand, rows
         self.found: list[Candidate] = []
         self.columns: Sequence[Boxes | None] = [None]
         if any(axis.taps for axis in columns):
@@ -77,7 +75,10 @@ class _Split:
         rows, columns = self.rows[point[0]], self.columns[point[1]]
         boxes = ceil_div(rows.count, ceil_div(rows.count, _BOXES_IN_A_BAND[point[2]]))
         slots, tiles = boxes * rows.parts, boxes * ceil_div(rows.longest, PARTITIONS)
-        in_bytes, out_bytes = slots * self.dtype.itemsize, tiles * self.problem.dst_dtype.itemsize
+        in_bytes, out_bytes = (
+            slots * self.dtypes.input_bytes,
+            tiles * self.problem.dst_dtype.itemsize,
+        )
         scratch = 0
         if columns is not None:
             scratch = columns.parts * boxes * rows.longest + slots * columns.reads * (
@@ -131,14 +132,14 @@ class _Split:
             pieces * rows.parts,
             rows.height,
             spans.in_box,
-            self.dtype.itemsize,
+            self.dtypes.loaded.itemsize,
             gathers,
         )
         store = _traffic(
             chip, stores, tiles, ceil(length / tiles), spans.out_box, out_bytes, scatters
         )
         size = Size(pieces, length, tiles, spans.blocks, spans.in_len, spans.out_len)
-        cost = job_cost(chip, load, Engines(problem, self.dtype, rows, columns).price(size), store)
+        cost = job_cost(chip, load, Engines(problem, self.dtypes, rows, columns).price(size), store)
         cost = cost._replace(
             load=cost.load * spans.block_share,
             compute=cost.compute * spans.block_share,
@@ -192,7 +193,7 @@ class _Split:
         in_lens, out_lens, blocks = zip(*span)
         in_box, out_box = tiling.spans.boxes(in_lens, out_lens)
         in_len, out_len = prod(in_lens), prod(out_lens)
-        loads, load = mover.moves(band.sources, in_box, in_len, self.dtype.itemsize)
+        loads, load = mover.moves(band.sources, in_box, in_len, self.dtypes.loaded.itemsize)
         targets = [tile.offsets for tile in band.tiles]
         stores, store = mover.moves(targets, out_box, out_len, self.problem.dst_dtype.itemsize)
         work: tuple[Any, ...]
@@ -203,13 +204,13 @@ class _Split:
         size = Size(
             len(band.pieces), band.length, len(targets), prod(map(len, blocks)), in_len, out_len
         )
-        compute = Engines(self.problem, self.dtype, tiling.rows, tiling.columns).price(size)
+        compute = Engines(self.problem, self.dtypes, tiling.rows, tiling.columns).price(size)
         cost = job_cost(chip, load, compute, store)
         shape = tiling.rows.height, len(band.sources) * in_len
         return Program(
             method,
             shape,
-            self.dtype,
+            self.dtypes.loaded,
             loads,
             work,
             stores,
@@ -262,7 +263,7 @@ def _stack(problem: Problem) -> int:
     return max((count for count in range(1, most + 1) if problem.inner % count == 0), default=1)
 
 
-def _splits(problem: Problem, dtype: np.dtype[Any]) -> Iterator[_Split]:
+def _splits(problem: Problem, dtypes: Dtypes) -> Iterator[_Split]:
     for split in range(len(problem.tables)):
         for group in sorted(_groups(problem, split)):
             items, grouped, planes, *rest = problem.axes(
@@ -272,18 +273,18 @@ def _splits(problem: Problem, dtype: np.dtype[Any]) -> Iterator[_Split]:
             if split or planes.in_len * 16 >= PARTITIONS or len(problem.tables) == 1:
                 yield _Split(
                     problem,
-                    dtype,
+                    dtypes,
                     row_boxes([items, planes, *rest[:split]]),
                     [grouped, *rest[split:]],
                 )
     if problem.inner >= _SHORTEST_COLUMNS:
         items, *rows, inner = problem.axes([problem.items, problem.planes])
-        yield _Split(problem, dtype, row_boxes([Axis(1, 0, 0), *rows]), [items, inner])
+        yield _Split(problem, dtypes, row_boxes([Axis(1, 0, 0), *rows]), [items, inner])
     if (stack := _stack(problem)) > 1:
         outer, *rows, _ = problem.axes([problem.outer])
         width = problem.inner // stack
         rows = [Axis(1, 0, 0), Axis(stack, width, width), *rows]
-        yield _Split(problem, dtype, row_boxes(rows), [outer, Axis(width, 1, 1)])
+        yield _Split(problem, dtypes, row_boxes(rows), [outer, Axis(width, 1, 1)])
 
 
 def candidates(problem: Problem) -> list[Candidate]:
@@ -292,4 +293,5 @@ def candidates(problem: Problem) -> list[Candidate]:
     is_thin = longest > _LONG_AXIS and longest * 16 > problem.src_size + problem.dst_size
     if not problem.may_mix or not problem.tables or is_thin:
         return []
-    return [each for split in _splits(problem, operand_dtype(problem)) for each in split.search()]
+    splits = (split for dtypes in dtype_choices(problem) for split in _splits(problem, dtypes))
+    return [each for split in splits for each in split.search()]
