@@ -64,6 +64,15 @@ def test_narrow_data_goes_through_a_16_bit_matmul(dtype, taps_dtype):
     }
 
 
+@pytest.mark.parametrize("layout", DATA_FORMATS)
+def test_a_large_photograph_is_loaded_as_bytes_and_widened_on_chip(layout):
+    problem = resize((1, 3, 1201, 1801), size=(199, 301), mode="bicubic", antialias=True)
+    with emulating("trn1", 1) as plans:
+        check(problem, "uint8", layout)
+    programs = plans[0].constants[1]
+    assert {(method, dtype) for method, _, dtype, *_ in programs} == {("matmul", "uint8")}
+
+
 @pytest.mark.numeric
 @pytest.mark.parametrize("layout", DATA_FORMATS)
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Tilings for the Tensor engine. The axes are split into rows, on partitions, and free columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from math import ceil, prod
 from typing import Any, NamedTuple
@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 from nki_vision.hardware import (
     DMA_LATENCY_NS,
     DMA_MIN_NS,
-    MATMUL_MOVING_MAX,
     PARTITIONS,
     Chip,
 )
 from nki_vision.plan.patterns import ceil_div
 from nki_vision.plan.resize.bands import Band, bands
-from nki_vision.plan.resize.boxes import Boxes, column_boxes, row_boxes
+from nki_vision.plan.resize.boxes import Boxes, column_boxes
 from nki_vision.plan.resize.cuts import Axis
 from nki_vision.plan.resize.dims import Dim, merged
 from nki_vision.plan.resize.engines import Dtypes, Engines, Size, dtype_choices
@@ -25,11 +24,10 @@ from nki_vision.plan.resize.problem import Problem
 from nki_vision.plan.resize.products import Numbering, both_sides, rows_only
 from nki_vision.plan.resize.search import TOO_LARGE, Point, descend, ladder
 from nki_vision.plan.resize.spans import Span, Spans, widest_runs
+from nki_vision.plan.resize.splits import splits
 
 _BOXES_IN_A_BAND = ladder(64)
 _ROOM_SHARES = (0.9, 0.5, 0.25, 0.12, 0.06, 0.03)
-_SHORTEST_COLUMNS = 4
-_SHORTEST_STACKED = 48
 _IDENTITY_BLOCK = 16
 _LONG_AXIS = 8192
 
@@ -75,10 +73,8 @@ class _Split:
         rows, columns = self.rows[point[0]], self.columns[point[1]]
         boxes = ceil_div(rows.count, ceil_div(rows.count, _BOXES_IN_A_BAND[point[2]]))
         slots, tiles = boxes * rows.parts, boxes * ceil_div(rows.longest, PARTITIONS)
-        in_bytes, out_bytes = (
-            slots * self.dtypes.input_bytes,
-            tiles * self.problem.dst_dtype.itemsize,
-        )
+        in_bytes = slots * self.dtypes.input_bytes
+        out_bytes = tiles * self.problem.dst_dtype.itemsize
         scratch = 0
         if columns is not None:
             scratch = columns.parts * boxes * rows.longest + slots * columns.reads * (
@@ -243,55 +239,15 @@ def _fullest(options: Sequence[Boxes | None]) -> int:
     return parts.index(min(parts))
 
 
-def _groups(problem: Problem, split: int) -> set[int]:
-    """How many planes to take together as columns, where one plane's would not fill a matmul."""
-    tables = problem.tables[split:]
-    most = min(
-        PARTITIONS // (prod(taps.in_len for taps in tables) * problem.inner),
-        MATMUL_MOVING_MAX // (prod(taps.out_len for taps in tables) * problem.inner),
-    )
-    divisors = [
-        count for count in range(1, most + 1) if problem.planes % count == 0 and len(tables) < 3
-    ]
-    return {1, *divisors[-1:]}
-
-
-def _stack(problem: Problem) -> int:
-    """Into how many parts to cut the inner axis, where a plane's rows would not fill a matmul."""
-    rows = prod(taps.in_len for taps in problem.tables)
-    most = min(PARTITIONS // rows, problem.inner // _SHORTEST_STACKED)
-    return max((count for count in range(1, most + 1) if problem.inner % count == 0), default=1)
-
-
-def _splits(problem: Problem, dtypes: Dtypes) -> Iterator[_Split]:
-    for split in range(len(problem.tables)):
-        for group in sorted(_groups(problem, split)):
-            items, grouped, planes, *rest = problem.axes(
-                [problem.items, group, problem.planes // group]
-            )
-            # With no spatial axis among the rows, only planes can fill the partitions.
-            if split or planes.in_len * 16 >= PARTITIONS or len(problem.tables) == 1:
-                yield _Split(
-                    problem,
-                    dtypes,
-                    row_boxes([items, planes, *rest[:split]]),
-                    [grouped, *rest[split:]],
-                )
-    if problem.inner >= _SHORTEST_COLUMNS:
-        items, *rows, inner = problem.axes([problem.items, problem.planes])
-        yield _Split(problem, dtypes, row_boxes([Axis(1, 0, 0), *rows]), [items, inner])
-    if (stack := _stack(problem)) > 1:
-        outer, *rows, _ = problem.axes([problem.outer])
-        width = problem.inner // stack
-        rows = [Axis(1, 0, 0), Axis(stack, width, width), *rows]
-        yield _Split(problem, dtypes, row_boxes(rows), [outer, Axis(width, 1, 1)])
-
-
 def candidates(problem: Problem) -> list[Candidate]:
     # A block of taps is 128 high, so on a long axis the tables would outweigh thin data.
     longest = max((max(taps.in_len, taps.out_len) for taps in problem.tables), default=0)
     is_thin = longest > _LONG_AXIS and longest * 16 > problem.src_size + problem.dst_size
     if not problem.may_mix or not problem.tables or is_thin:
         return []
-    splits = (split for dtypes in dtype_choices(problem) for split in _splits(problem, dtypes))
-    return [each for split in splits for each in split.search()]
+    return [
+        each
+        for rows, columns in splits(problem)
+        for dtypes in dtype_choices(problem)
+        for each in _Split(problem, dtypes, rows, columns).search()
+    ]
