@@ -8,7 +8,7 @@ import nki_vision as nv
 from nki_vision.cli import workloads
 from perf.parameters import each_of, layout_pairs
 from perf.pricing import price, price_call
-from perf.unlisted import POOLS
+from perf.unlisted import HARD_POOLS, POOLS
 from tests.support.data import zeros
 
 pytestmark = pytest.mark.perf
@@ -27,7 +27,7 @@ def test_select_and_scatter_on_the_resnet_stem(dtype, budget_us):
     assert price_call(nv.select_and_scatter, operand, source).latency_us <= budget_us
 
 
-@each_of(POOLS)
+@each_of([*POOLS, *HARD_POOLS], short_of={"wide_overlap-channels_last-backward": "3.15 x floor"})
 def test_an_unlisted_shape_is_within_3_times_its_floor(workload):
     assert price(workload).ratio <= 3
 

@@ -49,6 +49,7 @@ POOLS = [
     *_pool("resnet_3d", (1, 32, 32, 48, 48), 3, 2, 1),
     *_pool("scan", (1, 4, 128, 128, 128), 2, 2),
 ]
+HARD_POOLS = _pool("wide_overlap", (2, 24, 142, 142), 5, 2, 2)
 
 
 def _resize(name, shape, size, mode, dtype="float32", **kwargs):
@@ -94,7 +95,7 @@ HARD_RESIZES = [
 
 def main():
     console = Console(width=120)
-    for some in (POOLS, RESIZES, HARD_RESIZES):
+    for some in (POOLS, HARD_POOLS, RESIZES, HARD_RESIZES):
         rows = []
         for each in track(some, description="Pricing", transient=True):
             fn, args, kwargs = each.call()
