@@ -4,7 +4,6 @@ from statistics import geometric_mean
 
 import pytest
 
-from nki_vision import runtime
 from nki_vision.hardware import TRN1, Target
 from perf.pricing import price
 from perf.unlisted import POOLS, RESIZES
@@ -13,10 +12,7 @@ pytestmark = pytest.mark.perf
 
 
 def estimate_over_model(workload):
-    fn, args, kwargs = workload.call()
-    with runtime.dry_run(Target(TRN1)) as plans:
-        fn(*args, **kwargs)
-    return plans[0].estimate_us / price(workload).latency_us
+    return workload.plans(Target(TRN1))[0].estimate_us / price(workload).latency_us
 
 
 @pytest.mark.parametrize("some", [POOLS, RESIZES], ids=["max-pool", "resize"])

@@ -3,11 +3,7 @@
 python -m perf.unlisted      # from the checkout's root: their modelled latency on trn1, in us
 """
 
-from rich.console import Console
-from rich.progress import track
-
-import nki_vision as nv
-from nki_vision.cli import results
+from nki_vision.cli.bench import gather, show
 from nki_vision.cli.workloads import Workload
 from tests.support.layouts import DATA_FORMATS, FIRST, LAST
 
@@ -94,13 +90,8 @@ HARD_RESIZES = [
 
 
 def main():
-    console = Console(width=120)
     for some in (POOLS, HARD_POOLS, RESIZES, HARD_RESIZES):
-        rows = []
-        for each in track(some, description="Pricing", transient=True):
-            fn, args, kwargs = each.call()
-            rows.append(results.Result(each, nv.profile(fn, *args, **kwargs)))
-        console.print(results.table(rows), *results.summary(rows), sep="\n")
+        show(gather(some, "trn1", runs=None))
 
 
 if __name__ == "__main__":

@@ -42,10 +42,7 @@ SAMPLES = (
 
 def sample_plans() -> Iterator[tuple[Workload, Plan]]:
     for sample in SAMPLES:
-        fn, args, kwargs = sample.call()
-        with runtime.dry_run(runtime.current_target()) as plans:
-            fn(*args, **kwargs)
-        yield from ((sample, plan) for plan in plans)
+        yield from ((sample, plan) for plan in sample.plans(runtime.current_target()))
 
 
 def _row(status: str, text: str, detail: str | None = None) -> None:

@@ -12,7 +12,10 @@ import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 
 import nki_vision as nv
+from nki_vision import runtime
+from nki_vision.hardware import Target
 from nki_vision.ops.windows import pooling_windows
+from nki_vision.plan.base import Plan
 
 VERSION = 1
 
@@ -49,6 +52,13 @@ class Workload:
         grad = self._zeros(self._output_shape())
         forward_input = x if self.op.startswith("max_pool") else x.shape
         return getattr(nv, f"{self.op}_backward"), (grad, forward_input), kwargs
+
+    def plans(self, target: Target) -> list[Plan]:
+        """What the call would launch on `target`."""
+        fn, args, kwargs = self.call()
+        with runtime.dry_run(target) as plans:
+            fn(*args, **kwargs)
+        return plans
 
     @property
     def nbytes(self) -> int:
