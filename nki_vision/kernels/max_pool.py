@@ -64,7 +64,7 @@ def _reduce(x_sb: nl.NkiTensor, step: tuple, lowest: float) -> nl.NkiTensor:
         x_sb = turned_sb
     y_sb = nl.ndarray((partitions, size), x_sb.dtype, buffer=nl.sbuf)
     if has_empty_windows:
-        nisa.memset(y_sb, 0 if y_sb.dtype == nl.uint8 else lowest)
+        nisa.memset(y_sb, lowest)
     for run in runs:
         x_offset, x_pairs, y_offset, y_pairs = run
         windows = view(x_sb, partitions, x_offset, x_pairs)

@@ -8,21 +8,23 @@ box that fits in PSUM.
 
 import nki.language as nl
 
+from nki_vision.kernels.tiles import view
+
 
 def box_view(tile: nl.NkiTensor, box: tuple, strides: tuple, offset: int) -> nl.NkiTensor:
     """A box of a tile, given the strides of rows, windows and columns."""
     row, rows, first, count, col, cols = box
     row_stride, window_stride, col_stride = strides
-    pattern = [[tile.shape[1], tile.shape[0]]]
+    pattern = []
     # Dimensions of one are left out: their strides may be past what an instruction can hold.
     if rows > 1:
         pattern.append([row_stride, rows])
     if count > 1:
         pattern.append([window_stride, count])
-    if cols > 1 or len(pattern) == 1:
+    if cols > 1 or len(pattern) == 0:
         pattern.append([col_stride, cols])
     start = offset + row * row_stride + first * window_stride + col * col_stride
-    return tile.ap(pattern, offset=start)
+    return view(tile, tile.shape[0], start, pattern)
 
 
 def at_tap(tile: nl.NkiTensor, shape: tuple, box: tuple, shift: int) -> nl.NkiTensor:

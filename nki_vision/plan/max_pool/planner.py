@@ -100,7 +100,7 @@ def plan_max_pool(
     out_size = view.outer * prod(window.out_len for window in windows) * view.inner
     x = TensorSpec((view.outer * prod(view.spatial) * view.inner, 1), dtype)
     y = TensorSpec((out_size, 1), dtype)
-    lowest = 0.0 if dtype == UINT8 else -np.inf
+    lowest = 0 if dtype == UINT8 else -np.inf  # memset takes an int for an integer tile
     if kind is Kind.GRADIENT:
         programs = [(passes[: len(passes) // 2], passes[len(passes) // 2 :]) for passes in programs]
     return Plan(
