@@ -5,7 +5,7 @@ aws-neuron/aws-neuron-sdk). Rates marked "estimate" are ours; docs/performance.m
 """
 
 from dataclasses import dataclass
-from math import prod
+from math import ceil, prod
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -31,12 +31,25 @@ RESULT_CYCLES = 100
 FAST_STRIDE_BYTES = 16  # a wider innermost stride doubles an instruction's cycles
 GPSIMD_START_CYCLES = 150
 GATHER_CYCLES = 8  # for each element; estimate
+GATHER_GROUP = 512  # elements that share one start
+STATIONARY_LOAD_CYCLES_MAX = 64
+FLOAT32_PASSES = 4
 
 FLOAT32 = np.dtype(np.float32)
 FLOAT16 = np.dtype(np.float16)
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 UINT8 = np.dtype(np.uint8)
 INT32 = np.dtype(np.int32)
+
+
+def gather_cycles(elements: int) -> int:
+    return GPSIMD_START_CYCLES * ceil(elements / GATHER_GROUP) + GATHER_CYCLES * elements
+
+
+def matmul_cycles(dtype: np.dtype[Any], stationary: float, moving: float) -> float:
+    """For operands of these free sizes. Loading one overlaps with streaming the other."""
+    passes = FLOAT32_PASSES if dtype == FLOAT32 else 1
+    return passes * max(min(STATIONARY_LOAD_CYCLES_MAX, stationary), moving)
 
 
 class TensorSpec(NamedTuple):

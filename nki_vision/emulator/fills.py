@@ -13,8 +13,7 @@ from nki_vision.emulator.layout import MAX_DIMS, pattern_values
 from nki_vision.emulator.names import INTEGERS, Engine
 from nki_vision.emulator.numerics import write
 from nki_vision.emulator.tensor import Tensor
-
-IOTA_SETUP_CYCLES = 150
+from nki_vision.hardware import GPSIMD_START_CYCLES
 
 
 @in_kernel
@@ -46,7 +45,7 @@ def iota(
     for pick in (min, max):
         extreme = offset + sum(pick(0, step * (count - 1)) for step, count in zip(steps, counts))
         _check_range(dst, check_int(extreme, "a value"))
-    issue(core, "gpsimd", IOTA_SETUP_CYCLES + size, dst)
+    issue(core, "gpsimd", GPSIMD_START_CYCLES + size, dst)
     if core.computes:
         values = offset + pattern_values(steps, counts)
         write(dst, values if dst.dtype in INTEGERS else values.astype(np.float32))

@@ -1,7 +1,5 @@
 """`nc_n_gather`."""
 
-from math import ceil
-
 import numpy as np
 
 from nki_vision.emulator.compute import check_alike, check_tile, issue
@@ -10,10 +8,7 @@ from nki_vision.emulator.errors import KernelError
 from nki_vision.emulator.names import UINT32
 from nki_vision.emulator.numerics import read, write
 from nki_vision.emulator.tensor import Tensor
-
-GROUP_SIZE = 512
-GROUP_SETUP_CYCLES = 150
-ELEMENT_CYCLES = 8  # estimate
+from nki_vision.hardware import gather_cycles
 
 
 @in_kernel
@@ -24,8 +19,7 @@ def nc_n_gather(core: Core, dst: Tensor, data: Tensor, indices: Tensor) -> None:
         raise KernelError(f"data {data} and dst {dst} must agree in partitions and dtype")
     if indices.dtype != UINT32:
         raise KernelError(f"indices {indices} must be uint32")
-    cycles = GROUP_SETUP_CYCLES * ceil(size / GROUP_SIZE) + ELEMENT_CYCLES * size
-    issue(core, "gpsimd", cycles, dst, data, indices)
+    issue(core, "gpsimd", gather_cycles(size), dst, data, indices)
     if core.computes:
         flat = (dst.shape[0], -1)
         picks = read(indices, flat, UINT32)

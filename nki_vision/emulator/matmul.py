@@ -8,10 +8,7 @@ from nki_vision.emulator.errors import KernelError
 from nki_vision.emulator.names import HALF_FLOATS, PSUM, SBUF
 from nki_vision.emulator.numerics import read, write
 from nki_vision.emulator.tensor import Tensor
-from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, PSUM_BANK_BYTES
-
-STATIONARY_LOAD_CYCLES_MAX = 64
-FLOAT32_PASSES = 4
+from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, PSUM_BANK_BYTES, matmul_cycles
 
 
 @in_kernel
@@ -31,8 +28,8 @@ def nc_matmul(
     if accumulate is not None and type(accumulate) is not bool:
         raise KernelError(f"accumulate is {accumulate!r}; it must be True, False or None")
     adds = dst.storage.sums.matmul(place(dst), bank, accumulate)
-    passes = FLOAT32_PASSES if moving.dtype == FLOAT32 else 1
-    issue(core, "tensor", passes * _pass_cycles(dst), dst, stationary, moving, sums=True)
+    cycles = matmul_cycles(moving.dtype, dst.shape[0], dst.layout.free_size)
+    issue(core, "tensor", cycles, dst, stationary, moving, sums=True)
     if core.computes:
         left = _read_matrix("stationary", stationary, is_stationary_onezero)
         right = _read_matrix("moving", moving, is_moving_onezero)
@@ -40,11 +37,6 @@ def nc_matmul(
         if adds is not False:
             np.add(product, dst.array(), out=product, where=adds)
         write(dst, product)
-
-
-def _pass_cycles(dst: Tensor) -> int:
-    """Loading the stationary tile overlaps with streaming the moving one."""
-    return max(min(STATIONARY_LOAD_CYCLES_MAX, dst.shape[0]), dst.layout.free_size)
 
 
 def _check_matmul(dst: Tensor, stationary: Tensor, moving: Tensor) -> int:
@@ -65,12 +57,7 @@ def _check_matmul(dst: Tensor, stationary: Tensor, moving: Tensor) -> int:
             f"stationary {stationary} and moving {moving} must be both float32, or each float16 "
             "or bfloat16"
         )
-    return _check_tensor_engine(dst, stationary=stationary, moving=moving)
-
-
-def _check_tensor_engine(dst: Tensor, **inputs: Tensor) -> int:
-    """The Tensor engine reads SBUF and writes one bank of PSUM, which this returns."""
-    for role, tile in inputs.items():
+    for role, tile in (("stationary", stationary), ("moving", moving)):
         if tile.buffer is not SBUF:
             raise KernelError(f"{role} {tile} must be in SBUF for the Tensor engine")
     if dst.buffer is not PSUM:

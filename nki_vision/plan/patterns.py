@@ -3,12 +3,19 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 Pattern = tuple[tuple[int, int], ...]
 
 
 def ceil_div(a: Any, b: Any) -> Any:
     """For ints or arrays of them."""
     return -(-a // b)
+
+
+def balanced(length: int, most: int) -> int:
+    """The shortest part that cuts `length` into no more parts than `most` does."""
+    return ceil_div(length, ceil_div(length, most))
 
 
 def packed_strides(lengths: Sequence[int]) -> list[int]:
@@ -28,3 +35,11 @@ def merged_pairs(pairs: Iterable[tuple[int, int]]) -> Pattern:
         elif count > 1:
             result.append((stride, count))
     return tuple(result)
+
+
+def offsets_of(starts: list[np.ndarray]) -> np.ndarray:
+    """Every sum of one offset from each axis, in row-major order."""
+    total = np.zeros(1, np.int64)
+    for each in starts:
+        total = (total[:, None] + each).ravel()
+    return total

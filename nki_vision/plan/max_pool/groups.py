@@ -12,7 +12,7 @@ from nki_vision.plan.max_pool import estimate
 from nki_vision.plan.max_pool.job import Kind
 from nki_vision.plan.max_pool.search import Share, Tiling
 from nki_vision.plan.max_pool.steps import Reduce, Rounds, reduces, rounds, slabs, stages_of
-from nki_vision.plan.patterns import Pattern, ceil_div, merged_pairs, packed_strides
+from nki_vision.plan.patterns import Pattern, ceil_div, merged_pairs, offsets_of, packed_strides
 
 
 class Walk(NamedTuple):
@@ -103,9 +103,7 @@ def _numbering(
     walk, partition_pairs = _walk(share, inputs, strides)
     if walk.start == 0 and not any(step for step, _ in walk.loops + partition_pairs):
         return Numbering(iota_pairs)
-    offsets = np.zeros(1, int)
-    for step, count in partition_pairs:
-        offsets = np.add.outer(offsets, np.arange(count) * step).ravel()
+    offsets = offsets_of([np.arange(count) * step for step, count in partition_pairs])
     origins.extend(offsets.tolist())
     return Numbering(iota_pairs, len(origins) - len(offsets), walk)
 

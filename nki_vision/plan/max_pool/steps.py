@@ -10,7 +10,7 @@ import numpy as np
 from nki_vision.hardware import PSUM_BANK_BYTES
 from nki_vision.plan.max_pool.cuts import Block
 from nki_vision.plan.max_pool.stages import Stage
-from nki_vision.plan.patterns import Pattern, ceil_div, merged_pairs, packed_strides
+from nki_vision.plan.patterns import Pattern, balanced, ceil_div, merged_pairs, packed_strides
 
 # Two banks of float32. A chunk uses two such tiles, so PSUM holds the next chunk as well.
 CHUNK = 2 * PSUM_BANK_BYTES // 4
@@ -66,7 +66,7 @@ class Reduce(NamedTuple):
 
 
 def _split(length: int, most: int) -> list[tuple[int, int]]:
-    size = ceil_div(length, ceil_div(length, max(1, most)))
+    size = balanced(length, max(1, most))
     return [(start, min(size, length - start)) for start in range(0, length, size)]
 
 

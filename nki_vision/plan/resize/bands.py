@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision.hardware import PARTITIONS
-from nki_vision.plan.patterns import ceil_div, packed_strides
+from nki_vision.plan.patterns import balanced, offsets_of, packed_strides
 from nki_vision.plan.resize.boxes import Boxes
-from nki_vision.plan.resize.cuts import offsets_of
 from nki_vision.plan.resize.jobs import Block
 from nki_vision.plan.resize.moves import bundles
 
@@ -56,7 +55,7 @@ class Band:
 
         tiles, keys = [], []
         for box, offsets in enumerate([np.concatenate(outputs)] if flat else outputs):
-            height = ceil_div(len(offsets), ceil_div(len(offsets), PARTITIONS))
+            height = balanced(len(offsets), PARTITIONS)
             for at in range(0, len(offsets), height):
                 tiles.append(Tile(starts[box] + at, offsets[at : at + height], box))
                 keys.append((places[box], at, box))

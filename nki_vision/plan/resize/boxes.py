@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision.hardware import MATMUL_MOVING_MAX, MIN_CYCLES, PARTITIONS
-from nki_vision.plan.patterns import ceil_div
-from nki_vision.plan.resize.cuts import Axis, Cut, offsets_of
+from nki_vision.plan.patterns import balanced, ceil_div, offsets_of
+from nki_vision.plan.resize.cuts import Axis, Cut
 from nki_vision.plan.resize.dims import Dim, box
 from nki_vision.plan.resize.jobs import Block
 
@@ -141,7 +141,7 @@ def _filling(axis: Axis, reads: int, outputs: int, sparse: bool) -> set[int]:
         length = max(min(fitting, most, axis.out_len), 1)
         period = axis.taps.period if axis.taps else 1
         whole_tiles = length * outputs // PARTITIONS * PARTITIONS // outputs
-        lengths |= {length, axis.balanced(length), length - length % period, whole_tiles}
+        lengths |= {length, balanced(axis.out_len, length), length - length % period, whole_tiles}
         if length * outputs >= PARTITIONS:
             break
     lengths.add(PARTITIONS // outputs)
@@ -204,7 +204,7 @@ def row_boxes(axes: Sequence[Axis]) -> list[Boxes]:
             single = Boxes(axes, lengths, sparse)
             stack = min(PARTITIONS // single.reads, MATMUL_MOVING_MAX // single.longest)
             for planes in {1, stack, min(stack, PARTITIONS // single.longest)} - {0}:
-                key = (1, axes[1].balanced(min(planes, axes[1].out_len)), *lengths[2:])
+                key = (1, balanced(axes[1].out_len, planes), *lengths[2:])
                 found[key, sparse] = Boxes(axes, key, sparse)
     return list(found.values())
 

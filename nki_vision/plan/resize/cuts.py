@@ -12,7 +12,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from nki_vision.plan.patterns import ceil_div
 from nki_vision.plan.resize.taps import Taps
 
 
@@ -47,10 +46,6 @@ class Axis:
         if self.taps is None:
             return max(min(window, self.out_len), 1)
         return self.taps.longest_block(window)
-
-    def balanced(self, length: int) -> int:
-        """The shortest length that needs no more blocks than `length` does."""
-        return ceil_div(self.out_len, ceil_div(self.out_len, length))
 
 
 class _PlainCut:
@@ -178,11 +173,3 @@ class TapCut:
 
 
 Cut = _PlainCut | TapCut
-
-
-def offsets_of(starts: list[np.ndarray]) -> np.ndarray:
-    """Every sum of one offset from each axis, in row-major order."""
-    total = np.zeros(1, np.int64)
-    for each in starts:
-        total = (total[:, None] + each).ravel()
-    return total

@@ -11,10 +11,10 @@ from nki_vision.hardware import (
     FLOAT16,
     FLOAT32,
     MATMUL_MOVING_MAX,
-    MIN_CYCLES,
     RESULT_CYCLES,
     UINT8,
     Chip,
+    matmul_cycles,
 )
 from nki_vision.plan.resize.boxes import Boxes
 from nki_vision.plan.resize.dims import Dim
@@ -68,9 +68,8 @@ def dtype_choices(problem: Problem) -> list[Dtypes]:
     return [Dtypes(loaded, operand) for loaded in (operand, UINT8)[: 1 + is_worth_trying]]
 
 
-def matmul_cycles(dtype: np.dtype[Any], stationary: float, moving: float) -> float:
-    passes = 4 if dtype == FLOAT32 else 1
-    return cycles(passes * max(min(MIN_CYCLES, stationary), moving))
+def product_cycles(dtype: np.dtype[Any], stationary: float, moving: float) -> float:
+    return cycles(matmul_cycles(dtype, stationary, moving))
 
 
 def overlapped_ns(
@@ -118,7 +117,7 @@ class Engines:
         chunks = ceil(size.out_columns / width)
         products = size.tiles * chunks * self.rows.parts
         banks = chunks * ceil(size.tiles / (MATMUL_MOVING_MAX // width))
-        tensor = products * matmul_cycles(self.dtype, size.rows / size.tiles, width)
+        tensor = products * product_cycles(self.dtype, size.rows / size.tiles, width)
         scalar = widening + banks * cycles(size.tiles * size.out_columns / banks)
         busy_ns, rest_ns = overlapped_ns(self.problem.chip, tensor, scalar, widening, banks)
         return Compute(busy_ns, rest_ns + RESULT_CYCLES, products + banks, nbytes, 1)
@@ -130,12 +129,12 @@ class Engines:
         banks = size.boxes * ceil(size.tiles / (MATMUL_MOVING_MAX // columns.longest))
         slow_in, slow_out = self._slowdown(columns.in_box), self._slowdown(columns.out_box)
 
-        first = slots * matmul_cycles(
+        first = slots * product_cycles(
             self.dtype,
             columns.height,
             size.rows / size.pieces + self.rows.mean_paid - self.rows.mean,
         )
-        second = size.tiles * matmul_cycles(self.dtype, size.rows / size.tiles, columns.mean_paid)
+        second = size.tiles * product_cycles(self.dtype, size.rows / size.tiles, columns.mean_paid)
         tensor = turns * (first * (1 if repacks else slow_in) + second)
         vector = widening + repacks * cycles(slots * columns.reads * slow_in)
         scalar = widening + banks * cycles(size.tiles * size.out_columns / banks * slow_out)

@@ -6,7 +6,7 @@ there the rows of many items lie side by side.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,10 @@ from nki_vision.hardware import (
     PARTITIONS,
     RESULT_CYCLES,
 )
-from nki_vision.plan.patterns import Pattern, ceil_div, merged_pairs
-from nki_vision.plan.resize.cuts import Cut, offsets_of
+from nki_vision.plan.patterns import Pattern, balanced, ceil_div, merged_pairs, offsets_of
+from nki_vision.plan.resize.cuts import Cut
 from nki_vision.plan.resize.dims import Dim
-from nki_vision.plan.resize.engines import matmul_cycles, operand_dtype, overlapped_ns
+from nki_vision.plan.resize.engines import operand_dtype, overlapped_ns, product_cycles
 from nki_vision.plan.resize.estimate import (
     Compute,
     Cost,
@@ -62,8 +62,8 @@ class Folded(NamedTuple):
 class _Tiling:
     """A job takes `fold` blocks of the `cut` from each row of `items` items."""
 
-    def __init__(self, problem: Problem, cut: Cut, items: int) -> None:
-        self.problem, self.cut, self.dtype = problem, cut, operand_dtype(problem)
+    def __init__(self, problem: Problem, dtype: np.dtype[Any], cut: Cut, items: int) -> None:
+        self.problem, self.cut, self.dtype = problem, cut, dtype
         self.folds = ceil_div(cut.blocks, PARTITIONS // problem.planes)
         self.fold = ceil_div(cut.blocks, self.folds)
         self.items = items
@@ -94,8 +94,8 @@ class _Tiling:
         tiles = ceil_div(rows, PARTITIONS)
         height, turns = ceil_div(rows, tiles), ceil_div(items, MATMUL_MOVING_MAX // lanes)
         banks = tiles * ceil_div(blocks, MATMUL_MOVING_MAX // self.cut.longest)
-        tensor = items * matmul_cycles(self.dtype, window, lanes)
-        tensor += tiles * blocks * matmul_cycles(self.dtype, height, out_len / blocks)
+        tensor = items * product_cycles(self.dtype, window, lanes)
+        tensor += tiles * blocks * product_cycles(self.dtype, height, out_len / blocks)
         stride = self.dtype.itemsize * (rows if problem.planes == 1 else 1)
         scalar = turns * cycles(items * lanes / turns, stride)
         scalar += banks * cycles(tiles * out_len / banks)
@@ -129,7 +129,7 @@ class _Tiling:
         problem, cut, planes = self.problem, self.cut, self.problem.planes
         mover, number = Mover(problem.chip), Numbering()
         lanes, rows = len(blocks) * planes, items * planes
-        height, out_len = ceil_div(rows, ceil_div(rows, PARTITIONS)), int(cut.out_len[blocks].sum())
+        height, out_len = balanced(rows, PARTITIONS), int(cut.out_len[blocks].sum())
         src = offsets_of([cut.in_start[blocks], np.arange(planes) * cut.axis.in_len])
         dst = np.arange(rows) * cut.axis.out_len + cut.out_start[blocks.start]
         targets = np.split(dst, range(height, rows, height))
@@ -169,12 +169,13 @@ def candidates(problem: Problem) -> list[Candidate]:
         return []
     axis = problem.axes([problem.outer])[1]
     lengths = {min(axis.longest_block(window), MATMUL_MOVING_MAX) for window in _WINDOWS}
-    cuts = [axis.cut(axis.balanced(length), even=True) for length in sorted(lengths)]
+    cuts = [axis.cut(balanced(axis.out_len, length), even=True) for length in sorted(lengths)]
     filling = [tiles * PARTITIONS // problem.planes for tiles in (1, 2, 4)]
     counts = {ceil_div(problem.items, jobs) for jobs in ladder(min(problem.items, 8))}
     counts |= {min(count, problem.items) for count in (*filling, filling[0] // 2)}
+    dtype = operand_dtype(problem)
     found = (
-        _Tiling(problem, cut, items).candidate()
+        _Tiling(problem, dtype, cut, items).candidate()
         for cut in cuts
         if cut.window <= PARTITIONS
         for items in sorted(counts)

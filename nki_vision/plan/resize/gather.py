@@ -4,7 +4,6 @@ GpSimd is slow, but it needs no pattern and fills the partitions even from a sin
 """
 
 from functools import partial
-from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +12,13 @@ from nki_vision.hardware import (
     DMA_LATENCY_NS,
     DMA_MIN_NS,
     FLOAT32,
-    GATHER_CYCLES,
-    GPSIMD_START_CYCLES,
     MIN_CYCLES,
     PARTITIONS,
     RESULT_CYCLES,
+    gather_cycles,
 )
-from nki_vision.plan.patterns import ceil_div
-from nki_vision.plan.resize.cuts import Cut, TapCut, offsets_of
+from nki_vision.plan.patterns import ceil_div, offsets_of
+from nki_vision.plan.resize.cuts import Cut, TapCut
 from nki_vision.plan.resize.dims import Dim
 from nki_vision.plan.resize.estimate import (
     Compute,
@@ -90,7 +88,7 @@ class _Tiling:
 
     def _cost(self, window: int, outputs: int) -> Cost:
         problem, chip, picks = self.problem, self.problem.chip, outputs * self.taps.width
-        gather = (GPSIMD_START_CYCLES * ceil(picks / 512) + GATHER_CYCLES * picks) / chip.gpsimd_ghz
+        gather = gather_cycles(picks) / chip.gpsimd_ghz
         vector = (cycles(1) + self.weighted * cycles(3 * picks)) / chip.vector_ghz
         busy = gather + vector if chip.generation == 2 else max(gather, vector)
         load = transfer_ns(chip, PARTITIONS, [Dim(window, 1, 1)], problem.src_dtype.itemsize, True)

@@ -11,7 +11,7 @@ from nki_vision.hardware import (
     PARTITIONS,
     Chip,
 )
-from nki_vision.plan.patterns import ceil_div
+from nki_vision.plan.patterns import balanced, ceil_div
 from nki_vision.plan.resize.bands import Band, bands
 from nki_vision.plan.resize.boxes import Boxes, column_boxes
 from nki_vision.plan.resize.cuts import Axis
@@ -71,7 +71,7 @@ class _Split:
 
     def _price(self, point: Point) -> float:
         rows, columns = self.rows[point[0]], self.columns[point[1]]
-        boxes = ceil_div(rows.count, ceil_div(rows.count, _BOXES_IN_A_BAND[point[2]]))
+        boxes = balanced(rows.count, _BOXES_IN_A_BAND[point[2]])
         slots, tiles = boxes * rows.parts, boxes * ceil_div(rows.longest, PARTITIONS)
         in_bytes = slots * self.dtypes.input_bytes
         out_bytes = tiles * self.problem.dst_dtype.itemsize
@@ -245,9 +245,10 @@ def candidates(problem: Problem) -> list[Candidate]:
     is_thin = longest > _LONG_AXIS and longest * 16 > problem.src_size + problem.dst_size
     if not problem.may_mix or not problem.tables or is_thin:
         return []
+    choices = dtype_choices(problem)
     return [
         each
         for rows, columns in splits(problem)
-        for dtypes in dtype_choices(problem)
+        for dtypes in choices
         for each in _Split(problem, dtypes, rows, columns).search()
     ]

@@ -11,6 +11,7 @@ from math import ceil
 
 import numpy as np
 
+from nki_vision.plan.patterns import ceil_div
 from nki_vision.plan.resize.taps import CHUNK_TAPS, Entries, Taps
 from nki_vision.plan.window import Window
 
@@ -144,7 +145,7 @@ class Area(Rule):
 
     def _weighted(self, outs: np.ndarray) -> Weighted:
         starts = outs * self.in_len // self.out_len
-        ends = -(-(outs + 1) * self.in_len // self.out_len)
+        ends = ceil_div((outs + 1) * self.in_len, self.out_len)
         return _box(starts, ends, ends - starts)
 
 

@@ -142,7 +142,8 @@ def _in_passes(problem: Problem) -> list[list[Leg]] | None:
     return cores
 
 
-def make_plan(request: Request, target: Target) -> Plan:
+@lru_cache(maxsize=_CACHED_PLANS)
+def plan_resize(request: Request, target: Target) -> Plan:
     view, rules = request.view, request.rules
     for rule in rules:
         _check_axis(rule)
@@ -172,6 +173,3 @@ def make_plan(request: Request, target: Target) -> Plan:
         options.append(several)
     best = min(options, key=_legs_ns)
     return assemble(problem, best, target, (LAUNCH_NS + _legs_ns(best)) / 1000)
-
-
-plan_resize = lru_cache(maxsize=_CACHED_PLANS)(make_plan)

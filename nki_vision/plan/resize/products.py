@@ -12,7 +12,7 @@ from nki_vision.hardware import (
     MATMUL_MOVING_MAX,
     Chip,
 )
-from nki_vision.plan.patterns import Pattern, ceil_div, packed_strides
+from nki_vision.plan.patterns import Pattern, balanced, packed_strides
 from nki_vision.plan.resize.bands import Band, Piece
 from nki_vision.plan.resize.boxes import Boxes
 from nki_vision.plan.resize.dims import SINGLE, box, pattern
@@ -161,7 +161,7 @@ def rows_only(band: Band, length: int, number: Numbering) -> RowsOnly:
 
 
 def chunk_of(length: int) -> int:
-    return ceil_div(length, ceil_div(length, MATMUL_MOVING_MAX))
+    return balanced(length, MATMUL_MOVING_MAX)
 
 
 def engines_share_psum(chip: Chip) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nki_vision.plan.patterns import ceil_div
+from nki_vision.plan.patterns import balanced, ceil_div
 from nki_vision.plan.resize.cuts import Cut
 from nki_vision.plan.resize.dims import Dim, box
 
@@ -77,6 +77,6 @@ def widest_runs(
         other_in, other_out = in_len // cut.run_window(cut.blocks), out_len // cut.axis.out_len
         while runs[at] > 1 and (nbytes := in_len * in_bytes + out_len * out_bytes) > room:
             run = max(min(int(runs[at] * room / nbytes), runs[at] - 1), 1)
-            runs[at] = run = ceil_div(cut.blocks, ceil_div(cut.blocks, run))
+            runs[at] = run = balanced(cut.blocks, run)
             in_len, out_len = other_in * cut.run_window(run), other_out * run * cut.longest
     return tuple(runs)
