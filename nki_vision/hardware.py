@@ -92,10 +92,6 @@ class Chip:
         run_ns = max(DMA_RUN_MIN_NS, run_bytes / self.dma_engine_bytes_per_ns)
         return max(DMA_MIN_NS, runs * share * run_ns)
 
-    def floor_us(self, nbytes: int) -> float:
-        """The yardstick for a call whose arguments and results hold `nbytes` in all."""
-        return (FLOOR_OVERHEAD_NS + nbytes / self.bytes_per_ns) / 1000
-
 
 TRN1 = Chip("trn1", 2, 180_224, 16 << 30, 1, 2.8, 1.12, 1.4, 1.4, 17)
 TRN2 = Chip("trn2", 3, 212_984, 24 << 30, 2, 2.4, 0.96, 1.2, 1.2, 23)
@@ -114,3 +110,7 @@ class Target:
 
     chip: Chip
     cores: int = 1
+
+    def floor_us(self, nbytes: int) -> float:
+        """The yardstick for a call whose arguments and results hold `nbytes` in all."""
+        return (FLOOR_OVERHEAD_NS + nbytes / (self.cores * self.chip.bytes_per_ns)) / 1000

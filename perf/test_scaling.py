@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from nki_vision.cli import workloads
-from nki_vision.hardware import CHIPS
+from nki_vision.hardware import CHIPS, Target
 from perf.parameters import each_of, missed
 from perf.pricing import price
 from perf.unlisted import POOLS, RESIZES
@@ -18,7 +18,7 @@ SHORT_OF_TWO_CORES = {
 
 
 def floor_us(workload, chip):
-    return CHIPS[chip].floor_us(workload.nbytes)
+    return Target(CHIPS[chip]).floor_us(workload.nbytes)
 
 
 @pytest.mark.parametrize(

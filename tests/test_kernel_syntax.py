@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-KERNEL_FILES = sorted((Path(__file__).parents[1] / "nki_vision" / "kernels").glob("*.py"))
+KERNEL_FILES = sorted((Path(__file__).parents[1] / "nki_vision" / "kernels").rglob("*.py"))
+KERNEL_TREES = [ast.parse(path.read_text("utf-8")) for path in KERNEL_FILES]
 
 
 def words(text, prefix=""):
@@ -32,11 +33,11 @@ IMPORTS = {
     "from dataclasses import dataclass",
     "from enum import Enum",
 }
-SIBLING_IMPORT = re.compile(r"from (\.|nki_vision\.kernels\b\.?)\w* import \w")
+SIBLING_IMPORT = re.compile(r"from (\.|nki_vision\.kernels\b\.?)[\w.]* import \w")
 BUILTINS = words("range len min max slice dict divmod int float str tuple list print")
-ANNOTATIONS = words(
-    "None object bool int float str tuple list dict slice nl.NkiTensor nki.typing.tensor"
-)
+ANNOTATIONS = words("""
+    None object bool int float str tuple list dict slice nl.NkiTensor nl.NKIObject nki.typing.tensor
+""")
 
 # Each callable's parameters, in order.
 INSTRUCTIONS = {
@@ -305,13 +306,12 @@ class Walker(ast.NodeVisitor):
 
 def problems(source, siblings=()):
     tree = ast.parse(source)
-    return Walker(tree, [tree, *map(ast.parse, siblings)]).problems
+    return Walker(tree, [tree, *siblings]).problems
 
 
-@pytest.mark.parametrize("path", KERNEL_FILES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", KERNEL_FILES, ids=lambda path: "/".join(path.parts[-2:]))
 def test_kernel_keeps_to_the_subset(path):
-    siblings = [other.read_text("utf-8") for other in KERNEL_FILES]
-    assert problems(path.read_text("utf-8"), siblings) == []
+    assert problems(path.read_text("utf-8"), KERNEL_TREES) == []
 
 
 def test_there_are_kernels_to_walk():

@@ -17,7 +17,7 @@ OURS = {
     "api": {"golden", "ops", "runtime"},
     "ops": {"runtime", "plan", "hardware"},
     "runtime": {"emulator", "kernels", "plan", "hardware"},
-    "plan": {"hardware"},
+    "plan": {"emulator", "kernels", "cost", "hardware"},
     "emulator": {"hardware"},
     "kernels": set(),
     "golden": set(),
@@ -76,7 +76,7 @@ def test_no_module_imports_upwards_or_beyond_its_extra():
 @pytest.mark.parametrize(
     ("module", "source"),
     [
-        ("nki_vision.plan.base", "from nki_vision import runtime"),
+        ("nki_vision.plan.window", "from nki_vision import runtime"),
         ("nki_vision.plan.resize.taps", "from ...ops import call"),
         ("nki_vision.ops.call", "import nki_vision as nv"),
         ("nki_vision.ops.call", "def late():\n    import torch"),

@@ -8,7 +8,7 @@ import click
 from nki_vision import runtime
 from nki_vision.cli.output import say
 from nki_vision.cli.workloads import Workload
-from nki_vision.plan.base import Plan
+from nki_vision.plan.common.plan import Plan
 from nki_vision.runtime import diagnosis
 
 

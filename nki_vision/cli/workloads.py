@@ -15,7 +15,7 @@ import nki_vision as nv
 from nki_vision import runtime
 from nki_vision.hardware import Target
 from nki_vision.ops.windows import pooling_windows
-from nki_vision.plan.base import Plan
+from nki_vision.plan.common.plan import Plan
 
 VERSION = 1
 

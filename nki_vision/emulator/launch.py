@@ -20,6 +20,10 @@ from nki_vision.emulator.tensor import Tensor, check_dtype
 from nki_vision.hardware import Target, TensorSpec
 
 
+class Record:
+    """A constant with named fields, which a kernel may take as an argument."""
+
+
 class Kernel:
     """What `@nki.jit` makes of a function."""
 
@@ -117,19 +121,28 @@ def _identities(results: tuple[Tensor, ...]) -> list[tuple[Any, ...]]:
 
 def _argument(value: Any, role: str, computes: bool) -> Any:
     """A host value as the kernel receives it."""
-    kind = type(value)
-    if kind is tuple:
-        return tuple([_argument(item, role, computes) for item in value])
-    if kind is int:
-        return check_int(value, role)
-    if value is None or kind in (bool, float, str):
-        return value
-    if isinstance(value, np.ndarray) or (kind is TensorSpec and not computes):
+    if isinstance(value, np.ndarray) or (type(value) is TensorSpec and not computes):
         return _tensor_argument(value, role, computes)
-    raise KernelError(
-        f"{role} holds a {kind.__name__}; a kernel takes arrays, Python scalars and plain tuples "
-        "of them, never lists"
-    )
+    if type(value) is tuple:
+        return tuple([_argument(item, role, computes) for item in value])
+    _check_constant(value, role, set())
+    return value
+
+
+def _check_constant(value: Any, role: str, checked: set[int]) -> None:
+    kind = type(value)
+    if kind is int:
+        check_int(value, role)
+    elif kind is tuple or isinstance(value, Record):
+        if id(value) not in checked:
+            checked.add(id(value))
+            for item in value if kind is tuple else vars(value).values():
+                _check_constant(item, role, checked)
+    elif value is not None and kind not in (bool, float, str):
+        raise KernelError(
+            f"{role} holds a {kind.__name__}; a kernel takes arrays, and Python scalars in plain "
+            "tuples and nl.NKIObject records, never lists"
+        )
 
 
 def _tensor_argument(value: Any, role: str, computes: bool) -> Tensor:

@@ -11,7 +11,7 @@ from typing import Any
 
 from nki_vision import hardware
 from nki_vision.emulator import dma, elementwise, fills, gather, language, matmul, names, reduce
-from nki_vision.emulator.launch import Kernel
+from nki_vision.emulator.launch import Kernel, Record
 from nki_vision.emulator.tensor import Tensor
 
 _INSTRUCTIONS = (
@@ -43,6 +43,13 @@ _TILE_SIZE = SimpleNamespace(
 )
 
 
+class NKIObject(Record):
+    """`nl.NKIObject`. Pickle cannot find a class of a private copy by its name."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (type(self).__module__, type(self).__name__, vars(self))
+
+
 @cache
 def sdk() -> ModuleType:
     """The stand-in for `nki`, with `jit`, `isa` and `language`."""
@@ -61,14 +68,17 @@ def sdk() -> ModuleType:
         hbm=names.PRIVATE_HBM,
         tile_size=_TILE_SIZE,
         NkiTensor=Tensor,
-        NKIObject=type("NKIObject", (), {}),
+        NKIObject=NKIObject,
     )
     return _module("nki", jit=Kernel, isa=isa, language=nl)
 
 
 @cache
 def load(module_name: str) -> ModuleType:
-    """A second copy of a kernel module, in which it and its siblings import the stand-in."""
+    """A second copy of a kernel module, in which it and its relatives import the stand-in.
+
+    Its relatives are the modules of its own package, and of any package named `kernels`.
+    """
     spec = find_spec(module_name)
     if spec is None or spec.loader is None:
         raise ModuleNotFoundError(f"no kernel module named {module_name!r}", name=module_name)
@@ -100,10 +110,15 @@ def _import(
         if rest not in ("", "isa", "language"):
             raise ModuleNotFoundError(f"the emulator has no module {name!r}", name=name)
         return getattr(sdk(), rest) if rest and fromlist else sdk()
-    if name == package and fromlist:
-        return _module(package, **{item: load(f"{package}.{item}") for item in fromlist})
-    if package and name.startswith(f"{package}."):
-        if not fromlist:
-            raise ImportError(f"import the kernel module {name!r} with `from`", name=name)
-        return load(name)
-    return builtins.__import__(name, globals, locals, fromlist)
+    if "kernels" not in name.split(".") and not f"{name}.".startswith(f"{package}."):
+        return builtins.__import__(name, globals, locals, fromlist)
+    if not fromlist:
+        raise ImportError(f"import the kernel module {name!r} with `from`", name=name)
+    module = load(name)
+    if not hasattr(module, "__path__"):
+        return module
+    return _module(name, **{item: load(f"{name}.{item}") for item in fromlist})
+
+
+def _unpickle(module_name: str, class_name: str, fields: dict[str, Any]) -> NKIObject:
+    return getattr(load(module_name), class_name)(**fields)

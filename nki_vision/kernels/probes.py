@@ -7,6 +7,8 @@ import nki
 import nki.isa as nisa
 import nki.language as nl
 
+from nki_vision.kernels.common.launch import Launch
+
 
 def _tile(like_hbm: nl.NkiTensor, dtype: object, buffer: object) -> nl.NkiTensor:
     return nl.ndarray((like_hbm.shape[1], like_hbm.shape[2]), dtype, buffer=buffer)
@@ -32,20 +34,21 @@ def _store(y_sb: nl.NkiTensor) -> nl.NkiTensor:
 
 
 @nki.jit
-def copy(x_hbm: nl.NkiTensor) -> nl.NkiTensor:
+def copy(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """x, by DMA alone."""
     return _store(_load(x_hbm))
 
 
 @nki.jit
-def both(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor) -> tuple:
+def both(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> tuple:
     """a and b."""
     return _store(_load(a_hbm)), _store(_load(b_hbm))
 
 
 @nki.jit
-def fill_from_plan(x_hbm: nl.NkiTensor, unused_hbm: nl.NkiTensor, steps: tuple) -> nl.NkiTensor:
+def fill_from_plan(x_hbm: nl.NkiTensor, unused_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """x, with the columns that `steps` name filled. `unused_hbm` is never read."""
+    (steps,) = launch.program
     x_sb = _load(x_hbm)
     for step in steps:
         op, columns, value = step
@@ -55,7 +58,7 @@ def fill_from_plan(x_hbm: nl.NkiTensor, unused_hbm: nl.NkiTensor, steps: tuple) 
 
 
 @nki.jit
-def through_psum(x_hbm: nl.NkiTensor) -> nl.NkiTensor:
+def through_psum(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """x, copied into PSUM by the Scalar engine and out again by Vector."""
     y_sb = _tile(x_hbm, x_hbm.dtype, nl.sbuf)
     nisa.tensor_copy(y_sb, _seated(x_hbm), engine=nisa.engine.vector)
@@ -63,7 +66,7 @@ def through_psum(x_hbm: nl.NkiTensor) -> nl.NkiTensor:
 
 
 @nki.jit
-def maximum(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor) -> nl.NkiTensor:
+def maximum(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """max(a, b), with b in PSUM."""
     y_sb = _tile(a_hbm, a_hbm.dtype, nl.sbuf)
     nisa.tensor_tensor(y_sb, _load(a_hbm), _seated(b_hbm), nl.maximum)
@@ -71,7 +74,7 @@ def maximum(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor) -> nl.NkiTensor:
 
 
 @nki.jit
-def window_maximum(x_hbm: nl.NkiTensor) -> nl.NkiTensor:
+def window_maximum(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """The maximum of each two neighbours, by a reduction over overlapping windows."""
     partitions, windows = x_hbm.shape[1], x_hbm.shape[2] - 1
     y_sb = nl.ndarray((partitions, windows), x_hbm.dtype, buffer=nl.sbuf)
@@ -81,7 +84,7 @@ def window_maximum(x_hbm: nl.NkiTensor) -> nl.NkiTensor:
 
 
 @nki.jit
-def comparisons(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor) -> nl.NkiTensor:
+def comparisons(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """a > b in the low byte of a uint16, and b > a in the high byte."""
     partitions, size = a_hbm.shape[1], a_hbm.shape[2]
     a_sb, b_psum = _load(a_hbm), _seated(b_hbm)
@@ -95,7 +98,7 @@ def comparisons(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor) -> nl.NkiTensor:
 
 
 @nki.jit
-def is_one(x_hbm: nl.NkiTensor) -> nl.NkiTensor:
+def is_one(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """relu(1 - |1 - x|) for uint16 x, as uint8."""
     one_sb = nl.ndarray((x_hbm.shape[1], 1), nl.float32, buffer=nl.sbuf)
     distance_sb, y_sb = _tile(x_hbm, nl.uint16, nl.sbuf), _tile(x_hbm, nl.uint8, nl.sbuf)
@@ -106,8 +109,9 @@ def is_one(x_hbm: nl.NkiTensor) -> nl.NkiTensor:
 
 
 @nki.jit
-def winning_index(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, origin: int) -> nl.NkiTensor:
+def winning_index(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """`origin` plus the column where a > b, and 0 elsewhere, as int32."""
+    (origin,) = launch.program
     partitions, size = a_hbm.shape[1], a_hbm.shape[2]
     index_sb, y_sb = _tile(a_hbm, nl.int32, nl.sbuf), _tile(a_hbm, nl.int32, nl.sbuf)
     origin_sb = nl.ndarray((partitions, 1), nl.int32, buffer=nl.sbuf)
@@ -123,8 +127,9 @@ def winning_index(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, origin: int) -> nl.N
 
 
 @nki.jit
-def products(x_hbm: nl.NkiTensor, taps_hbm: nl.NkiTensor, sums: int) -> nl.NkiTensor:
+def products(x_hbm: nl.NkiTensor, taps_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """(even columns of x + odd columns).T @ taps, as `sums` sums side by side in one bank."""
+    (sums,) = launch.program
     x_sb, taps_sb = _load(x_hbm), _load(taps_hbm)
     height, width = x_hbm.shape[2] // 2, taps_hbm.shape[2] // sums
     sums_psum = nl.ndarray((height, sums * width), nl.float32, buffer=nl.psum)
@@ -142,7 +147,7 @@ def products(x_hbm: nl.NkiTensor, taps_hbm: nl.NkiTensor, sums: int) -> nl.NkiTe
 
 
 @nki.jit
-def to_bytes(x_hbm: nl.NkiTensor) -> tuple:
+def to_bytes(x_hbm: nl.NkiTensor, launch: Launch) -> tuple:
     """x as uint8, cast by the Scalar engine and by DMA."""
     scalar_sb, dma_sb = _tile(x_hbm, nl.uint8, nl.sbuf), _tile(x_hbm, nl.uint8, nl.sbuf)
     nisa.activation(scalar_sb, nl.copy, _load(x_hbm))
@@ -151,7 +156,7 @@ def to_bytes(x_hbm: nl.NkiTensor) -> tuple:
 
 
 @nki.jit
-def repeat_rows(x_hbm: nl.NkiTensor) -> nl.NkiTensor:
+def repeat_rows(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """Each row twice over, stored to scratch by a DMA with a stride of 0 and then read back."""
     partitions, size = x_hbm.shape[1], x_hbm.shape[2]
     scratch_hbm = nl.ndarray((partitions * 2 * size, 1), x_hbm.dtype, buffer=nl.private_hbm)
@@ -165,7 +170,7 @@ def repeat_rows(x_hbm: nl.NkiTensor) -> nl.NkiTensor:
 
 
 @nki.jit
-def move_rows(x_hbm: nl.NkiTensor, starts_hbm: nl.NkiTensor) -> nl.NkiTensor:
+def move_rows(x_hbm: nl.NkiTensor, starts_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """Scatter x's rows into flat scratch at starts[:, 0], and gather rows from starts[:, 1]."""
     partitions, size = x_hbm.shape[1], x_hbm.shape[2]
     scratch_hbm = nl.ndarray((partitions * size, 1), x_hbm.dtype, buffer=nl.private_hbm)
@@ -179,7 +184,7 @@ def move_rows(x_hbm: nl.NkiTensor, starts_hbm: nl.NkiTensor) -> nl.NkiTensor:
 
 
 @nki.jit
-def pick(x_hbm: nl.NkiTensor, picks_hbm: nl.NkiTensor) -> nl.NkiTensor:
+def pick(x_hbm: nl.NkiTensor, picks_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """x[p, picks[p, i]], with int32 picks read as uint32."""
     y_sb = _tile(picks_hbm, x_hbm.dtype, nl.sbuf)
     nisa.nc_n_gather(y_sb, _load(x_hbm), _load(picks_hbm).view(nl.uint32))

@@ -7,7 +7,8 @@ import numpy as np
 
 from nki_vision import runtime
 from nki_vision.hardware import MAX_KERNEL_INT, Target, TensorSpec
-from nki_vision.plan.base import Plan, View
+from nki_vision.plan.common.limits import SizeLimitError
+from nki_vision.plan.common.plan import Plan, View
 
 
 @dataclass(frozen=True)
@@ -67,21 +68,21 @@ class Call:
         self._check_size(target)
         try:
             return self.planner(self.dims.view(channels_last), target)
-        except ValueError as error:
-            raise ValueError(f"{self.name}: {error}") from error
+        except SizeLimitError as error:
+            raise SizeLimitError(f"{self.name}: {error}") from error
 
     def _check_size(self, target: Target) -> None:
         tensors = self.operands + self.results
         way_out = "split the batch or the channels over several calls, or use a smaller size."
         for tensor in tensors:
             if tensor.size > MAX_KERNEL_INT:
-                raise ValueError(
+                raise SizeLimitError(
                     f"{self.name}: a tensor of shape {tensor.shape} has {tensor.size:,} elements, "
                     f"and a kernel addresses at most {MAX_KERNEL_INT:,}; {way_out}"
                 )
         nbytes, chip = sum(tensor.nbytes for tensor in tensors), target.chip
         if nbytes > chip.hbm_bytes:
-            raise ValueError(
+            raise SizeLimitError(
                 f"{self.name}: the arguments and results take {nbytes / 2**30:.1f} GiB, and a "
                 f"{chip.name} core has {chip.hbm_bytes >> 30} GiB of HBM; {way_out}"
             )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nki_vision.hardware import Target, TensorSpec
 from nki_vision.ops.arguments import FLOATS, check_dtype, check_gradient
 from nki_vision.ops.call import Call, Dims
-from nki_vision.plan.base import Plan, View
+from nki_vision.plan.common.plan import Plan, View
 from nki_vision.plan.resize.modes import Rule
 from nki_vision.plan.resize.planner import Request, plan_resize
 

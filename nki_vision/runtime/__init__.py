@@ -5,7 +5,7 @@ from nki_vision.runtime.dispatch import current_target, dry_run, launch, recordi
 from nki_vision.runtime.errors import NeuronError
 from nki_vision.runtime.host import current_backend
 from nki_vision.runtime.profiling import Profile, profile
-from nki_vision.runtime.sdk import sdk_kernel
+from nki_vision.runtime.sdk import sdk_kernel, sdk_launch
 from nki_vision.runtime.timing import Latency, timed
 
 __all__ = [
@@ -20,5 +20,6 @@ __all__ = [
     "profile",
     "recording",
     "sdk_kernel",
+    "sdk_launch",
     "timed",
 ]

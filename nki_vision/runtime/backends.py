@@ -6,27 +6,29 @@ from typing import Any
 import numpy as np
 
 from nki_vision import emulator
-from nki_vision.plan.base import Plan
+from nki_vision.plan.common.plan import Plan
+from nki_vision.plan.common.records import KERNELS
 from nki_vision.runtime import sdk
 
 Arrays = tuple[np.ndarray, ...]
 Runner = Callable[[Plan, Sequence[np.ndarray]], Arrays]
 
 
-def kernel_arguments(plan: Plan, arrays: Sequence[np.ndarray]) -> tuple[Any, ...]:
+def tensor_arguments(plan: Plan, arrays: Sequence[np.ndarray]) -> list[np.ndarray | None]:
     inputs = [
         np.ascontiguousarray(array).reshape(spec.shape)
         for array, spec in zip(arrays, plan.inputs, strict=True)
     ]
-    return (*inputs, *plan.tables, *plan.constants)
+    return [*plan.read(inputs), *plan.tables]
 
 
 def sdk_arguments(plan: Plan, arrays: Sequence[np.ndarray]) -> list[Any]:
     """The SDK may write a kernel's arguments back, so read-only ones are copied for it."""
-    return [
-        np.require(value, requirements="W") if isinstance(value, np.ndarray) else value
-        for value in kernel_arguments(plan, arrays)
+    tensors = [
+        None if array is None else np.require(array, requirements="W")
+        for array in tensor_arguments(plan, arrays)
     ]
+    return [*tensors, sdk.sdk_launch(plan)]
 
 
 def kernel_results(plan: Plan, returned: Any) -> Arrays:
@@ -39,17 +41,18 @@ def kernel_results(plan: Plan, returned: Any) -> Arrays:
 
 def emulated_kernel(plan: Plan) -> Any:
     module, _, function = plan.kernel.rpartition(".")
-    return getattr(emulator.load(f"{sdk.KERNELS}.{module}"), function)
+    return getattr(emulator.load(f"{KERNELS}.{module}"), function)
 
 
 def price(plan: Plan) -> emulator.Timeline:
     """The modelled timeline of one launch. It needs neither data nor the SDK."""
-    arguments = (*plan.inputs, *plan.tables, *plan.constants)
+    arguments = (*plan.read(plan.inputs), *plan.tables, plan.launch)
     return emulator.price(emulated_kernel(plan), arguments, plan.target)
 
 
 def emulate(plan: Plan, arrays: Sequence[np.ndarray]) -> Arrays:
-    outputs = emulator.run(emulated_kernel(plan), kernel_arguments(plan, arrays), plan.target)
+    arguments = (*tensor_arguments(plan, arrays), plan.launch)
+    outputs = emulator.run(emulated_kernel(plan), arguments, plan.target)
     return kernel_results(plan, outputs)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nki_vision.hardware import PARTITIONS, Target, TensorSpec
-from nki_vision.plan.base import Plan
+from nki_vision.plan.common.plan import Plan
 from nki_vision.plan.max_pool.steps import CHUNK
 from nki_vision.runtime.backends import Arrays
 from nki_vision.runtime.dispatch import launch

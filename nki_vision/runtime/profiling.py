@@ -9,7 +9,7 @@ from typing import Any
 
 from nki_vision.emulator import Timeline
 from nki_vision.hardware import LAUNCH_NS, Target
-from nki_vision.plan.base import Plan
+from nki_vision.plan.common.plan import Plan
 from nki_vision.runtime import host
 from nki_vision.runtime.backends import price
 from nki_vision.runtime.dispatch import dry_run
@@ -21,7 +21,7 @@ ENGINES = ("dma", "tensor", "vector", "scalar", "gpsimd")
 class Profile:
     """Modelled figures, summed over a call's launches. None of them is measured.
 
-    `floor_us` is for one core's bandwidth, `instructions` counts all `cores` together, and
+    `floor_us` uses the bandwidth of all `cores`, `instructions` counts them together, and
     `busy_us` holds each engine's working time on the slower core.
     """
 
@@ -93,4 +93,4 @@ def _summed(plans: Sequence[Plan], target: Target) -> Profile:
 
 
 def _floor_us(plan: Plan) -> float:
-    return plan.target.chip.floor_us(sum(spec.nbytes for spec in plan.inputs + plan.outputs))
+    return plan.target.floor_us(sum(spec.nbytes for spec in plan.inputs + plan.outputs))

@@ -9,19 +9,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from nki_vision.hardware import Target
-from nki_vision.plan.base import Plan
+from nki_vision.plan.common.plan import Plan
+from nki_vision.plan.common.records import KERNELS, rebuilt
 from nki_vision.runtime import host
 from nki_vision.runtime.errors import NeuronError
 
-KERNELS = "nki_vision.kernels"
 INDEX = "https://pip.repos.neuron.amazonaws.com"
 INSTALL = f'pip install --upgrade "nki>=0.5" "neuronx-cc>=2.26,<3" --extra-index-url={INDEX}'
 OLDEST, NEWEST = (0, 5), (0, 8)
 
 _lock = threading.RLock()
 _bound_nki: ModuleType | None = None
+_launches: WeakKeyDictionary[Plan, Any] = WeakKeyDictionary()
 
 
 def import_nki() -> ModuleType:
@@ -63,18 +65,36 @@ def supported_nki() -> ModuleType:
     return nki
 
 
-def jit_function(plan: Plan) -> Any:
-    """The plan's kernel, bound to the `nki` that is importable now."""
+def _bind() -> None:
+    """Make the kernel modules, when next imported, use the `nki` that is importable now."""
     global _bound_nki
-    module, _, function = plan.kernel.rpartition(".")
     with _lock:
         nki = import_nki()
         if nki is not _bound_nki:
             # A kernel module keeps the `nki` that it was first imported with.
             for name in [name for name in sys.modules if f"{name}.".startswith(f"{KERNELS}.")]:
                 del sys.modules[name]
+            _launches.clear()
             _bound_nki = nki
-        return getattr(importlib.import_module(f"{KERNELS}.{module}"), function)
+
+
+def jit_function(plan: Plan) -> Any:
+    """The plan's kernel, as the SDK's `nki.jit` made it."""
+    _bind()
+    module, _, function = plan.kernel.rpartition(".")
+    return getattr(importlib.import_module(f"{KERNELS}.{module}"), function)
+
+
+def sdk_launch(plan: Plan) -> Any:
+    """The kernel's last argument, with each record in the class that the SDK's kernel imports."""
+    _bind()
+    if plan not in _launches:
+        _launches[plan] = rebuilt(plan.launch, _sdk_class)
+    return _launches[plan]
+
+
+def _sdk_class(kind: type) -> type:
+    return getattr(importlib.import_module(kind.__module__), kind.__name__)
 
 
 def sdk_kernel(plan: Plan) -> Any:

@@ -14,7 +14,8 @@ from torch.types import Device
 from nki_vision import runtime
 from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32, UINT8
 from nki_vision.ops.call import Call
-from nki_vision.plan.base import Plan
+from nki_vision.plan.common.cache import cached_plans
+from nki_vision.plan.common.plan import Plan
 
 DTYPES: dict[torch.dtype, np.dtype[Any]] = {
     torch.float32: FLOAT32,
@@ -23,7 +24,7 @@ DTYPES: dict[torch.dtype, np.dtype[Any]] = {
     torch.uint8: UINT8,
 }
 
-_uploaded: WeakKeyDictionary[Plan, dict[torch.device, list[Tensor]]] = WeakKeyDictionary()
+_uploaded: WeakKeyDictionary[Plan, dict[torch.device, list[Tensor | None]]] = WeakKeyDictionary()
 
 
 def is_channels_last(tensor: Tensor, rank: int) -> bool:
@@ -76,11 +77,12 @@ def _on_device(plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     See `nki/guides/framework_custom_op.rst` and `torch/guides/how-to-work-with-nki.rst` in
     aws-neuron/aws-neuron-sdk.
     """
-    outputs = runtime.sdk_kernel(plan)(*inputs, *_tables(plan, inputs[0]), *plan.constants)
+    tensors = *plan.read(inputs), *_tables(plan, inputs[0])
+    outputs = runtime.sdk_kernel(plan)(*tensors, runtime.sdk_launch(plan))
     return [outputs] if isinstance(outputs, Tensor) else outputs
 
 
-def _tables(plan: Plan, beside: Tensor) -> list[Tensor]:
+def _tables(plan: Plan, beside: Tensor) -> list[Tensor | None]:
     device = beside.device
     if is_fake(beside):
         # A trace keeps them as constants of its graph, and its tensors must not outlive it.
@@ -88,10 +90,13 @@ def _tables(plan: Plan, beside: Tensor) -> list[Tensor]:
     by_device = _uploaded.setdefault(plan, {})
     if device not in by_device:
         by_device[device] = [_upload(table, device) for table in plan.tables]
+        cached_plans.charge(plan, plan.table_bytes)
     return by_device[device]
 
 
-def _upload(table: np.ndarray, device: torch.device) -> Tensor:
+def _upload(table: np.ndarray | None, device: torch.device) -> Tensor | None:
+    if table is None:
+        return None
     if table.dtype == BFLOAT16:
         return torch.tensor(table.astype(FLOAT32), dtype=torch.bfloat16, device=device)
     return torch.tensor(table, device=device)

@@ -15,7 +15,7 @@ def test_the_samples_reach_every_public_function_of_the_kernels(cli):
     reached = {(Path(file).name, name) for file, _, name in pstats.Stats(calls).stats}
     defined = {
         (path.name, node.name)
-        for path in Path(kernels.__file__).parent.glob("*.py")
+        for path in Path(kernels.__file__).parent.rglob("*.py")
         for node in ast.parse(path.read_text("utf-8")).body
         if isinstance(node, ast.FunctionDef) and node.name[0] != "_" and path.stem != "probes"
     }
@@ -35,7 +35,7 @@ def test_without_an_sdk_the_report_says_what_it_could_not_check(cli, fake_sdk):
 def test_a_compiler_needs_no_device_and_its_failure_is_shown(cli, fake_sdk, monkeypatch):
     monkeypatch.setattr(doctor, "SAMPLES", (doctor.SAMPLES[0], doctor.SAMPLES[-1]))
     good, bad = (plan.kernel for _, plan in doctor.sample_plans())
-    fake_sdk(chip=None, fails_to_compile=(bad.partition(".")[2],))
+    fake_sdk(chip=None, fails_to_compile=(bad.rpartition(".")[2],))
     done = cli("doctor")
     assert done.status == 1
     assert f"ok      {good} (" in done.out

@@ -15,7 +15,7 @@ from tests.support.targets import TARGETS, emulating, with_sbuf
 
 def tiles(plan):
     """How many tiles each group of the first pass of the first core has."""
-    program = plan.constants[0][0]
+    program = plan.program[0][0]
     *_, groups = program[-1][0] if plan.kernel.endswith("backward") else program[0]
     return [end - first for _, (first, end), *_ in groups]
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import nki_vision as nv
 from nki_vision import runtime
 from nki_vision.hardware import FLOAT32, TRN1, Target
-from nki_vision.plan.base import View
+from nki_vision.plan.common.plan import View
 from nki_vision.plan.resize.modes import Cubic
 from nki_vision.plan.resize.planner import Request, plan_resize
 from tests.resize.checks import check, check_kept_within_the_item, resize
@@ -32,7 +32,7 @@ STRATEGIES = [
 
 
 def job_count(plan):
-    return sum(len(jobs) for core in plan.constants[2] for *_, parts in core for *_, jobs in parts)
+    return sum(len(jobs) for core in plan.program[2] for *_, parts in core for *_, jobs in parts)
 
 
 @pytest.mark.parametrize(("problem", "layout", "strategy"), STRATEGIES, ids=label)
@@ -69,7 +69,7 @@ def test_a_large_photograph_is_loaded_as_bytes_and_widened_on_chip(layout):
     problem = resize((1, 3, 1201, 1801), size=(199, 301), mode="bicubic", antialias=True)
     with emulating("trn1", 1) as plans:
         check(problem, "uint8", layout)
-    programs = plans[0].constants[1]
+    programs = plans[0].program[1]
     assert {(method, dtype) for method, _, dtype, *_ in programs} == {("matmul", "uint8")}
 
 

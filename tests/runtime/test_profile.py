@@ -54,12 +54,13 @@ def test_it_neither_copies_nor_computes():
     assert not results[0].any()
 
 
-def test_two_cores_apply_from_trn2_and_leave_the_floor_alone(monkeypatch):
+def test_two_cores_apply_from_trn2_and_both_count_in_the_floor(monkeypatch):
     batch = np.zeros((8, 64, 64, 64), np.float32)
     trn1, one = nv.profile(pool, batch), nv.profile(pool, batch, target="trn2")
     monkeypatch.setenv(host.CORES, "2")
     two = nv.profile(pool, batch, target="trn2")
-    assert (one.cores, two.cores, two.floor_us) == (1, 2, one.floor_us)
+    assert (one.cores, two.cores) == (1, 2)
+    assert two.floor_us - 14 == pytest.approx((one.floor_us - 14) / 2)
     assert two.latency_us < one.latency_us
     assert nv.profile(pool, batch) == trn1
 

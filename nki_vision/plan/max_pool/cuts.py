@@ -8,8 +8,8 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
+from nki_vision.plan.common.patterns import ceil_div
 from nki_vision.plan.max_pool.stages import Stage
-from nki_vision.plan.patterns import ceil_div
 
 Range = tuple[int, int]
 _FEW_RUNS = 5

@@ -12,11 +12,11 @@ import numpy as np
 
 from nki_vision import hardware
 from nki_vision.hardware import BFLOAT16, DMA_MIN_NS, FAST_STRIDE_BYTES, MIN_CYCLES, RESULT_CYCLES
+from nki_vision.plan.common.patterns import ceil_div
 from nki_vision.plan.max_pool.cuts import Block
 from nki_vision.plan.max_pool.job import Job, Kind
 from nki_vision.plan.max_pool.stages import Stage
 from nki_vision.plan.max_pool.steps import CHUNK, chunk_size
-from nki_vision.plan.patterns import ceil_div
 
 # An array with one entry for each geometry, or a number that they share.
 Each = Any

@@ -8,11 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nki_vision.plan.common.patterns import (
+    Pattern,
+    ceil_div,
+    merged_pairs,
+    offsets_of,
+    packed_strides,
+)
 from nki_vision.plan.max_pool import estimate
 from nki_vision.plan.max_pool.job import Kind
 from nki_vision.plan.max_pool.search import Share, Tiling
 from nki_vision.plan.max_pool.steps import Reduce, Rounds, reduces, rounds, slabs, stages_of
-from nki_vision.plan.patterns import Pattern, ceil_div, merged_pairs, offsets_of, packed_strides
 
 
 class Walk(NamedTuple):

@@ -9,7 +9,7 @@ from math import prod
 from typing import NamedTuple
 
 from nki_vision.hardware import PARTITIONS
-from nki_vision.plan.patterns import ceil_div
+from nki_vision.plan.common.patterns import ceil_div
 
 Counts = tuple[int, ...]
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nki_vision.hardware import MAX_KERNEL_INT, Chip
-from nki_vision.plan.base import View
+from nki_vision.plan.common.patterns import packed_strides
+from nki_vision.plan.common.plan import View
 from nki_vision.plan.max_pool.cuts import Dim, Range, held, reached
 from nki_vision.plan.max_pool.job import Job, Kind, joined
 from nki_vision.plan.max_pool.search import Tiling, best_tiling
 from nki_vision.plan.max_pool.stages import Stage, factored, whole
-from nki_vision.plan.patterns import packed_strides
 from nki_vision.plan.window import Window
 
 # An axis's stages are split over passes wherever their joint span would pass one of these.

@@ -1,14 +1,15 @@
 """From a pooling problem to a launch: share it between the cores and write out their programs."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nki_vision.hardware import INT32, LAUNCH_NS, UINT8, Target, TensorSpec
-from nki_vision.plan.base import Plan, View, check_instructions, plain
+from nki_vision.plan.common.cache import cached_plans
+from nki_vision.plan.common.limits import SizeLimitError, check_instructions
+from nki_vision.plan.common.plan import Plan, View
 from nki_vision.plan.max_pool.groups import Group, groups
 from nki_vision.plan.max_pool.job import Kind
 from nki_vision.plan.max_pool.passes import Half, Problem, Schedule, best_schedule
@@ -16,9 +17,9 @@ from nki_vision.plan.max_pool.stages import check_spans
 from nki_vision.plan.window import Window
 
 _KERNELS = {
-    Kind.VALUES: "max_pool.max_pool",
-    Kind.INDICES: "max_pool.max_pool_with_indices",
-    Kind.GRADIENT: "max_pool.max_pool_backward",
+    Kind.VALUES: "max_pool.kernel.max_pool",
+    Kind.INDICES: "max_pool.kernel.max_pool_with_indices",
+    Kind.GRADIENT: "max_pool.kernel.max_pool_backward",
 }
 
 
@@ -78,7 +79,7 @@ def _strategy(schedule: Schedule) -> str:
     return ", ".join("reduce" if each.reduces else each.job.kind.value for each in schedule.tilings)
 
 
-@lru_cache(maxsize=128)
+@cached_plans
 def plan_max_pool(
     kind: Kind, windows: tuple[Window, ...], dtype: np.dtype[Any], view: View, target: Target
 ) -> Plan:
@@ -88,7 +89,7 @@ def plan_max_pool(
     schedules = _schedules(Problem(kind, view, windows, dtype, target.chip, target.cores))
     if not schedules:
         sizes = tuple(window.size for window in windows)
-        raise ValueError(
+        raise SizeLimitError(
             f"a window of {sizes} over {view.spatial} fits neither SBUF nor, in several passes, "
             "HBM; use a smaller window or less padding, or split the batch over several calls."
         )
@@ -109,9 +110,7 @@ def plan_max_pool(
         inputs=(x, y) if kind is Kind.GRADIENT else (x,),
         outputs={Kind.VALUES: (y,), Kind.INDICES: (y, y._replace(dtype=INT32))}.get(kind, (x,)),
         tables=(np.array(origins, INT32).reshape(-1, 1),) if kind is Kind.INDICES else (),
-        constants=plain(
-            (programs, lowest) if kind is Kind.GRADIENT else (programs, out_size, lowest)
-        ),
+        program=((programs, lowest) if kind is Kind.GRADIENT else (programs, out_size, lowest)),
         strategy=_strategy(schedules[0]),
         estimate_us=(LAUNCH_NS + max(each.ns for each in schedules)) / 1000,
     )

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision.hardware import DMA_LATENCY_NS, MAX_FREE_STRIDE, PARTITIONS
+from nki_vision.plan.common.patterns import ceil_div
 from nki_vision.plan.max_pool import estimate
 from nki_vision.plan.max_pool.cuts import Cut, Run, cuts, uncut
 from nki_vision.plan.max_pool.estimate import Each
 from nki_vision.plan.max_pool.job import Job
 from nki_vision.plan.max_pool.packing import Tiles, pack
 from nki_vision.plan.max_pool.shortlist import shortlist
-from nki_vision.plan.patterns import ceil_div
 
 _VIEW_PAIRS = 5
 _FINALISTS = 12

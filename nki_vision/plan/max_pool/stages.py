@@ -6,7 +6,8 @@ that the parts come in order and none is empty.
 
 from typing import NamedTuple
 
-from nki_vision.plan.patterns import ceil_div
+from nki_vision.plan.common.limits import SizeLimitError
+from nki_vision.plan.common.patterns import ceil_div
 from nki_vision.plan.window import Window
 
 MAX_SPAN = 8192
@@ -130,7 +131,7 @@ def check_spans(window: Window) -> None:
     """Refuse a window with a stage that is too long to hold on chip."""
     for stage in factored(window):
         if max(stage.size, min(stage.span, stage.in_len)) > MAX_SPAN:
-            raise ValueError(
+            raise SizeLimitError(
                 f"a window of {window.size:,} with stride {window.stride:,} and dilation "
                 f"{window.dilation:,} is too long: unless it is global, or its size and stride "
                 f"share small factors, a window may span {MAX_SPAN:,} positions; pool in two steps."

@@ -1,4 +1,4 @@
-"""What the kernels do to one block: a step for each stage. `kernels.max_pool_rounds` plays them."""
+"""What the kernels do to one block: a step for each stage. `kernels.max_pool.rounds` plays them."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, product
@@ -8,9 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nki_vision.hardware import PSUM_BANK_BYTES
+from nki_vision.plan.common.patterns import (
+    Pattern,
+    balanced,
+    ceil_div,
+    merged_pairs,
+    packed_strides,
+)
 from nki_vision.plan.max_pool.cuts import Block
 from nki_vision.plan.max_pool.stages import Stage
-from nki_vision.plan.patterns import Pattern, balanced, ceil_div, merged_pairs, packed_strides
 
 # Two banks of float32. A chunk uses two such tiles, so PSUM holds the next chunk as well.
 CHUNK = 2 * PSUM_BANK_BYTES // 4

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nki_vision.hardware import INT32, MAX_KERNEL_INT, PARTITIONS, Target, TensorSpec
-from nki_vision.plan.base import Plan, check_instructions, plain
+from nki_vision.plan.common.limits import SizeLimitError, check_instructions
+from nki_vision.plan.common.plan import Plan
 from nki_vision.plan.resize.jobs import Program
 from nki_vision.plan.resize.problem import Problem
 from nki_vision.plan.resize.sections import Pass, Section, Shelf
@@ -47,7 +48,7 @@ class _Writer:
     def leg(self, leg: Leg, is_last: bool) -> tuple[Any, ...]:
         problem = leg.step.problem
         if problem.dst_size > MAX_KERNEL_INT:
-            raise ValueError(
+            raise SizeLimitError(
                 f"a pass between axes has {problem.dst_size:,} elements, and a kernel addresses "
                 f"at most {MAX_KERNEL_INT:,}; split the batch or the channels over several calls."
             )
@@ -73,16 +74,16 @@ def assemble(problem: Problem, cores: list[list[Leg]], target: Target, estimate_
     )
     writer = _Writer(cores[0][0].step.taps_dtype)
     passes = tuple(tuple(writer.leg(leg, leg is legs[-1]) for leg in legs) for legs in cores)
-    programs = plain(
-        [(p.method, p.shape, p.dtype.name, p.loads, p.work, p.stores) for p in writer.programs]
-    )
+    programs = [
+        (p.method, p.shape, p.dtype.name, p.loads, p.work, p.stores) for p in writer.programs
+    ]
     return Plan(
-        kernel="resize.resize",
+        kernel="resize.kernel.resize",
         target=target,
         inputs=(TensorSpec((problem.src_size, 1), problem.src_dtype),),
         outputs=(TensorSpec((problem.dst_size, 1), problem.dst_dtype),),
         tables=(writer.indices.contents(), writer.taps.contents()),
-        constants=(problem.dst_size, programs, passes),
+        program=(problem.dst_size, programs, passes),
         strategy="+".join(leg.step.method for leg in cores[0]),
         estimate_us=estimate_us,
     )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision.hardware import MATMUL_MOVING_MAX, MIN_CYCLES, PARTITIONS
-from nki_vision.plan.patterns import balanced, ceil_div, offsets_of
+from nki_vision.plan.common.patterns import balanced, ceil_div, offsets_of
 from nki_vision.plan.resize.cuts import Axis, Cut
 from nki_vision.plan.resize.dims import Dim, box
 from nki_vision.plan.resize.jobs import Block

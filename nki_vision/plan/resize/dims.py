@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from nki_vision.plan.patterns import Pattern
+from nki_vision.plan.common.patterns import Pattern
 
 
 class Dim(NamedTuple):

@@ -5,7 +5,7 @@ from math import inf
 from typing import NamedTuple
 
 from nki_vision.hardware import DMA_LATENCY_NS, FAST_STRIDE_BYTES, MIN_CYCLES, PARTITIONS, Chip
-from nki_vision.plan.patterns import ceil_div
+from nki_vision.plan.common.patterns import ceil_div
 
 _NS_PER_INSTRUCTION = 2
 

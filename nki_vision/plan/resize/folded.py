@@ -17,7 +17,7 @@ from nki_vision.hardware import (
     PARTITIONS,
     RESULT_CYCLES,
 )
-from nki_vision.plan.patterns import Pattern, balanced, ceil_div, merged_pairs, offsets_of
+from nki_vision.plan.common.patterns import Pattern, balanced, ceil_div, merged_pairs, offsets_of
 from nki_vision.plan.resize.cuts import Cut
 from nki_vision.plan.resize.dims import Dim
 from nki_vision.plan.resize.engines import operand_dtype, overlapped_ns, product_cycles

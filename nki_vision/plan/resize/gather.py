@@ -17,7 +17,7 @@ from nki_vision.hardware import (
     RESULT_CYCLES,
     gather_cycles,
 )
-from nki_vision.plan.patterns import ceil_div, offsets_of
+from nki_vision.plan.common.patterns import ceil_div, offsets_of
 from nki_vision.plan.resize.cuts import Cut, TapCut
 from nki_vision.plan.resize.dims import Dim
 from nki_vision.plan.resize.estimate import (

@@ -11,7 +11,7 @@ from nki_vision.hardware import (
     PARTITIONS,
     Chip,
 )
-from nki_vision.plan.patterns import balanced, ceil_div
+from nki_vision.plan.common.patterns import balanced, ceil_div
 from nki_vision.plan.resize.bands import Band, bands
 from nki_vision.plan.resize.boxes import Boxes, column_boxes
 from nki_vision.plan.resize.cuts import Axis

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision.hardware import Chip
-from nki_vision.plan.patterns import Pattern
+from nki_vision.plan.common.patterns import Pattern
 from nki_vision.plan.resize.dims import SINGLE, Dim, merged, pattern, tile_pattern, unrolled
 from nki_vision.plan.resize.estimate import Traffic
 

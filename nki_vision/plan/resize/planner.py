@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nki_vision.hardware import FLOAT32, LAUNCH_NS, UINT8, Target
-from nki_vision.plan.base import Plan, View, check_instructions
+from nki_vision.plan.common.cache import cached_plans
+from nki_vision.plan.common.limits import SizeLimitError, check_instructions
+from nki_vision.plan.common.plan import Plan, View
 from nki_vision.plan.resize import folded, gather, matmul, strided
 from nki_vision.plan.resize.assemble import Leg, assemble
 from nki_vision.plan.resize.estimate import score
@@ -21,7 +22,6 @@ from nki_vision.plan.resize.taps import Taps
 MAX_AXIS = 1 << 25
 MAX_TAPS = 1 << 26
 
-_CACHED_PLANS = 128
 # Building stops by a count of its work, not by the clock, so that every host gets the same plan.
 _MOST_EFFORT = 6000
 _PROGRAM_EFFORT = 60
@@ -41,7 +41,7 @@ class Request(NamedTuple):
 
 def _check_axis(rule: Rule) -> None:
     if max(rule.in_len, rule.out_len) > MAX_AXIS or rule.out_len * rule.width > MAX_TAPS:
-        raise ValueError(
+        raise SizeLimitError(
             f"an axis of {rule.in_len:,} inputs and {rule.out_len:,} outputs of about "
             f"{rule.width:,} taps each is past the limit of {MAX_AXIS:,} positions and "
             f"{MAX_TAPS:,} taps; cut the axis into pieces, or use a smaller size or window."
@@ -142,7 +142,7 @@ def _in_passes(problem: Problem) -> list[list[Leg]] | None:
     return cores
 
 
-@lru_cache(maxsize=_CACHED_PLANS)
+@cached_plans
 def plan_resize(request: Request, target: Target) -> Plan:
     view, rules = request.view, request.rules
     for rule in rules:
@@ -166,7 +166,7 @@ def plan_resize(request: Request, target: Target) -> Plan:
     if single := _best_pass(problem):
         options.append([[Leg(single, core, 0, 0)] for core in range(target.cores)])
     nbytes = (problem.src_size + problem.dst_size) * request.dtype.itemsize
-    floor_ns = 1000 * target.chip.floor_us(nbytes // target.cores)
+    floor_ns = 1000 * target.floor_us(nbytes)
     if (not single or LAUNCH_NS + single.estimate_ns > _GOOD_ENOUGH * floor_ns) and (
         several := _in_passes(problem)
     ):

@@ -12,7 +12,7 @@ from nki_vision.hardware import (
     MATMUL_MOVING_MAX,
     Chip,
 )
-from nki_vision.plan.patterns import Pattern, balanced, packed_strides
+from nki_vision.plan.common.patterns import Pattern, balanced, packed_strides
 from nki_vision.plan.resize.bands import Band, Piece
 from nki_vision.plan.resize.boxes import Boxes
 from nki_vision.plan.resize.dims import SINGLE, box, pattern

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nki_vision.plan.patterns import balanced, ceil_div
+from nki_vision.plan.common.patterns import balanced, ceil_div
 from nki_vision.plan.resize.cuts import Cut
 from nki_vision.plan.resize.dims import Dim, box
 

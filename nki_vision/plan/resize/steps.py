@@ -10,7 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 from nki_vision.hardware import RESULT_CYCLES
-from nki_vision.plan.patterns import Pattern
+from nki_vision.plan.common.patterns import Pattern
 from nki_vision.plan.resize.dims import SINGLE, Dim, merged, pattern, tile_pattern, unrolled
 from nki_vision.plan.resize.estimate import cycles
 from nki_vision.plan.resize.lattices import Lattice, Point, covers
@@ -21,7 +21,7 @@ _FREE_DIMS = {"copy": 4, "sum": 3, "add": 3, "multiply_add": 2}
 
 
 class Step(NamedTuple):
-    """One instruction; `kernels.resize_strided` says what each `op` does.
+    """One instruction; `kernels.resize.strided` says what each `op` does.
 
     The `last` step for an output writes the result, and earlier ones its float32 running sum.
     """

@@ -20,7 +20,7 @@ from nki_vision.hardware import (
     PARTITIONS,
     Chip,
 )
-from nki_vision.plan.patterns import ceil_div, offsets_of
+from nki_vision.plan.common.patterns import ceil_div, offsets_of
 from nki_vision.plan.resize.cuts import Axis, Cut
 from nki_vision.plan.resize.dims import Dim, merged
 from nki_vision.plan.resize.estimate import Traffic, job_cost, rough_price

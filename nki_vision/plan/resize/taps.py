@@ -7,7 +7,7 @@ from math import gcd
 
 import numpy as np
 
-from nki_vision.plan.patterns import ceil_div
+from nki_vision.plan.common.patterns import ceil_div
 
 _LONGEST_SHORT_PERIOD = 64
 _SAMPLE = 256

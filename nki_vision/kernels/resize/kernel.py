@@ -4,11 +4,12 @@ import nki
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.kernels.resize_folded import folded
-from nki_vision.kernels.resize_gather import gather
-from nki_vision.kernels.resize_matmul import both_sides, rows_only
-from nki_vision.kernels.resize_strided import strided
-from nki_vision.kernels.tiles import dtype_named, pairs, view
+from nki_vision.kernels.common.launch import Launch
+from nki_vision.kernels.common.tiles import dtype_named, pairs, view
+from nki_vision.kernels.resize.folded import folded
+from nki_vision.kernels.resize.gather import gather
+from nki_vision.kernels.resize.matmul import both_sides, rows_only
+from nki_vision.kernels.resize.strided import strided
 
 
 @nki.jit
@@ -16,9 +17,7 @@ def resize(
     x_hbm: nl.NkiTensor,
     index_hbm: nl.NkiTensor,
     taps_hbm: nl.NkiTensor,
-    out_size: int,
-    programs: tuple,
-    passes: tuple,
+    launch: Launch,
 ) -> nl.NkiTensor:
     """Apply a table of taps along each spatial axis; backward is the same with transposed tables.
 
@@ -26,6 +25,7 @@ def resize(
     (int32) and taps_hbm are [128, columns]. Sums are float32. Each core walks its own passes. A
     pass that names a scratch size writes private HBM, which the next one reads.
     """
+    out_size, programs, passes = launch.program
     y_hbm = nl.ndarray((out_size, 1), dtype=x_hbm.dtype, buffer=nl.shared_hbm)
     src_hbm = x_hbm
     for one_pass in passes[nl.program_id(0)]:

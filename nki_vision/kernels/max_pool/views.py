@@ -8,7 +8,7 @@ box that fits in PSUM.
 
 import nki.language as nl
 
-from nki_vision.kernels.tiles import view
+from nki_vision.kernels.common.tiles import view
 
 
 def box_view(tile: nl.NkiTensor, box: tuple, strides: tuple, offset: int) -> nl.NkiTensor:

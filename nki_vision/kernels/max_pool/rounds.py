@@ -12,7 +12,7 @@ twice as fast with one input there.
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.kernels.max_pool_views import at_tap, box_size, clip, outside, part, stretch, whole
+from nki_vision.kernels.max_pool.views import at_tap, box_size, clip, outside, part, stretch, whole
 
 
 def _tile(like: nl.NkiTensor, size: int, dtype: object, buffer: object) -> nl.NkiTensor:

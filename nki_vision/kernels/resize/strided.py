@@ -3,7 +3,7 @@
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.kernels.tiles import dtype_named, view
+from nki_vision.kernels.common.tiles import dtype_named, view
 
 
 def strided(x_sb: nl.NkiTensor, stages: tuple) -> nl.NkiTensor:

@@ -3,7 +3,7 @@
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.kernels.tiles import view
+from nki_vision.kernels.common.tiles import view
 
 
 def folded(

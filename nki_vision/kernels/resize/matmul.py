@@ -6,7 +6,7 @@ Sums that share a PSUM bank are finished one after another, so a bank has one ru
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.kernels.tiles import pairs, view
+from nki_vision.kernels.common.tiles import pairs, view
 
 
 def both_sides(

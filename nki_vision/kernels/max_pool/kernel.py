@@ -10,13 +10,14 @@ import nki
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.kernels.max_pool_rounds import (
+from nki_vision.kernels.common.launch import Launch
+from nki_vision.kernels.common.tiles import pairs, view
+from nki_vision.kernels.max_pool.rounds import (
     play,
     play_and_record,
     play_with_indices,
     share_out,
 )
-from nki_vision.kernels.tiles import pairs, view
 
 
 def _start(walk: tuple, tile: int) -> int:
@@ -85,11 +86,12 @@ def _pool_pass(y_hbm: nl.NkiTensor, x_hbm: nl.NkiTensor, groups: tuple, lowest: 
 
 
 @nki.jit
-def max_pool(x_hbm: nl.NkiTensor, programs: tuple, size: int, lowest: float) -> nl.NkiTensor:
+def max_pool(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """The maximum of each window, `size` elements of x's dtype.
 
     Padding is never read. A window that holds NaN gives NaN, and one wholly in padding `lowest`.
     """
+    programs, size, lowest = launch.program
     y_hbm = nl.ndarray((size, 1), x_hbm.dtype, buffer=nl.shared_hbm)
     for each in programs[nl.program_id(0)]:
         scratch_size, _, _, groups = each
@@ -140,13 +142,12 @@ def _index_pass(targets: tuple, sources: tuple, groups: tuple, lowest: float) ->
 
 
 @nki.jit
-def max_pool_with_indices(
-    x_hbm: nl.NkiTensor, origins_hbm: nl.NkiTensor, programs: tuple, size: int, lowest: float
-) -> tuple:
+def max_pool_with_indices(x_hbm: nl.NkiTensor, origins_hbm: nl.NkiTensor, launch: Launch) -> tuple:
     """`max_pool`, and as int32 the flat position of each window's first maximum in its image.
 
     `origins_hbm` holds, for each group, how far apart the blocks in its partitions lie.
     """
+    programs, size, lowest = launch.program
     y_hbm = nl.ndarray((size, 1), x_hbm.dtype, buffer=nl.shared_hbm)
     index_hbm = nl.ndarray((size, 1), nl.int32, buffer=nl.shared_hbm)
     sources = (x_hbm, origins_hbm)
@@ -223,15 +224,14 @@ def _scatter_pass(dx_hbm: nl.NkiTensor, sources: tuple, scatter: tuple, constant
 
 
 @nki.jit
-def max_pool_backward(
-    x_hbm: nl.NkiTensor, dy_hbm: nl.NkiTensor, programs: tuple, lowest: float
-) -> nl.NkiTensor:
+def max_pool_backward(x_hbm: nl.NkiTensor, dy_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """Add each window's gradient to the input that won it (select_and_scatter).
 
     Ties go to the first maximum in row-major order, and padding never wins. Overlaps sum in
     float32. A gradient that is not finite reaches only its own window. Returns dx with the shape
     and dtype of x.
     """
+    programs, lowest = launch.program
     dx_hbm = nl.ndarray(x_hbm.shape, x_hbm.dtype, buffer=nl.shared_hbm)
     pool_passes, scatter_passes = programs[nl.program_id(0)]
     saved = []

@@ -1,0 +1,1 @@
+"""Interpolate and average pooling, forward and backward."""

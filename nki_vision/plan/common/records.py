@@ -1,0 +1,79 @@
+"""The kernels' records, for planners to fill without the SDK.
+
+A record is defined once, beside the kernel that reads it, where its base is the SDK's
+`nl.NKIObject`. Planners fill the emulator's copy of each class, and the runtime hands the SDK the
+same fields in the SDK's copy.
+"""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from functools import cache
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nki_vision import emulator
+
+KERNELS = "nki_vision.kernels"
+
+if TYPE_CHECKING:
+    from nki_vision.kernels.common import launch
+else:
+    launch = emulator.load(f"{KERNELS}.common.launch")
+
+__all__ = ["KERNELS", "digest", "held_bytes", "launch", "rebuilt"]
+
+_SCALARS = frozenset((int, float, str, bool, type(None)))
+
+
+def rebuilt(program: Any, class_for: Callable[[type], type] = lambda kind: kind) -> Any:
+    """`program` as a kernel takes it, with Python's scalars and plain tuples.
+
+    Each record is made again as `class_for` its class. Parts that were shared stay shared.
+    """
+    done: dict[int, Any] = {}
+
+    def visit(value: Any) -> Any:
+        if type(value) in _SCALARS:
+            return value
+        if isinstance(value, np.generic):
+            return value.item()
+        if id(value) not in done:
+            if isinstance(value, (tuple, list)):
+                done[id(value)] = tuple([visit(item) for item in value])
+            else:
+                fields = {name: visit(item) for name, item in vars(value).items()}
+                done[id(value)] = class_for(type(value))(**fields)
+        return done[id(value)]
+
+    return visit(program)
+
+
+def held_bytes(program: Any) -> int:
+    """The host memory of a rebuilt program, counting a shared part once."""
+    sizes: dict[int, int] = {}
+    pending = [program]
+    while pending:
+        value = pending.pop()
+        if id(value) not in sizes:
+            sizes[id(value)] = sys.getsizeof(value)
+            if type(value) is tuple:
+                pending += value
+            elif type(value) not in _SCALARS:
+                sizes[id(value)] += sys.getsizeof(vars(value))
+                pending += vars(value).values()
+    return sum(sizes.values())
+
+
+def digest(program: Any) -> str:
+    """Tells programs apart, and one program under two versions of the kernels."""
+    return hashlib.sha256(_source_digest() + repr(program).encode()).hexdigest()[:32]
+
+
+@cache
+def _source_digest() -> bytes:
+    files = sorted(Path(str(resources.files(KERNELS))).rglob("*.py"))
+    return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).digest()
