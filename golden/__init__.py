@@ -29,6 +29,7 @@ from .max_pool import (
     select_and_scatter,
 )
 from .resize import interpolate, interpolate_backward, interpolate_flops, interpolate_output_shape
+from .sample import grid_sample, grid_sample_backward, ms_deform_attn, ms_deform_attn_backward
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -43,6 +44,8 @@ __all__ = [
     "avg_pool2d_backward",
     "avg_pool3d",
     "avg_pool3d_backward",
+    "grid_sample",
+    "grid_sample_backward",
     "interpolate",
     "interpolate_backward",
     "interpolate_flops",
@@ -53,5 +56,7 @@ __all__ = [
     "max_pool2d_backward",
     "max_pool3d",
     "max_pool3d_backward",
+    "ms_deform_attn",
+    "ms_deform_attn_backward",
     "select_and_scatter",
 ]
