@@ -18,7 +18,6 @@ from nki_vision.hardware import (
     gather_cycles,
 )
 from nki_vision.plan.common.patterns import ceil_div, offsets_of
-from nki_vision.plan.resize.cuts import Cut, TapCut
 from nki_vision.plan.resize.dims import Dim
 from nki_vision.plan.resize.estimate import (
     Compute,
@@ -33,6 +32,7 @@ from nki_vision.plan.resize.jobs import Block, Candidate, Job, Program, index_bl
 from nki_vision.plan.resize.moves import Mover, transfer_ns
 from nki_vision.plan.resize.problem import Problem
 from nki_vision.plan.resize.search import ladder
+from nki_vision.plan.resize.taps.cuts import Cut, TapCut
 
 _FEW_SEGMENTS = 8192
 _BYTES_FOR_A_TAP = 8  # its index and its weight; and again, the value and its product

@@ -12,7 +12,7 @@ from math import ceil
 import numpy as np
 
 from nki_vision.plan.common.patterns import ceil_div
-from nki_vision.plan.resize.taps import CHUNK_TAPS, Entries, Taps
+from nki_vision.plan.resize.taps.table import CHUNK_TAPS, Entries, Taps
 from nki_vision.plan.window import Window
 
 

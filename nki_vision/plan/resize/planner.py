@@ -11,13 +11,16 @@ from nki_vision.hardware import FLOAT32, LAUNCH_NS, UINT8, Target
 from nki_vision.plan.common.cache import cached_plans
 from nki_vision.plan.common.limits import SizeLimitError, check_instructions
 from nki_vision.plan.common.plan import Plan, View
-from nki_vision.plan.resize import folded, gather, matmul, strided
+from nki_vision.plan.resize import gather
 from nki_vision.plan.resize.assemble import Leg, assemble
 from nki_vision.plan.resize.estimate import score
+from nki_vision.plan.resize.matmul import folded
+from nki_vision.plan.resize.matmul import tilings as matmul
 from nki_vision.plan.resize.modes import Nearest, Rule
 from nki_vision.plan.resize.problem import Problem
 from nki_vision.plan.resize.sections import Pass
-from nki_vision.plan.resize.taps import Taps
+from nki_vision.plan.resize.strided import tilings as strided
+from nki_vision.plan.resize.taps.table import Taps
 
 MAX_AXIS = 1 << 25
 MAX_TAPS = 1 << 26

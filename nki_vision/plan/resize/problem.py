@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from nki_vision.hardware import FLOAT32, MAX_FREE_STRIDE, Chip
-from nki_vision.plan.resize.cuts import Axis
-from nki_vision.plan.resize.taps import Taps
+from nki_vision.plan.resize.taps.cuts import Axis
+from nki_vision.plan.resize.taps.table import Taps
 
 # A third of SBUF for a job lets one load, one compute and one store at once.
 _JOB_SHARE = 0.3

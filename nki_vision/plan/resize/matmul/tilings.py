@@ -12,19 +12,19 @@ from nki_vision.hardware import (
     Chip,
 )
 from nki_vision.plan.common.patterns import balanced, ceil_div
-from nki_vision.plan.resize.bands import Band, bands
-from nki_vision.plan.resize.boxes import Boxes, column_boxes
-from nki_vision.plan.resize.cuts import Axis
 from nki_vision.plan.resize.dims import Dim, merged
-from nki_vision.plan.resize.engines import Dtypes, Engines, Size, dtype_choices
 from nki_vision.plan.resize.estimate import Traffic, job_cost, rough_price, table_ns
 from nki_vision.plan.resize.jobs import Candidate, Job, Program, index_blocks
+from nki_vision.plan.resize.matmul.bands import Band, bands
+from nki_vision.plan.resize.matmul.boxes import Boxes, column_boxes
+from nki_vision.plan.resize.matmul.engines import Dtypes, Engines, Size, dtype_choices
+from nki_vision.plan.resize.matmul.products import Numbering, both_sides, rows_only
+from nki_vision.plan.resize.matmul.spans import Span, Spans, widest_runs
+from nki_vision.plan.resize.matmul.splits import splits
 from nki_vision.plan.resize.moves import Mover, transfer_ns
 from nki_vision.plan.resize.problem import Problem
-from nki_vision.plan.resize.products import Numbering, both_sides, rows_only
 from nki_vision.plan.resize.search import TOO_LARGE, Point, descend, ladder
-from nki_vision.plan.resize.spans import Span, Spans, widest_runs
-from nki_vision.plan.resize.splits import splits
+from nki_vision.plan.resize.taps.cuts import Axis
 
 _BOXES_IN_A_BAND = ladder(64)
 _ROOM_SHARES = (0.9, 0.5, 0.25, 0.12, 0.06, 0.03)

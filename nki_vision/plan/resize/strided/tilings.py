@@ -21,14 +21,14 @@ from nki_vision.hardware import (
     Chip,
 )
 from nki_vision.plan.common.patterns import ceil_div, offsets_of
-from nki_vision.plan.resize.cuts import Axis, Cut
 from nki_vision.plan.resize.dims import Dim, merged
 from nki_vision.plan.resize.estimate import Traffic, job_cost, rough_price
 from nki_vision.plan.resize.jobs import Candidate, Job, Program, index_blocks
-from nki_vision.plan.resize.lanes import Lane, Recipes
 from nki_vision.plan.resize.moves import Mover, transfer_ns
 from nki_vision.plan.resize.problem import Problem
 from nki_vision.plan.resize.search import TOO_LARGE, Point, descend, ladder
+from nki_vision.plan.resize.strided.blocks import Lane, Recipes
+from nki_vision.plan.resize.taps.cuts import Axis, Cut
 
 _MOST_KINDS = 27
 _MOST_SLOTS = 512

@@ -13,11 +13,11 @@ from nki_vision.hardware import (
     Chip,
 )
 from nki_vision.plan.common.patterns import Pattern, balanced, packed_strides
-from nki_vision.plan.resize.bands import Band, Piece
-from nki_vision.plan.resize.boxes import Boxes
 from nki_vision.plan.resize.dims import SINGLE, box, pattern
 from nki_vision.plan.resize.jobs import Block
-from nki_vision.plan.resize.spans import Span
+from nki_vision.plan.resize.matmul.bands import Band, Piece
+from nki_vision.plan.resize.matmul.boxes import Boxes
+from nki_vision.plan.resize.matmul.spans import Span
 
 
 class RowProduct(NamedTuple):

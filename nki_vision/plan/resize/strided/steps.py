@@ -13,8 +13,8 @@ from nki_vision.hardware import RESULT_CYCLES
 from nki_vision.plan.common.patterns import Pattern
 from nki_vision.plan.resize.dims import SINGLE, Dim, merged, pattern, tile_pattern, unrolled
 from nki_vision.plan.resize.estimate import cycles
-from nki_vision.plan.resize.lattices import Lattice, Point, covers
-from nki_vision.plan.resize.taps import Taps
+from nki_vision.plan.resize.strided.runs import Lattice, Point, covers
+from nki_vision.plan.resize.taps.table import Taps
 
 # The free dimensions that each op's instructions can encode; a sum keeps one for its window.
 _FREE_DIMS = {"copy": 4, "sum": 3, "add": 3, "multiply_add": 2}

@@ -10,9 +10,9 @@ import numpy as np
 
 from nki_vision.hardware import MATMUL_MOVING_MAX, MIN_CYCLES, PARTITIONS
 from nki_vision.plan.common.patterns import balanced, ceil_div, offsets_of
-from nki_vision.plan.resize.cuts import Axis, Cut
 from nki_vision.plan.resize.dims import Dim, box
 from nki_vision.plan.resize.jobs import Block
+from nki_vision.plan.resize.taps.cuts import Axis, Cut
 
 _THIN_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 _INNER_LENGTHS = (1, 2, 4, 8, 16)

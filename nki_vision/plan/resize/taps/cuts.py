@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from nki_vision.plan.resize.taps import Taps
+from nki_vision.plan.resize.taps.table import Taps
 
 
 class Axis:

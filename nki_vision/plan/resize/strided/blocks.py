@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nki_vision.hardware import FLOAT32, RESULT_CYCLES
-from nki_vision.plan.resize.cuts import Cut
 from nki_vision.plan.resize.dims import box
 from nki_vision.plan.resize.estimate import Compute
 from nki_vision.plan.resize.problem import Problem
-from nki_vision.plan.resize.steps import Place, Recipe, Step
-from nki_vision.plan.resize.taps import Taps
+from nki_vision.plan.resize.strided.steps import Place, Recipe, Step
+from nki_vision.plan.resize.taps.cuts import Cut
+from nki_vision.plan.resize.taps.table import Taps
 
 _SHORTEST_REPEATED_RUN_BYTES = 128
 _LATTICE_EFFORT = 4

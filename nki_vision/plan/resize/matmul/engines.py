@@ -16,11 +16,11 @@ from nki_vision.hardware import (
     Chip,
     matmul_cycles,
 )
-from nki_vision.plan.resize.boxes import Boxes
 from nki_vision.plan.resize.dims import Dim
 from nki_vision.plan.resize.estimate import Compute, cycles
+from nki_vision.plan.resize.matmul.boxes import Boxes
+from nki_vision.plan.resize.matmul.products import chunk_of, engines_share_psum
 from nki_vision.plan.resize.problem import Problem
-from nki_vision.plan.resize.products import chunk_of, engines_share_psum
 
 _FEWEST_OUTPUTS_FOR_16_BITS = 256
 _FEWEST_ELEMENTS_FOR_16_BITS = 1 << 17

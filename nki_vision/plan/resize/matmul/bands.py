@@ -7,8 +7,8 @@ import numpy as np
 
 from nki_vision.hardware import PARTITIONS
 from nki_vision.plan.common.patterns import balanced, offsets_of, packed_strides
-from nki_vision.plan.resize.boxes import Boxes
 from nki_vision.plan.resize.jobs import Block
+from nki_vision.plan.resize.matmul.boxes import Boxes
 from nki_vision.plan.resize.moves import bundles
 
 

@@ -18,9 +18,7 @@ from nki_vision.hardware import (
     RESULT_CYCLES,
 )
 from nki_vision.plan.common.patterns import Pattern, balanced, ceil_div, merged_pairs, offsets_of
-from nki_vision.plan.resize.cuts import Cut
 from nki_vision.plan.resize.dims import Dim
-from nki_vision.plan.resize.engines import operand_dtype, overlapped_ns, product_cycles
 from nki_vision.plan.resize.estimate import (
     Compute,
     Cost,
@@ -31,10 +29,12 @@ from nki_vision.plan.resize.estimate import (
     table_ns,
 )
 from nki_vision.plan.resize.jobs import Block, Candidate, Job, Program, index_blocks
+from nki_vision.plan.resize.matmul.engines import operand_dtype, overlapped_ns, product_cycles
+from nki_vision.plan.resize.matmul.products import Numbering
 from nki_vision.plan.resize.moves import Mover, transfer_ns
 from nki_vision.plan.resize.problem import Problem
-from nki_vision.plan.resize.products import Numbering
 from nki_vision.plan.resize.search import ladder
+from nki_vision.plan.resize.taps.cuts import Cut
 
 _WINDOWS = (128, 96, 64, 48, 32)
 _FEWEST_ROWS = 32  # with fewer, the taps would far outweigh the data

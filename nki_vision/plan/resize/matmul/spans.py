@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision.plan.common.patterns import balanced, ceil_div
-from nki_vision.plan.resize.cuts import Cut
 from nki_vision.plan.resize.dims import Dim, box
+from nki_vision.plan.resize.taps.cuts import Cut
 
 
 class Stretch(NamedTuple):

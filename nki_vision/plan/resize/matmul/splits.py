@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from math import prod
 
 from nki_vision.hardware import MATMUL_MOVING_MAX, PARTITIONS
-from nki_vision.plan.resize.boxes import Boxes, row_boxes
-from nki_vision.plan.resize.cuts import Axis
+from nki_vision.plan.resize.matmul.boxes import Boxes, row_boxes
 from nki_vision.plan.resize.problem import Problem
+from nki_vision.plan.resize.taps.cuts import Axis
 
 _FEWEST_PLANES_AS_ROWS = 8
 _SHORTEST_COLUMNS = 4

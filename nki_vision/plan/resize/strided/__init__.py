@@ -1,0 +1,1 @@
+"""Resizing with strided views, on the Vector and Scalar engines."""

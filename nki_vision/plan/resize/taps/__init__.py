@@ -1,0 +1,1 @@
+"""Tables of taps, and how an axis is cut into blocks of outputs."""
