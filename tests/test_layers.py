@@ -27,7 +27,7 @@ CORE = {"numpy", "ml_dtypes", *sys.stdlib_module_names}
 THEIRS = {
     **dict.fromkeys(OURS, CORE),
     "cli": CORE | {"click", "rich", "PIL", "matplotlib"},
-    "torch": CORE | {"torch", "torch_neuronx", "torch_xla", "nki"},
+    "torch": CORE | {"torch", "torch_neuronx", "torch_xla", "libtorch_neuronx_lite", "nki"},
     "runtime": CORE | {"nki", "nrtpy"},
     "kernels": {"nki"},
 }

@@ -38,7 +38,8 @@ def _probe(
 ) -> torch.dtype:
     if not dtype.is_floating_point:
         return dtype
-    with FakeTensorMode(), torch.autocast(device, low):
+    # Outside inference mode, torch-xla's own autograd kernels would be given the fake tensor.
+    with torch.inference_mode(), FakeTensorMode(), torch.autocast(device, low):
         input = torch.empty((2,) * axes, dtype=dtype, device=device)
         result = getattr(torch.nn.functional, name)(input, *args)
     return (result if isinstance(result, Tensor) else result[0]).dtype

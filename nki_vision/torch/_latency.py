@@ -11,7 +11,7 @@ from nki_vision import runtime
 from nki_vision.ops.call import Call
 from nki_vision.torch import _autocast, _support
 from nki_vision.torch._accelerate import Router
-from nki_vision.torch._launch import empty, launch
+from nki_vision.torch._operator import empty, launch
 from nki_vision.torch._requests import Request
 from nki_vision.torch._table import Table
 

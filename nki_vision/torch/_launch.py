@@ -1,4 +1,4 @@
-"""Run a checked call on tensors, wherever they are."""
+"""Run a plan on tensors, wherever they are."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,15 +7,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 from torch._subclasses.fake_tensor import is_fake
-from torch.types import Device
 
 from nki_vision import runtime
 from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32, UINT8
-from nki_vision.ops.call import Call
 from nki_vision.plan.common.cache import cached_plans
 from nki_vision.plan.common.plan import Plan
+from nki_vision.torch import _stacks
 
 DTYPES: dict[torch.dtype, np.dtype[Any]] = {
     torch.float32: FLOAT32,
@@ -24,39 +22,34 @@ DTYPES: dict[torch.dtype, np.dtype[Any]] = {
     torch.uint8: UINT8,
 }
 
+# Held weakly, so that a plan's tables leave the device when the plan leaves the cache.
 _uploaded: WeakKeyDictionary[Plan, dict[torch.device, list[Tensor | None]]] = WeakKeyDictionary()
 
 
-def is_channels_last(tensor: Tensor, rank: int) -> bool:
-    """Whether PyTorch would lay out a result of this tensor channels-last."""
-    return tensor.dim() == rank + 2 and suggest_memory_format(tensor) != torch.contiguous_format
+def launch(plan: Plan, inputs: Sequence[Tensor | None]) -> list[Tensor]:
+    """Run `plan` on tensors whose axes are in storage order, and return `plan.outputs`.
+
+    An input that the plan does not read may be None. One that is not contiguous is copied.
+    """
+    tensors = [
+        None if tensor is None else tensor.contiguous().view(spec.shape)
+        for tensor, spec in zip(plan.read(inputs), plan.inputs, strict=True)
+    ]
+    first = next(tensor for tensor in tensors if tensor is not None)
+    if first.is_cpu:
+        return _on_host(plan, tensors)
+    if obstacle := _stacks.obstacle(first.device.type):
+        raise NotImplementedError(f"nki_vision: {obstacle}.")
+    return _stacks.call_kernel(plan, [*tensors, *_tables(plan, first)])
 
 
-def empty(shape: Sequence[int], dtype: torch.dtype, device: Device, channels_last: bool) -> Tensor:
-    formats = {4: torch.channels_last, 5: torch.channels_last_3d}
-    layout = formats[len(shape)] if channels_last else torch.contiguous_format
-    return torch.empty(shape, dtype=dtype, device=device, memory_format=layout)
-
-
-def launch(call: Call, tensors: Sequence[Tensor], channels_last: bool) -> list[Tensor]:
-    """The results of a call that is not empty. Only a tensor in another layout is copied."""
-    plan = call.plan(channels_last, runtime.current_target())
-    order = call.dims.axis_order(channels_last)
-    inputs = [
-        tensor.permute(order).contiguous().view(spec.shape)
+def _on_host(plan: Plan, tensors: Sequence[Tensor | None]) -> list[Tensor]:
+    arrays = [
+        # Fresh zeros take no memory, and the runtime drops them unread.
+        np.zeros(spec.shape, spec.dtype) if tensor is None else _as_array(tensor)
         for tensor, spec in zip(tensors, plan.inputs)
     ]
-    outputs = _on_host(plan, inputs) if inputs[0].is_cpu else _on_device(plan, inputs)
-    back = np.argsort(order).tolist()
-    # Autograd would forbid an in-place activation on a result that it took for a view.
-    return [
-        output.contiguous().view([spec.shape[axis] for axis in order]).permute(back).detach()
-        for output, spec in zip(outputs, call.results)
-    ]
-
-
-def _on_host(plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-    return [_as_tensor(array) for array in runtime.launch(plan, [_as_array(x) for x in inputs])]
+    return [_as_tensor(array) for array in runtime.launch(plan, arrays)]
 
 
 def _as_array(tensor: Tensor) -> np.ndarray:
@@ -69,17 +62,6 @@ def _as_tensor(array: np.ndarray) -> Tensor:
     if array.dtype == BFLOAT16:
         return _as_tensor(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
-
-
-def _on_device(plan: Plan, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-    """Both stacks call a kernel directly on their tensors.
-
-    See `nki/guides/framework_custom_op.rst` and `torch/guides/how-to-work-with-nki.rst` in
-    aws-neuron/aws-neuron-sdk.
-    """
-    tensors = *plan.read(inputs), *_tables(plan, inputs[0])
-    outputs = runtime.sdk_kernel(plan)(*tensors, runtime.sdk_launch(plan))
-    return [outputs] if isinstance(outputs, Tensor) else outputs
 
 
 def _tables(plan: Plan, beside: Tensor) -> list[Tensor | None]:

@@ -5,20 +5,47 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
+from torch.types import Device
 
+from nki_vision import runtime
 from nki_vision.hardware import TensorSpec
 from nki_vision.ops.call import Call
-from nki_vision.torch._launch import DTYPES, empty, launch
+from nki_vision.torch import _launch, _stacks
+from nki_vision.torch._launch import DTYPES
 
 # The result's shape and whether it is channels-last, from the operator's own arguments.
 Result = Callable[..., tuple[Sequence[int], bool]]
 
-# `import torch` loads TorchNeuron, which gives this name to PyTorch's spare backend.
-NATIVE = torch._C._get_privateuse1_backend_name() == "neuron"
 SYMBOLS = (torch.SymInt, torch.SymFloat)
 OPERATORS: dict[str, "Operator"] = {}
+
+
+def is_channels_last(tensor: Tensor, rank: int) -> bool:
+    """Whether PyTorch would lay out a result of this tensor channels-last."""
+    return tensor.dim() == rank + 2 and suggest_memory_format(tensor) != torch.contiguous_format
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype, device: Device, channels_last: bool) -> Tensor:
+    formats = {4: torch.channels_last, 5: torch.channels_last_3d}
+    layout = formats[len(shape)] if channels_last else torch.contiguous_format
+    return torch.empty(shape, dtype=dtype, device=device, memory_format=layout)
+
+
+def launch(call: Call, tensors: Sequence[Tensor], channels_last: bool) -> list[Tensor]:
+    """The results of a call that is not empty. Only a tensor in another layout is copied."""
+    plan = call.plan(channels_last, runtime.current_target())
+    order = call.dims.axis_order(channels_last)
+    outputs = _launch.launch(plan, [tensor.permute(order) for tensor in tensors])
+    back = np.argsort(order).tolist()
+    # Autograd would forbid an in-place activation on a result that it took for a view.
+    return [
+        output.contiguous().view([spec.shape[axis] for axis in order]).permute(back).detach()
+        for output, spec in zip(outputs, call.results)
+    ]
 
 
 def check_dtype(op: str, dtype: torch.dtype) -> None:
@@ -65,13 +92,11 @@ class Operator:
         self._indices = indices
         self.op = torch.library.custom_op(f"nki_vision::{self.name}", self._body(), mutates_args=())
         self.op.register_fake(self._fake)
-        self.native_op = self._native_op() if NATIVE else self.op
+        self.native_op = _stacks.neuron_op(self.name, self._body(), self._fake) or self.op
         OPERATORS[self.name] = self
 
     def __call__(self, *args: Any) -> Any:
         device = args[0].device.type
-        if device == "xla":
-            return _XlaFunction.apply(self, *args)
         return self.native_op(*args) if device == "neuron" else self.op(*args)
 
     def register_autograd(
@@ -139,32 +164,6 @@ class Operator:
         returns = tuple[Tensor, Tensor] if self._indices else Tensor
         body.__signature__ = inspect.Signature(parameters, return_annotation=returns)  # type: ignore[attr-defined]
         return body
-
-    def _native_op(self) -> Any:
-        """A twin for TorchNeuron, whose compiler looks inside an `nki_op` for the kernel.
-
-        See `torch/guides/how-to-work-with-nki.rst` in aws-neuron/aws-neuron-sdk. It cannot serve
-        CPU tensors too, as their NumPy backends cannot be traced.
-        """
-        from torch_neuronx import nki_op
-
-        name = f"nki_vision_neuron::{self.name}"
-        return nki_op(name, mutates_args={}, fake_fn=self._fake)(self._body())
-
-
-class _XlaFunction(torch.autograd.Function):
-    """See "Using NKI in training graphs" in `nki/guides/framework_custom_op.rst`."""
-
-    @staticmethod
-    def forward(ctx: Any, operator: Operator, *args: Any) -> Any:
-        output = operator.run(*args)
-        ctx.operator = operator
-        operator.setup_context(ctx, args, output)
-        return output
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *ctx.operator.backward(ctx, *grads)
 
 
 def operator(result: Result, *, indices: bool = False) -> Callable[[Callable[..., Call]], Operator]:

@@ -17,8 +17,7 @@ from nki_vision.ops import interpolate as resize
 from nki_vision.ops import max_pool as pool
 from nki_vision.ops.call import Call
 from nki_vision.plan.window import Window
-from nki_vision.torch._launch import is_channels_last
-from nki_vision.torch._operator import NATIVE, operator
+from nki_vision.torch._operator import is_channels_last, operator
 
 Sizes = Sequence[int]
 Result = tuple[Sizes, bool]
@@ -213,5 +212,5 @@ def _interpolate_flops(shape: Sizes, size: Any, scale_factor: Any, *_: Any, **__
 
 
 register_flop_formula(torch.ops.nki_vision.interpolate)(_interpolate_flops)
-if NATIVE:
-    register_flop_formula(torch.ops.nki_vision_neuron.interpolate)(_interpolate_flops)
+if interpolate.native_op is not interpolate.op:
+    register_flop_formula(interpolate.native_op._opoverload.overloadpacket)(_interpolate_flops)

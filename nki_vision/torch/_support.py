@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from nki_vision import runtime
+from nki_vision.torch import _stacks
 from nki_vision.torch._operator import OPERATORS, Operator, check_dtype, has_examples
 from nki_vision.torch._requests import Request
 
@@ -81,6 +82,8 @@ def _obstacle(tensors: Sequence[Tensor]) -> str | None:
     for tensor in tensors:
         if tensor.device.type not in DEVICES:
             return f"the tensor is on {tensor.device.type}, not on Neuron or the CPU"
+        if (obstacle := _stacks.obstacle(tensor.device.type)) is not None:
+            return obstacle
         if tensor.layout != torch.strided or tensor.is_nested:
             return "the tensor is not an ordinary dense one"
         if hasattr(type(tensor), "__tensor_flatten__"):
