@@ -1,4 +1,4 @@
-"""Turning a plan's tuples into dtypes and views."""
+"""Turning a plan's names and patterns into dtypes and views."""
 
 import nki.language as nl
 
@@ -17,7 +17,7 @@ def dtype_named(name: str) -> object:
 def pairs(lead: list, pattern: list) -> list:
     """`lead`, and then a plan's (stride, count) pairs, as the lists that `ap` takes."""
     for pair in pattern:
-        lead.append([pair[0], pair[1]])
+        lead.append(list(pair))
     return lead
 
 

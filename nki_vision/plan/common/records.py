@@ -20,11 +20,12 @@ from nki_vision import emulator
 KERNELS = "nki_vision.kernels"
 
 if TYPE_CHECKING:
-    from nki_vision.kernels.common import launch
+    from nki_vision.kernels.common import launch, transfers
 else:
     launch = emulator.load(f"{KERNELS}.common.launch")
+    transfers = emulator.load(f"{KERNELS}.common.transfers")
 
-__all__ = ["KERNELS", "digest", "held_bytes", "launch", "rebuilt"]
+__all__ = ["KERNELS", "digest", "held_bytes", "launch", "rebuilt", "transfers"]
 
 _SCALARS = frozenset((int, float, str, bool, type(None)))
 
