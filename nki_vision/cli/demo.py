@@ -9,8 +9,8 @@ import numpy as np
 
 import nki_vision as nv
 from nki_vision import golden, runtime
-from nki_vision.cli import photo as photos
 from nki_vision.cli.output import FIGURE_ENDINGS, FILE, check_writable, replacing, say
+from nki_vision.cli.photo_reading import read
 from nki_vision.testing import benchmark
 
 BATCH, CHANNELS = 8, 64
@@ -27,7 +27,7 @@ def photograph() -> np.ndarray:
     from matplotlib.cbook import get_sample_data  # matplotlib takes half a second to import.
 
     path = Path(get_sample_data("grace_hopper.jpg", asfileobj=False))
-    pixels = np.asarray(photos.read(path).image, np.float32) / 255
+    pixels = np.asarray(read(path).image, np.float32) / 255
     return np.ascontiguousarray(pixels[: pixels.shape[1]].transpose(2, 0, 1)[None])
 
 

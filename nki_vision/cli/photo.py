@@ -1,61 +1,58 @@
-"""Photographs on disk: read them upright in a plain mode, and fit them to a file format."""
+"""A photograph in memory, and how it is fitted to a file format with a note for each loss."""
 
 import io
-import os
-import re
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
-from nki_vision.cli.output import reason, replacing
+from nki_vision.cli.output import replacing
 
 
 class Format(NamedTuple):
-    """A file format: Pillow's name for it, and what it stores without changing it."""
+    """A file format: Pillow's name for it, and what it stores. With a `quality` it is lossy."""
 
     name: str
     modes: tuple[str, ...]
-    holds_profile: bool
-    options: dict[str, Any]
+    holds_profile: bool = False
+    holds_dpi: bool = False
+    quality: int | None = None
     longest_side: int = 2**31 - 1
 
 
-_JPEG = Format("JPEG", ("L", "RGB", "CMYK"), True, {"quality": 95}, 65_500)
-_TIFF = Format("TIFF", ("L", "LA", "RGB", "RGBA", "CMYK", "I;16", "I", "F"), True, {})
+_JPEG = Format("JPEG", ("L", "RGB", "CMYK"), True, True, quality=95, longest_side=65_500)
+_TIFF = Format("TIFF", ("L", "LA", "RGB", "RGBA", "CMYK", "I;16", "I", "F"), True, True)
 FORMATS = {
-    ".png": Format("PNG", ("L", "LA", "RGB", "RGBA", "I;16"), True, {}),
+    ".png": Format("PNG", ("L", "LA", "RGB", "RGBA", "I;16"), True, True),
     ".jpg": _JPEG,
     ".jpeg": _JPEG,
     ".tif": _TIFF,
     ".tiff": _TIFF,
-    ".webp": Format("WEBP", ("RGB", "RGBA"), True, {"quality": 95}, 16_383),
-    ".bmp": Format("BMP", ("L", "RGB"), False, {}),
-    ".gif": Format("GIF", ("L", "RGB", "RGBA"), False, {}, 65_535),
-    ".pgm": Format("PPM", ("L", "I;16"), False, {}),
-    ".ppm": Format("PPM", ("RGB",), False, {}),
+    ".webp": Format("WEBP", ("RGB", "RGBA"), holds_profile=True, quality=95, longest_side=16_383),
+    ".bmp": Format("BMP", ("L", "RGB"), holds_dpi=True),
+    ".gif": Format("GIF", ("L", "RGB", "RGBA"), longest_side=65_535),
+    ".pgm": Format("PPM", ("L", "I;16")),
+    ".ppm": Format("PPM", ("RGB",)),
 }
-
-# The modes that we resize, each with the ICC colour space that can describe it.
-_SPACES = {
-    **dict.fromkeys(("L", "LA", "I;16", "I", "F"), "GRAY"),
-    **dict.fromkeys(("RGB", "RGBA"), "RGB"),
-    "CMYK": "CMYK",
-}
+GIF_COLOURS = 256
 
 
 @dataclass
 class Photo:
-    """Pixels in one of the modes of `_SPACES`, their ICC profile, and what they lost on the way."""
+    """Pixels that can be averaged, what gives them their meaning, and what they lost on the way.
+
+    `colour_chunks` holds a PNG's gamma and primaries, as stored. `white_is_zero` is for float
+    samples, which have no largest value to be subtracted from.
+    """
 
     image: Image.Image
     profile: bytes | None = None
+    dpi: tuple[float, float] | None = None
+    colour_chunks: dict[bytes, bytes] = field(default_factory=dict)
+    white_is_zero: bool = False
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -63,89 +60,12 @@ class Photo:
         return self.image.mode in ("LA", "RGBA")
 
 
-def read(path: Path) -> Photo:
-    try:
-        # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles a rotated one.
-        with _quiet(), path.open("rb") as file:
-            stored = Image.open(file)
-            notes = _losses(stored)
-            stored.load()
-            _turn_upright(stored)
-            image, profile = _plain(stored), stored.info.get("icc_profile")
-    except UnidentifiedImageError as error:
-        raise click.ClickException(
-            f"cannot read {path}: it is damaged, or not an image that Pillow knows; "
-            "save it as PNG, JPEG or TIFF."
-        ) from error
-    except Exception as error:  # Pillow's decoders raise many types for a damaged file.
-        advice = "check the path" if getattr(error, "errno", None) else "try another copy of it"
-        raise click.ClickException(f"cannot read {path}: {reason(error)}; {advice}.") from error
-    if profile and _space_of(profile) != _SPACES[image.mode]:
-        notes.append("the ICC profile is damaged or does not fit the pixels, and is left out")
-        profile = None
-    image.info = {}  # Encoders would copy a stale orientation or transparent colour from it.
-    return Photo(image, profile, notes)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Keep Pillow's warnings and libtiff's, which it prints from C, off standard error."""
-    saved = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as nowhere, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            os.dup2(nowhere.fileno(), 2)
-            yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-
-
-def _turn_upright(image: Image.Image) -> None:
-    # Pillow encodes the other tags again as it turns the image, and fails on a malformed one.
-    exif = image.getexif()
-    for tag in set(exif) - {ExifTags.Base.Orientation}:
-        del exif[tag]
-    ImageOps.exif_transpose(image, in_place=True)
-
-
-def _losses(stored: Any) -> list[str]:
-    """What Pillow will leave behind when it decodes `stored`."""
-    notes = []
-    if getattr(stored, "is_animated", False):
-        notes.append("only the first frame is resized")
-    deep = stored.mode.startswith("I")
-    layouts = " ".join(str(tile[3]) for tile in stored.tile)  # Such as "RGB;16B" or ("RGB", 65535).
-    if not deep and re.search(r";16[BLN]|65535", layouts):
-        notes.append("Pillow reads 16-bit colour at 8 bits, so the result has 8 bits a channel")
-    if deep and stored.has_transparency_data:
-        notes.append("the transparent grey level of a 16-bit image is left out")
-    return notes
-
-
-def _plain(image: Image.Image) -> Image.Image:
-    """`image` in a mode whose samples can be averaged."""
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
-        return Image.fromarray(np.asarray(image).astype(np.uint16))
-    if image.mode in ("I", "F", "CMYK"):
-        return image
-    base = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    return image.convert(base + "A" if image.has_transparency_data else base)
-
-
-def _space_of(profile: bytes) -> str | None:
-    try:
-        return ImageCms.ImageCmsProfile(io.BytesIO(profile)).profile.xcolor_space.strip()
-    except (OSError, TypeError, ValueError):
-        return None
-
-
 def fit(photo: Photo, target: Format) -> None:
     """Convert `photo` to the nearest mode that `target` stores, and note each loss."""
     mode = photo.image.mode
     if mode in ("I", "F") and mode not in target.modes:
         raise click.ClickException(
-            f"{target.name} cannot hold this image's 32-bit samples; write a .tif file instead."
+            f"{target.name} cannot hold this image's signed or 32-bit samples; write a .tif file."
         )
     if mode == "I;16" and mode not in target.modes:
         photo.image = Image.fromarray(np.rint(np.asarray(photo.image) / 257).astype(np.uint8))
@@ -160,6 +80,12 @@ def fit(photo: Photo, target: Format) -> None:
     if photo.profile and not target.holds_profile:
         photo.profile = None
         photo.notes.append(f"{target.name} is written without the ICC profile")
+    if photo.colour_chunks and target.name != "PNG":
+        photo.colour_chunks = {}
+        photo.notes.append(f"{target.name} is written without the PNG's gamma and colour space")
+    if photo.dpi and not target.holds_dpi:
+        photo.dpi = None
+        photo.notes.append(f"{target.name} is written without the resolution (DPI)")
 
 
 def _change_space(photo: Photo, target: Format) -> None:
@@ -167,16 +93,62 @@ def _change_space(photo: Photo, target: Format) -> None:
     mode = "RGBA" if photo.has_alpha else "RGB" if "RGB" in target.modes else "L"
     photo.notes.append(f"{image.mode} is converted to {mode} for {target.name}")
     photo.image = image.convert(mode)
-    if photo.profile and mode == "RGB":
-        srgb = ImageCms.createProfile("sRGB")
+    profile, photo.profile = photo.profile, None
+    if profile:
         try:
-            transform = ImageCms.buildTransform(io.BytesIO(photo.profile), srgb, image.mode, mode)
-            photo.image = transform.apply(image)
+            srgb = ImageCms.createProfile("sRGB")
+            colours = image.convert("L") if image.mode == "LA" else image
+            transform = ImageCms.buildTransform(io.BytesIO(profile), srgb, colours.mode, "RGB")
+            photo.image = transform.apply(colours).convert(mode)
         except ImageCms.PyCMSError:
             photo.notes.append("the ICC profile cannot convert colours, and is left out")
-    photo.profile = None
+        else:
+            photo.notes.append("the colours go through the ICC profile to sRGB, which replaces it")
+        if mode == "RGBA":
+            photo.image.putalpha(image.getchannel("A"))
 
 
 def write(photo: Photo, path: Path, target: Format) -> None:
+    """Save a photo that has been fitted to `target`."""
+    image = _with_palette(photo) if target.name == "GIF" else photo.image
     with replacing(path) as draft:
-        photo.image.save(draft, target.name, icc_profile=photo.profile, **target.options)
+        image.save(draft, target.name, **_encoder_options(photo, target))
+
+
+def _encoder_options(photo: Photo, target: Format) -> dict[str, Any]:
+    """Each of Pillow's encoders takes those that it knows."""
+    options: dict[str, Any] = {"icc_profile": photo.profile, "pnginfo": PngImagePlugin.PngInfo()}
+    for name, content in photo.colour_chunks.items():
+        options["pnginfo"].add(name, content)
+    if photo.dpi or target.name == "BMP":  # which would otherwise claim 96
+        options["dpi"] = photo.dpi or (0, 0)
+    if photo.white_is_zero:
+        options["tiffinfo"] = {ExifTags.Base.PhotometricInterpretation: 0}
+    if target.quality:
+        options["quality"] = target.quality
+    return options
+
+
+def _with_palette(photo: Photo) -> Image.Image:
+    """The image as a GIF holds it. Resizing makes new colours and opacities, so this comes last."""
+    if photo.image.mode == "L":
+        return photo.image
+    pixels = np.array(photo.image.convert("RGBA"))
+    colours, alpha = pixels[..., :3], pixels[..., 3]
+    if ((alpha > 0) & (alpha < 255)).any():
+        photo.notes.append(
+            "GIF has no partial transparency, so a pixel under half opaque is made transparent "
+            "and any other opaque"
+        )
+    hidden = alpha < 128
+    colours[hidden] = colours[np.unravel_index(alpha.argmax(), alpha.shape)]  # to take no entry
+    entries = GIF_COLOURS - int(hidden.any())
+    indexed = Image.fromarray(colours).quantize(entries)
+    if not np.array_equal(indexed.convert("RGB"), colours):
+        photo.notes.append(f"GIF holds {GIF_COLOURS} colours, so the image is reduced to them")
+    if hidden.any():
+        palette = indexed.getpalette() or []
+        indexed.info["transparency"] = spare = len(palette) // 3
+        indexed.putpalette([*palette, 0, 0, 0])
+        indexed.paste(spare, mask=Image.fromarray(hidden))
+    return indexed

@@ -11,6 +11,7 @@ import nki_vision as nv
 from nki_vision import runtime
 from nki_vision.cli import photo as photos
 from nki_vision.cli.output import FILE, check_writable, say
+from nki_vision.cli.photo_reading import read
 
 COPYING_MODES = ("nearest", "nearest-exact")
 FILTER_MODES = ("bilinear", "bicubic", "lanczos")
@@ -99,7 +100,7 @@ def resize(source: Path, destination: Path, size: Size, mode: str, antialias: bo
     """Resize a photograph. OUT's ending chooses the format."""
     check_writable(destination, photos.FORMATS)
     target = photos.FORMATS[destination.suffix.lower()]
-    photo = photos.read(source)
+    photo = read(source)
     photos.fit(photo, target)
     before = photo.image.size
     after = complete(size, before)
@@ -113,7 +114,8 @@ def resize(source: Path, destination: Path, size: Size, mode: str, antialias: bo
     photos.write(photo, destination, target)
     for note in photo.notes:
         say(f"note: {note}.", err=True)
+    lossy = f", lossy at quality {target.quality}" if target.quality else ""
     say(
         f"{source} ({before[0]}x{before[1]}) -> {destination} ({after[0]}x{after[1]}, "
-        f"{photo.image.mode}), {mode} on the {runtime.current_backend()}"
+        f"{photo.image.mode}{lossy}), {mode} on the {runtime.current_backend()}"
     )
