@@ -1,11 +1,11 @@
-"""Facts about one NeuronCore, and the rates of the cost model.
+"""Facts about one NeuronCore.
 
 Sizes, clocks and bandwidths come from AWS's architecture guides (`nki/guides/architecture` in
-aws-neuron/aws-neuron-sdk). Rates marked "estimate" are ours; docs/performance.md calibrates them.
+aws-neuron/aws-neuron-sdk), but for trn1's Tensor clock, which is fitted to published measurements.
 """
 
 from dataclasses import dataclass
-from math import ceil, prod
+from math import prod
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -19,21 +19,11 @@ MATMUL_MOVING_MAX = 512
 MAX_FREE_COUNT = 65_535
 MAX_FREE_STRIDE = 32_767
 MAX_KERNEL_INT = 2**31 - 1
-
-LAUNCH_NS = 10_000  # estimate
-FLOOR_OVERHEAD_NS = 14_000  # the launch, one load and one store
 DMA_ENGINES = 16
-DMA_MIN_NS = 750  # estimate
-DMA_RUN_MIN_NS = 11  # estimate
-DMA_LATENCY_NS = 1300  # estimate
-MIN_CYCLES = 64
-RESULT_CYCLES = 100
-FAST_STRIDE_BYTES = 16  # a wider innermost stride doubles an instruction's cycles
-GPSIMD_START_CYCLES = 150
-GATHER_CYCLES = 8  # for each element; estimate
-GATHER_GROUP = 512  # elements that share one start
-STATIONARY_LOAD_CYCLES_MAX = 64
-FLOAT32_PASSES = 4
+GATHER_MAX = 512  # results in a partition; on real chips nc_n_gather gets any more wrong
+SCATTER_ADD_ROW_BYTES_MIN = 64
+STATIC_RUNS_MAX = 1_000_000  # in a launch, under `dge_mode.none`, at 32 bytes of HBM each
+FLOOR_OVERHEAD_NS = 14_000  # the launch, one load and one store
 
 FLOAT32 = np.dtype(np.float32)
 FLOAT16 = np.dtype(np.float16)
@@ -42,14 +32,17 @@ UINT8 = np.dtype(np.uint8)
 INT32 = np.dtype(np.int32)
 
 
+# Approximate prices that the planners read until they take theirs from `nki_vision.cost`.
+LAUNCH_NS, DMA_MIN_NS, DMA_RUN_MIN_NS, DMA_LATENCY_NS = 10_000, 750, 18, 1300
+MIN_CYCLES, RESULT_CYCLES, FAST_STRIDE_BYTES = 64, 100, 15
+
+
 def gather_cycles(elements: int) -> int:
-    return GPSIMD_START_CYCLES * ceil(elements / GATHER_GROUP) + GATHER_CYCLES * elements
+    return 150 + 55 * elements
 
 
 def matmul_cycles(dtype: np.dtype[Any], stationary: float, moving: float) -> float:
-    """For operands of these free sizes. Loading one overlaps with streaming the other."""
-    passes = FLOAT32_PASSES if dtype == FLOAT32 else 1
-    return passes * max(min(STATIONARY_LOAD_CYCLES_MAX, stationary), moving)
+    return (4 if dtype == FLOAT32 else 1) * max(min(64, stationary), moving)
 
 
 class TensorSpec(NamedTuple):
@@ -86,14 +79,21 @@ class Chip:
     def bytes_per_ns(self) -> int:
         return DMA_ENGINES * self.dma_engine_bytes_per_ns
 
+    @property
+    def is_trn1(self) -> bool:
+        """Also for inf2, which has the same core."""
+        return self.generation == 2
+
     def dma_ns(self, runs: int, run_bytes: int, partitions: int) -> float:
-        """How long a transfer holds DMA. HBM to HBM spreads like all 128 partitions."""
         share = min(PARTITIONS // DMA_ENGINES, partitions) / partitions
-        run_ns = max(DMA_RUN_MIN_NS, run_bytes / self.dma_engine_bytes_per_ns)
+        run_ns = DMA_RUN_MIN_NS + run_bytes / self.dma_engine_bytes_per_ns
         return max(DMA_MIN_NS, runs * share * run_ns)
 
+    def clock_ghz(self, engine: str) -> float:
+        return getattr(self, f"{engine}_ghz")
 
-TRN1 = Chip("trn1", 2, 180_224, 16 << 30, 1, 2.8, 1.12, 1.4, 1.4, 17)
+
+TRN1 = Chip("trn1", 2, 180_224, 16 << 30, 1, 2.45, 1.12, 1.4, 1.4, 17)
 TRN2 = Chip("trn2", 3, 212_984, 24 << 30, 2, 2.4, 0.96, 1.2, 1.2, 23)
 TRN3 = Chip("trn3", 4, 245_752, 36 << 30, 2, 2.4, 1.2, 1.2, 1.2, 33)
 

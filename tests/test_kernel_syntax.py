@@ -33,7 +33,7 @@ IMPORTS = {
     "from dataclasses import dataclass",
     "from enum import Enum",
 }
-SIBLING_IMPORT = re.compile(r"from (\.|nki_vision\.kernels\b\.?)[\w.]* import \w")
+SIBLING_IMPORT = re.compile(r"from (\.\w*|nki_vision\.kernels(\.\w+)*) import \w")
 BUILTINS = words("range len min max slice dict divmod int float str tuple list print")
 ANNOTATIONS = words("""
     None object bool int float str tuple list dict slice nl.NkiTensor nl.NKIObject nki.typing.tensor
@@ -42,6 +42,7 @@ ANNOTATIONS = words("""
 # Each callable's parameters, in order.
 INSTRUCTIONS = {
     "dma_copy": "dst src priority oob_mode dge_mode engine",
+    "dma_compute": "dst srcs reduce_op scales unique_indices oob_mode",
     "memset": "dst value engine",
     "iota": "dst pattern offset channel_multiplier",
     "affine_select": "dst pattern channel_multiplier on_true_tile on_false_value cmp_op offset",
@@ -106,7 +107,7 @@ CONSTANTS = (
     | words("nki.__version__ math.pi")
 )
 MODULES = words("nki nisa nl math")
-ENUM_PARAMETERS = words("buffer engine oob_mode dge_mode dtype op op0 op1 cmp_op")
+ENUM_PARAMETERS = words("buffer engine oob_mode dge_mode dtype op op0 op1 cmp_op reduce_op")
 ATTRIBUTES = {
     *VIEWS,
     *words("shape strides offset dtype buffer ndim size"),

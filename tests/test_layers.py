@@ -11,14 +11,15 @@ ROOT = Path(__file__).parents[1]
 
 # What each layer may import of ours, besides itself. "api" is nki_vision/__init__.py.
 OURS = {
-    "cli": {"api", "testing", "golden", "ops", "runtime", "plan", "hardware"},
-    "torch": {"api", "ops", "runtime", "plan", "hardware"},
+    "cli": {"api", "testing", "golden", "ops", "runtime", "plan", "cost", "hardware"},
+    "torch": {"api", "ops", "runtime", "plan", "cost", "hardware"},
     "testing": {"api", "runtime", "hardware"},
     "api": {"golden", "ops", "runtime"},
-    "ops": {"runtime", "plan", "hardware"},
-    "runtime": {"emulator", "kernels", "plan", "hardware"},
+    "ops": {"runtime", "plan", "cost", "hardware"},
+    "runtime": {"emulator", "kernels", "plan", "cost", "hardware"},
     "plan": {"emulator", "kernels", "cost", "hardware"},
-    "emulator": {"hardware"},
+    "emulator": {"cost", "hardware"},
+    "cost": {"hardware"},
     "kernels": set(),
     "golden": set(),
     "hardware": set(),
@@ -29,7 +30,7 @@ THEIRS = {
     "cli": CORE | {"click", "rich", "PIL", "matplotlib"},
     "torch": CORE | {"torch", "torch_neuronx", "torch_xla", "libtorch_neuronx_lite", "nki"},
     "runtime": CORE | {"nki", "nrtpy"},
-    "kernels": {"nki"},
+    "kernels": {"nki", "dataclasses", "enum", "math"},
 }
 
 

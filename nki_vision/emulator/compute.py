@@ -6,28 +6,15 @@ A rule marked NCC_... is the compiler's verifier's, as reported by others; AWS's
 from collections.abc import Sequence
 from typing import Any
 
-from nki_vision.emulator.core import Core
+from nki_vision import cost
+from nki_vision.emulator.core import Core, Instruction
 from nki_vision.emulator.errors import KernelError
 from nki_vision.emulator.names import INTEGERS, PSUM, SBUF, Engine, Op
 from nki_vision.emulator.sums import Place
 from nki_vision.emulator.tensor import Tensor
-from nki_vision.hardware import (
-    FAST_STRIDE_BYTES,
-    MAX_FREE_COUNT,
-    MAX_FREE_STRIDE,
-    MIN_CYCLES,
-    Chip,
-)
+from nki_vision.hardware import MAX_FREE_COUNT, MAX_FREE_STRIDE
 
 _ENGINE_NAMES = {engine: engine.name for engine in Engine}
-
-
-def clock_ghz(chip: Chip, engine: str) -> float:
-    return getattr(chip, f"{engine}_ghz")
-
-
-def is_trn1(core: Core) -> bool:
-    return core.chip.generation == 2
 
 
 def place(tile: Tensor) -> Place:
@@ -38,17 +25,18 @@ def issue(
     core: Core, engine: str, cycles: float, dst: Tensor, *inputs: Tensor, sums: bool = False
 ) -> None:
     """Record a compute instruction. `sums` marks a matmul, whose result may be added onto."""
-    slow = False
+    stride_bytes, touches_psum = 0, False
     for tile in (dst, *inputs):
-        if tile.buffer is PSUM and engine == "gpsimd":
+        touches_psum |= tile.buffer is PSUM
+        if touches_psum and engine == "gpsimd":
             raise KernelError(f"GpSimd cannot touch PSUM, where {tile} lies")
-        slow |= tile.layout.inner_stride * tile.dtype.itemsize > FAST_STRIDE_BYTES
+        stride_bytes = max(stride_bytes, tile.layout.inner_stride * tile.dtype.itemsize)
     if dst.buffer is PSUM and engine != "tensor" and dst.dtype.itemsize != 4:  # NCC_IBIR441
         raise KernelError(f"dst {dst} must have a 4-byte dtype, or lie in SBUF")
     if len(inputs) > 1 and len({_first_partition(t) for t in inputs if t.buffer is SBUF}) > 1:
         raise KernelError(f"inputs in SBUF must start at one partition: {inputs}")  # NCC_IBIR297
-    cycles = max(MIN_CYCLES, 2 * cycles if slow else cycles)
-    core.record(engine, cycles / clock_ghz(core.chip, engine), dst, inputs)
+    engine_ns = cost.compute_ns(core.chip, engine, cycles, stride_bytes)
+    core.record(Instruction(core.issuing, engine, engine_ns, touches_psum), dst, inputs)
     if dst.buffer is PSUM and not sums:
         dst.storage.sums.overwrite(place(dst))
 

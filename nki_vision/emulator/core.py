@@ -7,17 +7,24 @@ from typing import Any, NamedTuple
 
 from nki_vision.emulator.errors import KernelError
 from nki_vision.emulator.layout import collide
-from nki_vision.emulator.names import PSUM
 from nki_vision.emulator.storage import Extent, Storage, Usage
 from nki_vision.emulator.tensor import Tensor
 from nki_vision.hardware import Target
 
 
 class Instruction(NamedTuple):
+    """A transfer holds the issue port for `issue_ns`, and the engines in a mask for `engine_ns`."""
+
     name: str
     engine: str
-    duration_ns: float
-    touches_psum: bool
+    engine_ns: float
+    touches_psum: bool = False
+    issue_ns: float = 0.0
+    dma_engines: int = 0
+
+    @property
+    def duration_ns(self) -> float:
+        return max(self.engine_ns, self.issue_ns)
 
 
 class Core:
@@ -30,28 +37,26 @@ class Core:
         self.computes = computes
         self.shared = shared
         self.shared_count = 0
+        self.static_runs = 0
         self.issuing = ""
         self.instructions: list[Instruction] = []
         self.usages: list[Usage] = []  # in order of first use
 
-    def record(
-        self, engine: str, duration_ns: float, dst: Tensor, inputs: Sequence[Tensor]
-    ) -> None:
+    def record(self, instruction: Instruction, dst: Tensor, inputs: Sequence[Tensor]) -> None:
         """Append the instruction being issued to the program."""
         if dst.storage.is_argument:
             raise KernelError(f"dst {dst} is a kernel argument; inputs are read-only")
         if dst.layout.repeats and dst.rows is None:
             raise KernelError(f"dst {dst} with strides {dst.strides} writes an element twice")
         written = self._access(dst, True)
-        touches_psum = dst.buffer is PSUM
         for source in inputs:
             if source.storage.is_argument:
+                source.storage.is_read = True
                 continue
             read = self._access(source, False)
-            touches_psum |= source.buffer is PSUM
             if source.storage is dst.storage:
                 _check_overlap(dst, written, source, read)
-        self.instructions.append(Instruction(self.issuing, engine, duration_ns, touches_psum))
+        self.instructions.append(instruction)
 
     def _access(self, tensor: Tensor, writes: bool) -> Extent:
         usage, extent = tensor.storage.usage, tensor.extent()

@@ -1,66 +1,145 @@
-"""`dma_copy`, plain and indirect."""
+"""`dma_copy`, plain and indirect, and the scatter-add of `dma_compute`."""
 
 from math import gcd
 from typing import Any
 
 import numpy as np
 
+from nki_vision import cost
 from nki_vision.emulator import sharing
-from nki_vision.emulator.core import Core, in_kernel
+from nki_vision.emulator.core import Core, Instruction, in_kernel
 from nki_vision.emulator.errors import KernelError
 from nki_vision.emulator.layout import strided
-from nki_vision.emulator.names import PSUM, OobMode
+from nki_vision.emulator.names import OPS, PSUM, SBUF, DgeMode, OobMode, Op
 from nki_vision.emulator.numerics import convert, write
 from nki_vision.emulator.tensor import Tensor
-from nki_vision.hardware import PARTITIONS, Chip
+from nki_vision.hardware import DMA_ENGINES, FLOAT32, PARTITIONS, SCATTER_ADD_ROW_BYTES_MIN
 
 
 @in_kernel
-def dma_copy(core: Core, dst: Tensor, src: Tensor, *, oob_mode: OobMode = OobMode.error) -> None:
-    _check_sides(dst, src)
-    if not isinstance(oob_mode, OobMode):
-        raise KernelError(f"oob_mode is {oob_mode!r}; use nisa.oob_mode.error or skip")
+def dma_copy(
+    core: Core,
+    dst: Tensor,
+    src: Tensor,
+    *,
+    oob_mode: OobMode = OobMode.error,
+    dge_mode: DgeMode = DgeMode.unknown,
+) -> None:
+    _check_sides(dst, src, oob_mode)
     rows = src.rows if dst.rows is None else dst.rows
-    core.record(
-        "dma", _duration_ns(core.chip, dst, src), dst, [src] if rows is None else [src, rows]
-    )
-    if rows is None:
-        sharing.note_copy(core, dst, ..., src, ...)
+    _check_dge_mode(core, dge_mode, dst, src, is_indirect=rows is not None)
+    if rows is not None:
+        core.record(_transfer(core, dst, src, cost.DMA_INDIRECT_ISSUE_NS), dst, [src, rows])
         if core.computes:
-            write(dst, convert(src.array(), dst.dtype))
-    elif core.computes:
-        _copy_rows(core, dst, src, rows.array()[:, 0].astype(np.int64), oob_mode)
+            _move_rows(core, dst, src, rows, oob_mode, adds=False)
+        return
+    _check_partition_axis(dst, src)
+    issue_ns = cost.DMA_ISSUE_NS
+    if dge_mode is DgeMode.none:
+        issue_ns = cost.DMA_STATIC_ISSUE_NS
+        core.static_runs += dst.size // _run_length(dst, src)
+    core.record(_transfer(core, dst, src, issue_ns), dst, [src])
+    sharing.note_copy(core, dst, ..., src, ...)
+    if core.computes:
+        write(dst, convert(src.array(), dst.dtype))
 
 
-def _check_sides(dst: Tensor, src: Tensor) -> None:
+@in_kernel
+def dma_compute(
+    core: Core, dst: Tensor, srcs: list[Tensor], reduce_op: Op, *, oob_mode: OobMode = OobMode.error
+) -> None:
+    if type(dst) is not Tensor or dst.rows is None:
+        raise KernelError(f"dst is {dst!r}; it must be an indirect view of HBM")
+    if type(srcs) is not list or len(srcs) != 2 or not dst.is_same_view(srcs[0]):
+        raise KernelError(f"srcs is {srcs!r}; it must be a list of dst's own view and a tile")
+    if reduce_op is not OPS["add"]:
+        raise KernelError(f"reduce_op is {reduce_op!r}; it must be nl.add")
+    src = srcs[1]
+    _check_sides(dst, src, oob_mode)
+    row_len = dst.strides[0]
+    if dst.offset % row_len + dst.layout.free_span > row_len:
+        raise KernelError(f"dst {dst} must stay inside one row of its base, {row_len} elements")
+    if row_len * dst.dtype.itemsize < SCATTER_ADD_ROW_BYTES_MIN:
+        raise KernelError(
+            f"the rows of dst {dst} are {row_len * dst.dtype.itemsize} bytes apart; they must be "
+            f"at least {SCATTER_ADD_ROW_BYTES_MIN}"
+        )
+    transfer = _transfer(core, dst, src, cost.DMA_COMPUTE_ISSUE_NS, passes=2)
+    core.record(transfer, dst, [dst, src, dst.rows])
+    if core.computes:
+        _move_rows(core, dst, src, dst.rows, oob_mode, adds=True)
+
+
+def _check_sides(dst: Tensor, src: Tensor, oob_mode: OobMode) -> None:
     for role, side in (("dst", dst), ("src", src)):
         if type(side) is not Tensor or side.buffer is PSUM:
             raise KernelError(f"{role} is {side!r}; it must be a tensor in HBM or SBUF")
     if dst.layout.size != src.layout.size:
         raise KernelError(f"dst {dst} and src {src} must have as many elements")
+    if not isinstance(oob_mode, OobMode):
+        raise KernelError(f"oob_mode is {oob_mode!r}; use nisa.oob_mode.error or skip")
     if dst.rows is None and src.rows is None:
         return
     if not (dst.buffer.on_chip or src.buffer.on_chip):  # NCC_IBIR231
         raise KernelError(f"one side of an indirect copy, {dst} or {src}, must be in SBUF")
     if dst.shape[0] != src.shape[0]:
         raise KernelError(f"dst {dst} and src {src} must both lead with the number of indices")
+    if dst.rows is not None and any(stride == 0 for stride, _ in src.layout.merged):
+        raise KernelError(
+            f"src {src} has strides {src.strides}, and no kernel is known to scatter from a stride "
+            "of 0; issue a scatter for each repeat"
+        )
 
 
-def _duration_ns(chip: Chip, dst: Tensor, src: Tensor) -> float:
-    run, partitions = 0, PARTITIONS
+def _check_dge_mode(core: Core, mode: DgeMode, dst: Tensor, src: Tensor, is_indirect: bool) -> None:
+    if not isinstance(mode, DgeMode):
+        raise KernelError(f"dge_mode is {mode!r}; use one of nisa.dge_mode")
+    if is_indirect and mode not in (DgeMode.unknown, DgeMode.swdge):
+        raise KernelError(f"dge_mode is {mode.name}; an indirect copy takes unknown or swdge")
+    if mode is DgeMode.hwdge and (core.chip.is_trn1 or dst.dtype != src.dtype):
+        raise KernelError("dge_mode.hwdge needs trn2 or later, and equal dtypes")
+
+
+def _check_partition_axis(dst: Tensor, src: Tensor) -> None:
+    if dst.buffer.on_chip == src.buffer.on_chip:
+        return
+    tile, hbm = (dst, src) if dst.buffer.on_chip else (src, dst)
+    _, outer_count = hbm.layout.merged[0]
+    if tile.layout.free_size % (hbm.size // outer_count):
+        raise KernelError(
+            f"the partitions of {tile} come from more than one dimension of {hbm} with strides "
+            f"{hbm.strides}, which DMA cannot do; issue a transfer for each value of the outer one"
+        )
+
+
+def _run_length(dst: Tensor, src: Tensor) -> int:
+    """On chip, and in an indirect view, a run ends with its row."""
+    return gcd(
+        dst.layout.contiguous_length(dst.buffer.on_chip or dst.rows is not None),
+        src.layout.contiguous_length(src.buffer.on_chip or src.rows is not None),
+    )
+
+
+def _transfer(core: Core, dst: Tensor, src: Tensor, issue_ns: int, passes: int = 1) -> Instruction:
+    partitions, engines = PARTITIONS, 0
     for side in (dst, src):
-        on_chip = side.buffer.on_chip
-        run = gcd(run, side.layout.contiguous_length(on_chip or side.rows is not None))
-        if on_chip:
+        if side.buffer is SBUF:
             partitions = min(partitions, side.shape[0])
-    item = max(dst.dtype.itemsize, src.dtype.itemsize)
-    return chip.dma_ns(dst.layout.size // run, run * item, partitions)
+            first, end, _, _ = side.extent()
+            served = cost.DMA_ENGINE_PARTITIONS
+            engines |= (2 << (end - 1) // served) - (1 << first // served)
+    run = _run_length(dst, src)
+    run_bytes = passes * run * max(dst.dtype.itemsize, src.dtype.itemsize)
+    engine_ns = float(cost.dma_engine_ns(core.chip, dst.size // run, run_bytes, partitions))
+    engines = engines or (1 << DMA_ENGINES) - 1
+    return Instruction(core.issuing, "dma", engine_ns, issue_ns=issue_ns, dma_engines=engines)
 
 
-def _copy_rows(
-    core: Core, dst: Tensor, src: Tensor, indices: np.ndarray, oob_mode: OobMode
+def _move_rows(
+    core: Core, dst: Tensor, src: Tensor, rows: Tensor, oob_mode: OobMode, adds: bool
 ) -> None:
     """Gather or scatter the rows whose indices lie inside the base."""
+    indices = rows.array()[:, 0].astype(np.int64)
     scatters = dst.rows is not None
     indirect = dst if scatters else src
     base_rows = indirect.storage.layout.shape[0]
@@ -80,8 +159,10 @@ def _copy_rows(
     kept: Any = ... if picked.size == indices.size else inside
     dst_rows, src_rows = (picked, kept) if scatters else (kept, picked)
     sharing.note_copy(core, dst, dst_rows, src, src_rows)
-    values = convert(src.array()[src_rows], dst.dtype)
-    dst.array()[dst_rows] = values.reshape(-1, *dst.shape[1:])
+    values = src.array()[src_rows].reshape(-1, *dst.shape[1:])
+    if adds:
+        values = values.astype(FLOAT32) + dst.array()[dst_rows].astype(FLOAT32)
+    dst.array()[dst_rows] = convert(values, dst.dtype)
 
 
 def _check_distinct(dst: Tensor, indices: np.ndarray) -> None:

@@ -4,23 +4,25 @@ from typing import Any
 
 import numpy as np
 
+from nki_vision import cost
 from nki_vision.emulator.compute import (
     check_alike,
     check_one_psum,
     check_op,
     check_tile,
     choose_engine,
-    is_trn1,
     issue,
 )
 from nki_vision.emulator.core import Core, in_kernel
 from nki_vision.emulator.errors import KernelError, check_int
-from nki_vision.emulator.names import HALF_FLOATS, SBUF, UINT32, Activation, Engine, Op
+from nki_vision.emulator.names import SBUF, UINT32, Activation, Engine, Op
 from nki_vision.emulator.numerics import apply, convert, read, write
 from nki_vision.emulator.tensor import Tensor
-from nki_vision.hardware import BFLOAT16, FLOAT32, INT32
+from nki_vision.hardware import FLOAT32, INT32
 
 Scalar = Tensor | float
+
+_SCALAR_ENGINE_OPS = (["multiply"], ["add"], ["multiply", "add"])
 
 
 @in_kernel
@@ -44,7 +46,7 @@ def tensor_copy_predicated(
     if predicate.dtype.kind != "u":
         raise KernelError(f"predicate {predicate} must be uint8, uint16 or uint32")
     from_psum = check_one_psum(src=src, predicate=predicate)
-    issue(core, "vector", size if from_psum else 2 * size, dst, src, predicate)
+    issue(core, "vector", size * cost.two_input_rate(core.chip, from_psum), dst, src, predicate)
     if core.computes:
         bits = f"u{dst.dtype.itemsize}"
         chosen, kept = src.array().view(bits).reshape(dst.shape), dst.array().view(bits)
@@ -67,11 +69,9 @@ def activation(
     tiles = _check_scalar("scale", scale, dst, FLOAT32)
     if bias is not None:
         tiles += _check_scalar("bias", bias, dst, None)
-        if is_trn1(core) and type(bias) is not Tensor:
-            raise KernelError(f"bias is {bias!r}; on trn1 it must be a tile")
-        if is_trn1(core) and op.name == "copy":
+        if core.chip.is_trn1 and (type(bias) is Tensor) == (op.name == "copy"):
             raise KernelError(
-                f"trn1 is reported to drop the bias of {op}; add it with tensor_tensor"
+                f"bias is {bias!r}; on trn1 it must be a tile, but for copy a constant"
             )
     issue(core, "scalar", size, dst, data, *tiles)
     if core.computes:
@@ -81,6 +81,46 @@ def activation(
         if bias is not None:
             values = values + _read_scalar(bias, dst)
         write(dst, op.apply(values))
+
+
+@in_kernel
+def tensor_scalar(
+    core: Core,
+    dst: Tensor,
+    data: Tensor,
+    op0: Op,
+    operand0: Scalar,
+    reverse0: bool = False,
+    op1: Op | None = None,
+    operand1: Scalar | None = None,
+    reverse1: bool = False,
+    engine: Engine = Engine.unknown,
+) -> None:
+    check_alike(dst, free_dims=3, data=data)
+    unit = choose_engine(core, engine, "vector", *_scalar_from_trn2(core))
+    if (op1 is None) != (operand1 is None):
+        raise KernelError(f"op1 is {op1!r} and operand1 {operand1!r}; give both or neither")
+    steps = [(op0, operand0, reverse0)]
+    if op1 is not None and operand1 is not None:
+        steps.append((op1, operand1, reverse1))
+    tiles = []
+    for at, (op, operand, _) in enumerate(steps):
+        check_op(f"op{at}", op, (dst, data))
+        _check_arithmetic(op, data)
+        if op.bitwise != op0.bitwise:
+            raise KernelError(f"{op0} and {op} must be both arithmetic or both bitwise")
+        if op.bitwise and type(operand) is float:
+            raise KernelError(f"operand{at} is {operand!r}; {op} needs an integer")
+        tiles += _check_scalar(f"operand{at}", operand, dst, dst.dtype if op.bitwise else FLOAT32)
+    if unit == "scalar" and [op.name for op, _, _ in steps] not in _SCALAR_ENGINE_OPS:
+        raise KernelError("the Scalar engine runs multiply, add, or multiply and then add")
+    issue(core, unit, _copy_cycles(core, unit, dst, data), dst, data, *tiles)
+    if core.computes:
+        dtype = dst.dtype if op0.bitwise else FLOAT32
+        values = read(data, dst.shape, dtype)
+        for op, operand, reverse in steps:
+            values = apply(op, values, _read_scalar(operand, dst, dtype), reverse)
+        write(dst, values)
 
 
 @in_kernel
@@ -100,11 +140,10 @@ def scalar_tensor_tensor(
         check_op(role, op, (dst, data))
         if op.bitwise:
             raise KernelError(f"{op} is bitwise; only arithmetic ops are allowed")
-        if op.name == "multiply" and data.dtype == INT32:
-            raise KernelError(f"multiply does not compile on int32 data, {data}")
-    check_one_psum(data=data, operand1=operand1)
+        _check_arithmetic(op, data)
+    rate = cost.two_input_rate(core.chip, check_one_psum(data=data, operand1=operand1))
     tiles = _check_scalar("operand0", operand0, dst, FLOAT32)
-    issue(core, "vector", 2 * size, dst, data, operand1, *tiles)
+    issue(core, "vector", size * rate, dst, data, operand1, *tiles)
     if core.computes:
         values = apply(op0, read(data, dst.shape), _read_scalar(operand0, dst), reverse0)
         write(dst, apply(op1, values, read(operand1, dst.shape), reverse1))
@@ -119,26 +158,32 @@ def tensor_tensor(
     check_op("op", op, tiles)
     unit = choose_engine(core, engine, "vector")
     dtype = dst.dtype if op.bitwise else FLOAT32
+    rate = cost.tensor_tensor_rate(
+        core.chip,
+        op.name,
+        *(tile.dtype for tile in tiles),
+        from_psum=check_one_psum(data1=data1, data2=data2),
+        packed=all(tile.buffer is SBUF and tile.layout.inner_stride == 1 for tile in tiles),
+    )
     if engine is Engine.unknown and not op.bitwise and _are_words_in_sbuf(tiles):
         # float64 is exact on every result that does not saturate.
-        unit, dtype = "gpsimd", np.dtype(np.float64)
-    fast = check_one_psum(data1=data1, data2=data2) or _pairs_at_full_rate(core, op, tiles)
-    issue(core, unit, size if fast else 2 * size, *tiles)
+        unit, dtype, rate = "gpsimd", np.dtype(np.float64), cost.GPSIMD_PAIR_CYCLES
+    issue(core, unit, size * rate, *tiles)
     if core.computes:
         write(dst, apply(op, read(data1, dst.shape, dtype), read(data2, dst.shape, dtype)))
 
 
 def _scalar_from_trn2(core: Core) -> tuple[str, ...]:
-    return () if is_trn1(core) else ("scalar",)
+    return () if core.chip.is_trn1 else ("scalar",)
 
 
 def _copy_cycles(core: Core, unit: str, dst: Tensor, src: Tensor) -> float:
     size = dst.layout.free_size
-    if is_trn1(core) or unit != "vector" or not {dst.dtype, src.dtype} <= HALF_FLOATS:
+    if unit != "vector":
         return size
     in_sbuf = dst.buffer is src.buffer is SBUF
     packed = dst.layout.inner_stride == src.layout.inner_stride == 1
-    return size / 2 ** (in_sbuf + packed)
+    return size * cost.copy_rate(core.chip, dst.dtype, src.dtype, in_sbuf=in_sbuf, packed=packed)
 
 
 def _are_words_in_sbuf(tiles: tuple[Tensor, ...]) -> bool:
@@ -146,12 +191,9 @@ def _are_words_in_sbuf(tiles: tuple[Tensor, ...]) -> bool:
     return dtype in (INT32, UINT32) and all(t.dtype == dtype and t.buffer is SBUF for t in tiles)
 
 
-def _pairs_at_full_rate(core: Core, op: Op, tiles: tuple[Tensor, ...]) -> bool:
-    if not is_trn1(core):
-        return all(tile.dtype in HALF_FLOATS for tile in tiles)
-    return op.name in ("add", "subtract", "multiply") and all(
-        tile.dtype == BFLOAT16 and tile.layout.inner_stride == 1 for tile in tiles
-    )
+def _check_arithmetic(op: Op, data: Tensor) -> None:
+    if op.name == "multiply" and data.dtype == INT32:
+        raise KernelError(f"multiply does not compile on int32 data, {data}")
 
 
 def _check_scalar(role: str, operand: Any, dst: Tensor, dtype: Any) -> list[Tensor]:
@@ -170,7 +212,7 @@ def _check_scalar(role: str, operand: Any, dst: Tensor, dtype: Any) -> list[Tens
     return []
 
 
-def _read_scalar(operand: Scalar, dst: Tensor) -> np.ndarray:
+def _read_scalar(operand: Scalar, dst: Tensor, dtype: Any = FLOAT32) -> np.ndarray:
     if isinstance(operand, Tensor):
-        return read(operand, (-1,) + (1,) * (dst.ndim - 1))
-    return np.array(operand).astype(FLOAT32)
+        return read(operand, (-1,) + (1,) * (dst.ndim - 1), dtype)
+    return np.array(operand).astype(dtype)

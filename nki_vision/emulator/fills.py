@@ -1,19 +1,21 @@
-"""Instructions that make values out of nothing."""
+"""Instructions that make values from a constant or from an element's position."""
 
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
+from nki_vision.cost import GPSIMD_START_CYCLES
 from nki_vision.emulator.compute import check_alike, choose_engine, issue
 from nki_vision.emulator.core import Core, in_kernel
 from nki_vision.emulator.errors import KernelError, check_int, split_pattern
 from nki_vision.emulator.layout import MAX_DIMS, pattern_values
-from nki_vision.emulator.names import INTEGERS, Engine
-from nki_vision.emulator.numerics import write
+from nki_vision.emulator.names import INTEGERS, OPS, Engine, Op
+from nki_vision.emulator.numerics import read, write
 from nki_vision.emulator.tensor import Tensor
-from nki_vision.hardware import GPSIMD_START_CYCLES
+
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
 @in_kernel
@@ -33,22 +35,65 @@ def iota(
     core: Core, dst: Tensor, pattern: Any, offset: int = 0, channel_multiplier: int = 0
 ) -> None:
     size = check_alike(dst)
-    steps, counts = split_pattern(pattern)
-    if len(counts) >= MAX_DIMS or min(counts) < 1 or prod(counts) != size:
-        raise KernelError(
-            f"pattern {pattern} must be up to {MAX_DIMS - 1} pairs whose counts multiply to the "
-            f"free size of {dst}"
-        )
-    check_int(offset, "offset")
-    steps = (check_int(channel_multiplier, "channel_multiplier"), *steps)
-    counts = (dst.shape[0], *counts)
-    for pick in (min, max):
-        extreme = offset + sum(pick(0, step * (count - 1)) for step, count in zip(steps, counts))
-        _check_range(dst, check_int(extreme, "a value"))
+    ramp = _Ramp.checked(dst, pattern, offset, channel_multiplier)
+    for extreme in ramp.extremes():
+        _check_range(dst, extreme)
     issue(core, "gpsimd", GPSIMD_START_CYCLES + size, dst)
     if core.computes:
-        values = offset + pattern_values(steps, counts)
+        values = ramp.values()
         write(dst, values if dst.dtype in INTEGERS else values.astype(np.float32))
+
+
+@in_kernel
+def affine_select(
+    core: Core,
+    dst: Tensor,
+    pattern: Any,
+    channel_multiplier: int,
+    on_true_tile: Tensor,
+    on_false_value: float,
+    cmp_op: Op = OPS["equal"],
+    offset: int = 0,
+) -> None:
+    size = check_alike(dst, on_true_tile=on_true_tile)
+    ramp = _Ramp.checked(dst, pattern, offset, channel_multiplier)
+    if type(cmp_op) is not Op or cmp_op.name not in _COMPARISONS:
+        raise KernelError(f"cmp_op is {cmp_op!r}; it must be one of nl's comparisons")
+    if type(on_false_value) not in (int, float):
+        raise KernelError(f"on_false_value is {on_false_value!r}; it must be a Python number")
+    issue(core, "gpsimd", GPSIMD_START_CYCLES + size, dst, on_true_tile)
+    if core.computes:
+        kept = cmp_op.ufunc(ramp.values(), 0)
+        write(dst, np.where(kept, read(on_true_tile, (-1,)), np.float32(on_false_value)))
+
+
+class _Ramp(NamedTuple):
+    """`offset + sum(step * i)` over a tile's partitions and then its pattern."""
+
+    offset: int
+    steps: tuple[int, ...]
+    counts: tuple[int, ...]
+
+    @classmethod
+    def checked(cls, dst: Tensor, pattern: Any, offset: int, channel_multiplier: int) -> "_Ramp":
+        steps, counts = split_pattern(pattern)
+        if len(counts) >= MAX_DIMS or min(counts) < 1 or prod(counts) != dst.layout.free_size:
+            raise KernelError(
+                f"pattern {pattern} must be up to {MAX_DIMS - 1} pairs whose counts multiply to "
+                f"the free size of {dst}"
+            )
+        steps = (check_int(channel_multiplier, "channel_multiplier"), *steps)
+        ramp = cls(check_int(offset, "offset"), steps, (dst.shape[0], *counts))
+        for extreme in ramp.extremes():
+            check_int(extreme, "a value")
+        return ramp
+
+    def extremes(self) -> list[int]:
+        reaches = [step * (count - 1) for step, count in zip(self.steps, self.counts)]
+        return [self.offset + sum(pick(0, reach) for reach in reaches) for pick in (min, max)]
+
+    def values(self) -> np.ndarray:
+        return self.offset + pattern_values(self.steps, self.counts)
 
 
 def _check_range(dst: Tensor, value: float) -> None:

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from nki_vision.cost import gather_cycles
 from nki_vision.emulator.compute import check_alike, check_tile, issue
 from nki_vision.emulator.core import Core, in_kernel
 from nki_vision.emulator.errors import KernelError
 from nki_vision.emulator.names import UINT32
 from nki_vision.emulator.numerics import read, write
 from nki_vision.emulator.tensor import Tensor
-from nki_vision.hardware import gather_cycles
+from nki_vision.hardware import GATHER_MAX
 
 
 @in_kernel
@@ -19,6 +20,11 @@ def nc_n_gather(core: Core, dst: Tensor, data: Tensor, indices: Tensor) -> None:
         raise KernelError(f"data {data} and dst {dst} must agree in partitions and dtype")
     if indices.dtype != UINT32:
         raise KernelError(f"indices {indices} must be uint32")
+    if size > GATHER_MAX:
+        raise KernelError(
+            f"dst {dst} has more than {GATHER_MAX} results in a partition, which real chips get "
+            "wrong; gather in several calls"
+        )
     issue(core, "gpsimd", gather_cycles(size), dst, data, indices)
     if core.computes:
         flat = (dst.shape[0], -1)

@@ -17,7 +17,7 @@ from nki_vision.emulator.placement import place_tiles
 from nki_vision.emulator.schedule import Timeline, timeline
 from nki_vision.emulator.storage import Storage
 from nki_vision.emulator.tensor import Tensor, check_dtype
-from nki_vision.hardware import Target, TensorSpec
+from nki_vision.hardware import STATIC_RUNS_MAX, Target, TensorSpec
 
 
 class Record:
@@ -96,7 +96,24 @@ def _launch(
                 f"core 0 allocates {len(shared)} shared tensors and returns {first}, and core 1 "
                 f"{core.shared_count} and {results}; both must allocate and return the same ones"
             )
+    _check_read(args)
+    if (runs := sum(core.static_runs for core in cores)) >= STATIC_RUNS_MAX:
+        raise KernelError(
+            f"dge_mode.none would build descriptors for {runs:,} runs; keep it to launches of "
+            f"under {STATIC_RUNS_MAX:,}"
+        )
     return cores, first
+
+
+def _check_read(args: Sequence[Any]) -> None:
+    for value in args:
+        if type(value) is tuple:
+            _check_read(value)
+        elif type(value) is Tensor and not value.storage.is_read:
+            raise KernelError(
+                f"no core reads the argument {value}, and no kernel is known to compile with such "
+                "a tensor; pass None in its place"
+            )
 
 
 def _call(kernel: Kernel, args: list[Any], core: Core) -> tuple[Tensor, ...]:

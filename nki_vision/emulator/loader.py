@@ -15,16 +15,20 @@ from nki_vision.emulator.launch import Kernel, Record
 from nki_vision.emulator.tensor import Tensor
 
 _INSTRUCTIONS = (
+    dma.dma_compute,
     dma.dma_copy,
     elementwise.activation,
     elementwise.scalar_tensor_tensor,
     elementwise.tensor_copy,
     elementwise.tensor_copy_predicated,
+    elementwise.tensor_scalar,
     elementwise.tensor_tensor,
+    fills.affine_select,
     fills.iota,
     fills.memset,
     gather.nc_n_gather,
     matmul.nc_matmul,
+    matmul.nc_transpose,
     reduce.tensor_reduce,
 )
 _FUNCTIONS = (
@@ -58,6 +62,7 @@ def sdk() -> ModuleType:
         **{instruction.__name__: instruction for instruction in _INSTRUCTIONS},
         engine=names.Engine,
         oob_mode=names.OobMode,
+        dge_mode=names.DgeMode,
     )
     nl = _module(
         "nki.language",

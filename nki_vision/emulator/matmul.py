@@ -1,14 +1,15 @@
-"""The Tensor engine's matmul."""
+"""The Tensor engine's matmul and transpose."""
 
 import numpy as np
 
-from nki_vision.emulator.compute import check_tile, issue, place
+from nki_vision.cost import matmul_cycles, transpose_cycles
+from nki_vision.emulator.compute import check_tile, choose_engine, issue, place
 from nki_vision.emulator.core import Core, in_kernel
 from nki_vision.emulator.errors import KernelError
-from nki_vision.emulator.names import HALF_FLOATS, PSUM, SBUF
+from nki_vision.emulator.names import FLOATS, HALF_FLOATS, PSUM, SBUF, Engine
 from nki_vision.emulator.numerics import read, write
 from nki_vision.emulator.tensor import Tensor
-from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, PSUM_BANK_BYTES, matmul_cycles
+from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, PSUM_BANK_BYTES
 
 
 @in_kernel
@@ -22,25 +23,45 @@ def nc_matmul(
     is_transpose: bool = False,
     accumulate: bool | None = None,
 ) -> None:
-    bank = _check_matmul(dst, stationary, moving)
+    _check_matmul(dst, stationary, moving)
     if is_transpose:
-        raise KernelError("is_transpose must stay off; multiply by an identity")
+        raise KernelError("is_transpose must stay off; use nc_transpose")
     if accumulate is not None and type(accumulate) is not bool:
         raise KernelError(f"accumulate is {accumulate!r}; it must be True, False or None")
-    adds = dst.storage.sums.matmul(place(dst), bank, accumulate)
+    adds = dst.storage.sums.matmul(place(dst), accumulate)
     cycles = matmul_cycles(moving.dtype, dst.shape[0], dst.layout.free_size)
     issue(core, "tensor", cycles, dst, stationary, moving, sums=True)
     if core.computes:
         left = _read_matrix("stationary", stationary, is_stationary_onezero)
         right = _read_matrix("moving", moving, is_moving_onezero)
         product = (left.T @ right).reshape(dst.shape)
-        if adds is not False:
-            np.add(product, dst.array(), out=product, where=adds)
-        write(dst, product)
+        write(dst, product + dst.array() if adds else product)
 
 
-def _check_matmul(dst: Tensor, stationary: Tensor, moving: Tensor) -> int:
-    """Check a matmul's operands, and return the bank that it writes."""
+@in_kernel
+def nc_transpose(core: Core, dst: Tensor, data: Tensor, engine: Engine = Engine.unknown) -> None:
+    check_tile("dst", dst, free_dims=3)
+    check_tile("data", data, free_dims=1)  # It is the stationary operand.
+    partitions, free = data.shape
+    if (dst.shape[0], dst.layout.free_size) != (free, partitions):
+        raise KernelError(f"dst {dst} must be [{free}, {partitions}], the transpose of {data}")
+    choose_engine(core, engine, "tensor")
+    _check_memories(dst, data=data)
+    if data.dtype not in FLOATS:
+        raise KernelError(f"data {data} must hold floats for the Tensor engine")
+    dtype = FLOAT32 if core.chip.is_trn1 else data.dtype
+    if dst.dtype != dtype:
+        raise KernelError(f"dst {dst} must be {dtype} on {core.chip.name}")
+    dst.storage.sums.matmul(place(dst), accumulate=False)
+    cycles = transpose_cycles(core.chip, data.dtype, partitions, free)
+    issue(core, "tensor", cycles, dst, data, sums=True)
+    if core.computes and core.chip.is_trn1:  # A matmul with the identity spreads NaN.
+        write(dst, read(data, data.shape).T @ np.eye(partitions, dtype=FLOAT32))
+    elif core.computes:
+        write(dst, data.array().T)
+
+
+def _check_matmul(dst: Tensor, stationary: Tensor, moving: Tensor) -> None:
     for role, tile in (("dst", dst), ("stationary", stationary), ("moving", moving)):
         check_tile(role, tile, free_dims=3)
     columns = moving.layout.free_size
@@ -57,7 +78,11 @@ def _check_matmul(dst: Tensor, stationary: Tensor, moving: Tensor) -> int:
             f"stationary {stationary} and moving {moving} must be both float32, or each float16 "
             "or bfloat16"
         )
-    for role, tile in (("stationary", stationary), ("moving", moving)):
+    _check_memories(dst, stationary=stationary, moving=moving)
+
+
+def _check_memories(dst: Tensor, **inputs: Tensor) -> None:
+    for role, tile in inputs.items():
         if tile.buffer is not SBUF:
             raise KernelError(f"{role} {tile} must be in SBUF for the Tensor engine")
     if dst.buffer is not PSUM:
@@ -68,7 +93,6 @@ def _check_matmul(dst: Tensor, stationary: Tensor, moving: Tensor) -> int:
             f"dst {dst} spans bytes {start} to {end}; it must lie within one PSUM bank of "
             f"{PSUM_BANK_BYTES}"
         )
-    return start // PSUM_BANK_BYTES
 
 
 def _read_matrix(role: str, tile: Tensor, onezero: bool) -> np.ndarray:

@@ -38,6 +38,7 @@ PRIVATE_HBM = Buffer("private_hbm", on_chip=False)
 
 Engine = Enum("Engine", "unknown tensor vector scalar gpsimd dma")
 OobMode = Enum("OobMode", "error skip")
+DgeMode = Enum("DgeMode", "unknown none swdge hwdge")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

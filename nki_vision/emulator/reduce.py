@@ -4,13 +4,14 @@ from math import prod
 
 import numpy as np
 
+from nki_vision.cost import reduce_rate
 from nki_vision.emulator.compute import check_op, check_tile, issue
 from nki_vision.emulator.core import Core, in_kernel
 from nki_vision.emulator.errors import KernelError, check_ints
 from nki_vision.emulator.names import Op
 from nki_vision.emulator.numerics import apply, read, write
 from nki_vision.emulator.tensor import Tensor
-from nki_vision.hardware import BFLOAT16, FLOAT32
+from nki_vision.hardware import FLOAT32
 
 _ARITHMETIC = ("add", "subtract", "multiply", "maximum", "minimum")
 _REDUCERS = _ARITHMETIC + tuple(
@@ -40,8 +41,8 @@ def tensor_reduce(
     kept = _kept_shape(data, axis)
     if dst.shape[0] != data.shape[0] or dst.size != prod(kept):
         raise KernelError(f"dst {dst} must have one element for each result, {kept}")
-    halved = op.name in ("add", "maximum") and dst.dtype == data.dtype == BFLOAT16
-    issue(core, "vector", data.layout.free_size / (2 if halved else 1), dst, data)
+    rate = reduce_rate(op.name, dst.dtype, data.dtype)
+    issue(core, "vector", data.layout.free_size * rate, dst, data)
     if core.computes:
         dtype = dst.dtype if op.bitwise else FLOAT32 if op.name in _ARITHMETIC else bool
         result = _reduce(op, read(data, data.shape, dtype), kept)

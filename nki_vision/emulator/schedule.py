@@ -1,17 +1,22 @@
 """When each instruction starts: as soon as it is ready and its resources free, earliest first."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from nki_vision.emulator.compute import clock_ghz, is_trn1
-from nki_vision.emulator.core import Core
+from nki_vision import cost
+from nki_vision.emulator.core import Core, Instruction
 from nki_vision.emulator.dependencies import find_waits
-from nki_vision.hardware import DMA_LATENCY_NS, LAUNCH_NS, RESULT_CYCLES
+from nki_vision.hardware import DMA_ENGINES, Chip
 
 ENGINES = ("dma", "tensor", "vector", "scalar", "gpsimd")
-_SBUF_PORT, _PSUM_PORT = 1 << len(ENGINES), 2 << len(ENGINES)
+
+# Resources are bits: the DMA engines, then ENGINES, where "dma" is the issue port, then two ports.
+_BITS = {engine: 1 << DMA_ENGINES + at for at, engine in enumerate(ENGINES)}
+_SBUF_PORT = 1 << DMA_ENGINES + len(ENGINES)
+_PSUM_PORT = 2 * _SBUF_PORT
 
 
 class Event(NamedTuple):
@@ -26,7 +31,11 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True)
 class Timeline:
-    """A launch under the cost model. `busy_us` is by engine, on the slower core."""
+    """A launch under the cost model.
+
+    `busy_us` is by engine, on the slower core. For DMA it is the busiest of the issue port and the
+    16 engines.
+    """
 
     latency_us: float
     instructions: int
@@ -41,20 +50,33 @@ def timeline(cores: Sequence[Core]) -> Timeline:
         schedule = _Schedule(core)
         schedule.run()
         finishes.append(max(schedule.moments, default=0.0))
-        for (name, engine, duration_ns, _), start_ns in zip(core.instructions, schedule.starts):
-            events.append(Event(core.index, engine, name, start_ns, duration_ns))
-    busy_us = dict.fromkeys(ENGINES, 0.0)
-    for instruction in cores[finishes.index(max(finishes))].instructions:
-        busy_us[instruction.engine] += instruction.duration_ns / 1000
-    return Timeline((LAUNCH_NS + max(finishes)) / 1000, len(events), busy_us, tuple(events))
+        for each, start_ns in zip(core.instructions, schedule.starts):
+            events.append(Event(core.index, each.engine, each.name, start_ns, each.duration_ns))
+    busy_us = _busy_us(cores[finishes.index(max(finishes))].instructions)
+    return Timeline((cost.LAUNCH_NS + max(finishes)) / 1000, len(events), busy_us, tuple(events))
 
 
-def _resources(core: Core, engine: str, touches_psum: bool) -> int:
-    """What an instruction holds, as bits."""
-    held = 1 << ENGINES.index(engine)
-    if is_trn1(core) and engine in ("vector", "gpsimd"):
+def _busy_us(instructions: Sequence[Instruction]) -> dict[str, float]:
+    busy_ns = dict.fromkeys(ENGINES, 0.0)
+    transfers_ns: defaultdict[int, float] = defaultdict(float)  # by their engines
+    for each in instructions:
+        if each.engine == "dma":
+            busy_ns["dma"] += each.issue_ns
+            transfers_ns[each.dma_engines] += each.engine_ns
+        else:
+            busy_ns[each.engine] += each.engine_ns
+    for engine in range(DMA_ENGINES):
+        engine_ns = sum(ns for engines, ns in transfers_ns.items() if engines >> engine & 1)
+        busy_ns["dma"] = max(busy_ns["dma"], engine_ns)
+    return {engine: ns / 1000 for engine, ns in busy_ns.items()}
+
+
+def _resources(chip: Chip, instruction: Instruction) -> int:
+    engine = instruction.engine
+    held = _BITS[engine] | instruction.dma_engines
+    if chip.is_trn1 and engine in ("vector", "gpsimd"):
         held |= _SBUF_PORT
-    if is_trn1(core) and engine in ("vector", "scalar") and touches_psum:
+    if chip.is_trn1 and engine in ("vector", "scalar") and instruction.touches_psum:
         held |= _PSUM_PORT
     return held
 
@@ -70,10 +92,8 @@ class _Schedule:
         for node, waits in enumerate(self.waits):
             for moment in waits:
                 self.followers[moment >> 1].append(node)
-        held = {(e, psum): _resources(core, e, psum) for e in ENGINES for psum in (False, True)}
-        self.needs = [held[engine, psum] for _, engine, _, psum in core.instructions]
-        self.result_ns = {e: RESULT_CYCLES / clock_ghz(core.chip, e) for e in ENGINES if e != "dma"}
-        self.result_ns["dma"] = DMA_LATENCY_NS
+        self.needs = [_resources(core.chip, each) for each in core.instructions]
+        self.result_ns = {engine: cost.result_ns(core.chip, engine) for engine in ENGINES}
         self.moments = [0.0] * (2 * len(self.waits))
         self.starts = [0.0] * len(core.instructions)
         # A heap of (time, n): instruction n becomes ready or, if n < 0, resources -n become free.
@@ -98,11 +118,15 @@ class _Schedule:
                     self._start(heappop(ready[needs[node]]), now)
 
     def _start(self, node: int, now: float) -> None:
-        _, engine, duration_ns, _ = self.instructions[node]
+        instruction = self.instructions[node]
         self.starts[node] = now
-        self.moments[2 * node] = end = now + duration_ns
-        self.moments[2 * node + 1] = end + self.result_ns[engine]
-        heappush(self.agenda, (end, -self.needs[node]))
+        self.moments[2 * node] = end = now + instruction.duration_ns
+        self.moments[2 * node + 1] = end + self.result_ns[instruction.engine]
+        if instruction.dma_engines:
+            heappush(self.agenda, (now + instruction.issue_ns, -_BITS["dma"]))
+            heappush(self.agenda, (now + instruction.engine_ns, -instruction.dma_engines))
+        else:
+            heappush(self.agenda, (end, -self.needs[node]))
         self._release(node)
 
     def _release(self, started: int) -> None:

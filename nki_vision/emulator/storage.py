@@ -37,6 +37,7 @@ class Storage:
         self.dtype = dtype
         self.buffer = buffer
         self.is_argument = is_argument
+        self.is_read = False  # noted for arguments alone
         self.nbytes = layout.size * dtype.itemsize
         self.row_bytes = self.nbytes // layout.shape[0] if buffer.on_chip else self.nbytes
         self.usage = self.new_usage()

@@ -19,7 +19,9 @@ Place = tuple[Layout, int, int]
 class RunningSums:
     def __init__(self) -> None:
         self._written = 0
-        self._running: dict[int, int] = {}  # by bank
+        self._running = 0
+        self._regions: set[int] = set()
+        self._accumulates = False
         # Most tiles never see a matmul, so other writes are only noted until one comes.
         self._overwrites: set[Place] = set()
 
@@ -27,30 +29,32 @@ class RunningSums:
         """Note a write by anything but a matmul."""
         self._overwrites.add(place)
 
-    def matmul(self, place: Place, bank: int, accumulate: bool | None) -> bool | np.ndarray:
-        """Note a matmul, and return whether it adds: for all its elements, or for each."""
+    def matmul(self, place: Place, accumulate: bool | None) -> bool:
+        """Note a matmul, and return whether it adds."""
         self._apply_overwrites()
         words = _words(*place)
-        if accumulate is False:
-            adding, running = 0, 0
-        else:
-            adding = words if accumulate else words & self._written
-            running = self._running.get(bank, 0)
-        if adding & running != adding:
+        adds = bool(words & self._written) if accumulate is None else accumulate
+        self._regions.add(words)
+        self._accumulates |= adds
+        if self._accumulates and len(self._regions) > 1:
             raise KernelError(
-                f"accumulate={accumulate} adds onto elements that are not the running sum of PSUM "
-                f"bank {bank}; add only onto what a matmul wrote, and keep one sum in a bank, "
-                "started with accumulate=False"
+                "one matmul accumulates in a PSUM tile and another writes a different region of "
+                "it, which gives wrong sums on real chips; give each sum a tile of its own"
             )
-        self._running[bank] = running | words
+        if adds and words & self._running != words:
+            raise KernelError(
+                f"accumulate={accumulate} adds onto elements that are not a running sum; add only "
+                "onto what a matmul wrote, and start a sum with accumulate=False"
+            )
+        self._running |= words
         self._written |= words
-        return bool(adding) if adding in (0, words) else _flags(adding, place)
+        return adds
 
     def _apply_overwrites(self) -> None:
         while self._overwrites:
             words = _words(*self._overwrites.pop())
             self._written |= words
-            self._running = {bank: kept & ~words for bank, kept in self._running.items()}
+            self._running &= ~words
 
 
 def _words(layout: Layout, start: int, item: int) -> int:
@@ -64,11 +68,3 @@ def _words_from(layout: Layout, start: int, item: int) -> int:
     flags = np.zeros(words.max() + 1, bool)
     flags[words] = True
     return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
-
-
-def _flags(words: int, place: Place) -> np.ndarray:
-    """For each element of a float32 view, whether it is among `words`."""
-    layout, start, _ = place
-    packed = (words >> start // WORD_BYTES).to_bytes(layout.span // 8 + 1, "little")
-    flags = np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little").view(bool)
-    return flags[layout.addresses()].reshape(layout.shape)

@@ -122,6 +122,15 @@ class Tensor:
 
     # The rest is the emulator's own; tests/test_kernel_syntax.py keeps kernels from it.
 
+    def is_same_view(self, other: Any) -> bool:
+        if type(other) is not Tensor or other.storage is not self.storage:
+            return False
+        mine, theirs = ((t.offset, t.shape, t.strides, t.dtype) for t in (self, other))
+        same_rows = (
+            self.rows.is_same_view(other.rows) if self.rows is not None else other.rows is None
+        )
+        return mine == theirs and same_rows
+
     def extent(self) -> Extent:
         item, layout, row_bytes = self.dtype.itemsize, self.layout, self.storage.row_bytes
         if self.buffer.on_chip:

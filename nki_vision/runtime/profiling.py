@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from nki_vision.cost import LAUNCH_NS
 from nki_vision.emulator import Timeline
-from nki_vision.hardware import LAUNCH_NS, Target
+from nki_vision.hardware import Target
 from nki_vision.plan.common.plan import Plan
 from nki_vision.runtime import host
 from nki_vision.runtime.backends import price

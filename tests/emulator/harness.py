@@ -64,9 +64,10 @@ def assert_refused(body, message, *args, **target):
 
 
 def cost(body, chip=TRN1):
-    """The engine and the cycles of the one instruction in `body`."""
+    """The engine and the cycles of the one instruction in `body`, less those that any adds."""
     (event,) = price(body, chip=chip).events
-    return event.engine, pytest.approx(event.duration_ns * getattr(chip, f"{event.engine}_ghz"))
+    added = (32 if chip is TRN1 else 64) * (event.engine in ("vector", "scalar"))
+    return event.engine, pytest.approx(event.duration_ns * chip.clock_ghz(event.engine) - added)
 
 
 def normal(*shape, dtype=nl.float32, seed=0):

@@ -112,23 +112,135 @@ def test_refused(body, message):
     ("sides", "chip", "want_ns"),
     [
         (lambda: (sbuf(1, 1), hbm(1)), TRN1, 750),
-        (lambda: (sbuf(128, 1700), hbm(128, 1700)), TRN1, 8 * 400),
-        (lambda: (sbuf(128, 2300), hbm(128, 2300)), TRN2, 8 * 400),
-        (lambda: (sbuf(128, 3300), hbm(128, 3300)), TRN3, 8 * 400),
+        (lambda: (sbuf(128, 1700), hbm(128, 1700)), TRN1, 8 * 418),
+        (lambda: (sbuf(128, 2300), hbm(128, 2300)), TRN2, 8 * 418),
+        (lambda: (sbuf(128, 3300), hbm(128, 3300)), TRN3, 8 * 418),
         # Fewer partitions reach fewer engines.
-        (lambda: (sbuf(16, 1700), hbm(16, 1700)), TRN1, 8 * 400),
-        (lambda: (sbuf(3, 1700), hbm(3, 1700)), TRN1, 3 * 400),
-        (lambda: (sbuf(128, 850), sbuf(4, 27200)), TRN1, 128 * 200),
-        (lambda: (hbm(68000), hbm(68000)), TRN1, 1000),
-        # Short runs cost 11 ns each.
-        (lambda: (sbuf(128, 100), hbm(128, 200)[:, ::2]), TRN1, 8 * 100 * 11),
-        (lambda: (sbuf(128, 20, 8)[:, :, :6], hbm(128, 30, 5)[:, :, :4]), TRN1, 8 * 60 * 11),
-        (lambda: (sbuf(128, 1700, dtype=nl.uint8), hbm(128, 1700)), TRN1, 8 * 400),
-        (lambda: (sbuf(128, 1700), rows_of(hbm(200, 1700), 128, 1700)), TRN1, 8 * 400),
-        (lambda: (sbuf(128, 1), rows_of(hbm(200), 128, 1)), TRN1, 750),
+        (lambda: (sbuf(16, 1700), hbm(16, 1700)), TRN1, 8 * 418),
+        (lambda: (sbuf(3, 1700), hbm(3, 1700)), TRN1, 3 * 418),
+        (lambda: (sbuf(128, 850), sbuf(4, 27200)), TRN1, 128 * 218),
+        (lambda: (hbm(68000), hbm(68000)), TRN1, 16018 / 16),
+        # A run is contiguous on both sides, and counts at the wider element size.
+        (lambda: (sbuf(128, 17), hbm(128, 34)[:, ::2]), TRN1, 8 * (17 * 18 + 4)),
+        (
+            lambda: (sbuf(128, 34, 8)[:, :, :6], hbm(128, 51, 5)[:, :, :4]),
+            TRN1,
+            8 * (102 * 18 + 48),
+        ),
+        (lambda: (sbuf(128, 1700, dtype=nl.uint8), hbm(128, 1700)), TRN1, 8 * 418),
+        (lambda: (sbuf(128, 1700), rows_of(hbm(200, 1700), 128, 1700)), TRN1, 8 * 418),
+        (lambda: (sbuf(128, 1), rows_of(hbm(200), 128, 1)), TRN1, 1450),
     ],
 )
 def test_price(sides, chip, want_ns):
     timeline = price(lambda: nisa.dma_copy(*sides()), chip=chip)
     assert timeline.busy_us["dma"] == pytest.approx(want_ns / 1000)
     assert timeline.latency_us == pytest.approx(10 + want_ns / 1000 + 1.3)
+
+
+class TestBannedForms:
+    @pytest.mark.parametrize(
+        "pattern",
+        [
+            [[100, 2], [10, 3], [1, 4]],
+            [[100, 2], [4, 3], [1, 4]],  # The inner two merge, and hold three partitions.
+            [[0, 2], [1, 12]],
+            [[100, 4], [1, 6]],  # A partition straddles two rows.
+        ],
+    )
+    def test_partitions_come_from_one_dimension(self, pattern):
+        assert_refused(lambda: nisa.dma_copy(sbuf(6, 4), hbm(400).ap(pattern)), "more than one")
+        assert_refused(lambda: nisa.dma_copy(hbm(400).ap(pattern), sbuf(6, 4)), "more than one")
+
+    @pytest.mark.parametrize(
+        "pattern", [[[30, 2], [10, 3], [1, 4]], [[10, 12], [1, 2]], [[1, 24]], [[0, 6], [1, 4]]]
+    )
+    def test_dimensions_may_merge_or_split_first(self, pattern):
+        assert price(lambda: nisa.dma_copy(sbuf(6, 4), hbm(400).ap(pattern))).instructions == 1
+
+    def test_no_scatter_from_a_broadcast(self):
+        def body():
+            nisa.dma_copy(rows_of(hbm(8, 4), 2, 4), sbuf(2, 2).ap([[2, 2], [0, 2], [1, 2]]))
+
+        assert_refused(body, "a scatter for each repeat")
+
+    def test_some_core_reads_each_argument(self):
+        def body(a, b):
+            loaded(a if nl.program_id(0) == 0 else b)
+
+        assert_refused(body, "no core reads the argument", X, X)
+        assert price(body, X, None).instructions == 1
+        assert price(body, X, X, chip=TRN2, cores=2).instructions == 2
+
+
+class TestDescriptors:
+    def test_static_ones_issue_sooner(self):
+        def body():
+            nisa.dma_copy(sbuf(1, 1), hbm(1), dge_mode=nisa.dge_mode.none)
+
+        assert price(body).busy_us["dma"] == pytest.approx(0.32)
+
+    def test_a_launch_has_under_a_million_static_runs(self):
+        def body(runs):
+            nisa.dma_copy(sbuf(100, runs), hbm(100, runs, 2)[..., 0], dge_mode=nisa.dge_mode.none)
+
+        assert price(body, 9999).instructions == 1
+        assert_refused(body, "1,000,000 runs", 5000, chip=TRN2, cores=2)
+
+    @pytest.mark.parametrize(
+        ("src", "mode", "message"),
+        [
+            (lambda: rows_of(hbm(8, 4), 2, 4), nisa.dge_mode.none, "unknown or swdge"),
+            (lambda: hbm(2, 4), nisa.dge_mode.hwdge, "needs trn2"),
+            (lambda: hbm(2, 4), "none", "one of nisa.dge_mode"),
+        ],
+    )
+    def test_refused(self, src, mode, message):
+        assert_refused(lambda: nisa.dma_copy(sbuf(2, 4), src(), dge_mode=mode), message)
+
+
+def scatter_add(start, values, *indices):
+    out = stored(loaded(start))
+    for each in indices:
+        view = out.ap([[16, values.shape[0]], [1, values.shape[1]]], 2, loaded(each))
+        nisa.dma_compute(view, [view, loaded(values)], nl.add, oob_mode=nisa.oob_mode.skip)
+    return out
+
+
+class TestScatterAdd:
+    def test_adds_to_the_rows_in_bounds(self):
+        want, values = counting(3, 16), counting(3, 4)
+        (got,) = run(scatter_add, want.copy(), values, column(2, 9, 0), column(9, 2, 9))
+        want[2, 2:6] += values[0] + values[1]
+        want[0, 2:6] += values[2]
+        assert_array_equal(got, want)
+
+    def test_repeated_indices_are_refused(self):
+        with pytest.raises(KernelError, match=r"dma_compute: .*indices must not repeat"):
+            run(scatter_add, counting(3, 16), counting(2, 4), column(1, 1))
+
+    @pytest.mark.parametrize(
+        ("view", "srcs", "op", "message"),
+        [
+            (lambda: hbm(2, 4), lambda v: [v, sbuf(2, 4)], nl.add, "indirect view"),
+            (lambda: rows_of(hbm(8, 16), 2, 4), lambda v: [sbuf(2, 4)] * 2, nl.add, "own view"),
+            (lambda: rows_of(hbm(8, 16), 2, 4), lambda v: [v, sbuf(2, 4)], nl.maximum, "nl.add"),
+            (lambda: rows_of(hbm(8, 15), 2, 4), lambda v: [v, sbuf(2, 4)], nl.add, "at least 64"),
+            (lambda: rows_of(hbm(8, 16), 2, 17), lambda v: [v, sbuf(2, 17)], nl.add, "one row"),
+        ],
+    )
+    def test_refused(self, view, srcs, op, message):
+        def body():
+            dst = view()
+            nisa.dma_compute(dst, srcs(dst), op)
+
+        assert_refused(body, message)
+
+    @pytest.mark.parametrize(("length", "want_ns"), [(16, 2150), (1700, 8 * 818)])
+    def test_those_into_one_tensor_take_turns(self, length, want_ns):
+        def body():
+            view = rows_of(hbm(200, length), 128, length)
+            for _ in range(2):
+                nisa.dma_compute(view, [view, sbuf(128, length)], nl.add)
+
+        assert price(body).latency_us == pytest.approx(10 + 2 * (want_ns + 1300) / 1000)

@@ -41,7 +41,7 @@ def test_each_instruction_has_its_own_limit_on_free_dimensions(instruction, dtyp
     def with_dims(count):
         return lambda: instruction(sbuf(3, *[2] * count, dtype=dtype))
 
-    assert cost(with_dims(most))[1] == 64
+    assert cost(with_dims(most))[1] == 32
     assert_refused(with_dims(most + 1), f"free dimensions; at most {most}")
 
 
@@ -108,18 +108,19 @@ class TestActivation:
         want = function(A * np.float32(0.3) + PER_ROW)
         assert_array_equal(compute(body, A.shape, nl.float32, A, COLUMN, chip=TRN2), want)
 
-    def test_a_constant_bias_needs_trn2(self):
+    def test_on_trn1_only_copy_takes_a_constant_bias(self):
         def body(dst, data, scale):
             nisa.activation(dst, nl.copy, data, bias=2.0, scale=scale)
 
         got = compute(body, A.shape, nl.float32, A, COLUMN, chip=TRN2)
         assert_array_equal(got, A * PER_ROW + 2)
-        assert_refused(lambda: body(tile(), tile(), 1.0), "on trn1 it must be a tile")
+        assert_array_equal(compute(body, A.shape, nl.float32, A, COLUMN), got)
+        assert_refused(lambda: nisa.activation(tile(), nl.relu, tile(), 2.0), "must be a tile")
 
     def test_refused(self):
         assert_refused(lambda: nisa.activation(tile(), nl.add, tile()), "nl's activations")
         assert_refused(
-            lambda: nisa.activation(tile(), nl.copy, tile(), sbuf(3, 1)), "drop the bias"
+            lambda: nisa.activation(tile(), nl.copy, tile(), sbuf(3, 1)), "for copy a constant"
         )
         assert_refused(
             lambda: nisa.activation(tile(), nl.copy, tile(), scale=bf16()[:, 0]), "must be float32"
@@ -127,6 +128,48 @@ class TestActivation:
 
     def test_price(self):
         assert cost(lambda: nisa.activation(bf16(), nl.copy, bf16()), TRN2) == ("scalar", 400)
+
+
+class TestTensorScalar:
+    def test_two_steps_cast_once(self):
+        def body(dst, data, column):
+            nisa.tensor_scalar(dst, data, nl.multiply, column, False, nl.subtract, 3.0, True)
+
+        got = compute(body, A.shape, nl.float16, A, COLUMN)
+        assert_array_equal(got, (3 - A * PER_ROW).astype(np.float16))
+
+    def test_bitwise_steps_keep_every_bit(self):
+        def body(dst, data):
+            nisa.tensor_scalar(dst, data, nl.right_shift, 1, op1=nl.bitwise_or, operand1=1)
+
+        assert compute(body, (1, 1), nl.uint32, row(2**32 - 4, dtype="u4")) == 2**31 - 1
+
+    @pytest.mark.parametrize(
+        ("args", "message"),
+        [
+            (lambda: (i32(), i32(), nl.multiply, 2), "int32 data"),
+            (lambda: (tile(), tile(), nl.add, 1.0, False, nl.add), "both or neither"),
+            (lambda: (u8(), u8(), nl.add, 1, False, nl.bitwise_or, 1), "both bitwise"),
+            (lambda: (u8(), u8(), nl.bitwise_or, 1.0), "needs an integer"),
+            (lambda: (tile(), tile(), nl.add, i32()[:, 0]), "must be float32"),
+        ],
+    )
+    def test_refused(self, args, message):
+        assert_refused(lambda: nisa.tensor_scalar(*args()), message)
+
+    def test_the_scalar_engine_multiplies_and_adds_from_trn2(self):
+        def body(op):
+            nisa.tensor_scalar(bf16(), bf16(), op, 1.0, engine=nisa.engine.scalar)
+
+        assert cost(lambda: body(nl.add), TRN2) == ("scalar", 400)
+        assert_refused(lambda: body(nl.add), "must be nisa.engine.vector")
+        assert_refused(lambda: body(nl.maximum), "runs multiply, add", chip=TRN2)
+
+    def test_price(self):
+        def body():
+            nisa.tensor_scalar(bf16(), bf16(), nl.add, 1.0)
+
+        assert (cost(body), cost(body, TRN2)) == (("vector", 400), ("vector", 100))
 
 
 class TestScalarTensorTensor:
@@ -170,10 +213,12 @@ class TestScalarTensorTensor:
         assert_refused(lambda: nisa.scalar_tensor_tensor(*args()), message)
 
     def test_price(self):
-        def body():
-            nisa.scalar_tensor_tensor(tile(), in_psum(), nl.add, 1.0, nl.add, tile())
+        def body(data=tile):
+            nisa.scalar_tensor_tensor(tile(), data(), nl.add, 1.0, nl.add, tile())
 
         assert cost(body) == ("vector", 800)
+        assert cost(lambda: body(in_psum)) == ("vector", 400)
+        assert cost(body, TRN2) == ("vector", 400)
 
 
 class TestTensorTensor:
@@ -224,6 +269,10 @@ class TestTensorTensor:
             (lambda: (bf16(), bf16(), bf16(), nl.maximum), TRN1, ("vector", 800)),
             (lambda: (f16(), f16(), f16(), nl.add), TRN1, ("vector", 800)),
             (lambda: (f16(), bf16(), f16(step=2), nl.maximum), TRN2, ("vector", 400)),
+            (lambda: (f16(), bf16(), f16(), nl.maximum), TRN2, ("vector", 200)),
+            (lambda: (f16(), f16(), f16(nl.psum), nl.add), TRN2, ("vector", 400)),
+            (lambda: (tile(), tile(), tile(), nl.add), TRN3, ("vector", 400)),
+            (lambda: (i32(), i32(), i32(), nl.add), TRN2, ("gpsimd", 800)),
             (lambda: (i32(), i32(), i32(), nl.add), TRN1, ("gpsimd", 800)),
             (lambda: (i32(), i32(), i32(nl.psum), nl.add), TRN1, ("vector", 400)),
             (lambda: (i32(), i32(), i32(), nl.bitwise_or), TRN1, ("vector", 800)),

@@ -50,3 +50,30 @@ class TestIota:
 
     def test_price(self):
         assert cost(lambda: nisa.iota(sbuf(9, 300), [[1, 300]])) == ("gpsimd", 450)
+
+
+class TestAffineSelect:
+    def test_keeps_the_elements_where_the_comparison_holds(self):
+        def body(dst, tile):
+            nisa.affine_select(dst, [[-1, 3]], 1, tile, -5.0, nl.greater_equal)
+
+        got = compute(body, (3, 3), nl.float32, np.ones((3, 3), np.float32))
+        assert_array_equal(got, [[1, -5, -5], [1, 1, -5], [1, 1, 1]])
+
+    @pytest.mark.parametrize(
+        ("args", "message"),
+        [
+            (lambda: (sbuf(1, 4), [[1, 3]], 0, sbuf(1, 4), 0.0), "counts multiply"),
+            (lambda: (sbuf(1, 4), [[1, 4]], 0, psum(1, 4), 0.0), "cannot touch PSUM"),
+            (lambda: (sbuf(1, 4), [[1, 4]], 0, sbuf(1, 4), 0.0, nl.add), "comparisons"),
+            (lambda: (sbuf(1, 4), [[1, 4]], 0, sbuf(1, 4), sbuf(1, 1)), "Python number"),
+        ],
+    )
+    def test_refused(self, args, message):
+        assert_refused(lambda: nisa.affine_select(*args()), message)
+
+    def test_price(self):
+        def body():
+            nisa.affine_select(sbuf(9, 300), [[1, 300]], 0, sbuf(9, 300), 0.0)
+
+        assert cost(body) == ("gpsimd", 450)

@@ -30,6 +30,7 @@ def test_an_index_past_the_end_is_refused():
         (lambda: (sbuf(2, 4), sbuf(2, 9), picks(2, 5)), "free size"),
         (lambda: (sbuf(2, 4), sbuf(3, 9), picks(2, 4)), "partitions and dtype"),
         (lambda: (sbuf(2, 4), picks(2, 9), picks(2, 4)), "partitions and dtype"),
+        (lambda: (sbuf(2, 513), sbuf(2, 9), picks(2, 513)), "more than 512 results"),
         (lambda: (sbuf(2, 4), psum(2, 9), picks(2, 4)), "cannot touch PSUM"),
     ],
 )
@@ -38,5 +39,5 @@ def test_refused(args, message):
 
 
 def test_price():
-    want = ("gpsimd", 2 * 150 + 8 * 513)
-    assert cost(lambda: nisa.nc_n_gather(sbuf(2, 513), sbuf(2, 9), picks(2, 513))) == want
+    want = ("gpsimd", 150 + 55 * 512)
+    assert cost(lambda: nisa.nc_n_gather(sbuf(2, 512), sbuf(2, 9), picks(2, 512))) == want

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nki_vision.emulator import KernelError
+from nki_vision.hardware import TRN1, TRN2
 from tests.emulator.harness import (
     assert_refused,
     compute,
@@ -40,14 +41,6 @@ class TestMatmul:
 
         assert_array_equal(in_psum(body, (3, 4), nl.float32, LEFT, RIGHT), times * PRODUCT)
 
-    def test_accumulate_none_decides_for_each_element(self):
-        def body(dst, left, right):
-            nisa.nc_matmul(dst[:, :4], left, right)
-            nisa.nc_matmul(dst[:, 2:], left, right)
-
-        want = np.pad(PRODUCT, ((0, 0), (0, 2))) + np.pad(PRODUCT, ((0, 0), (2, 0)))
-        assert_array_equal(in_psum(body, (3, 6), nl.float32, LEFT, RIGHT), want)
-
     def test_a_zero_weight_does_not_hide_infinity(self):
         got = in_psum(nisa.nc_matmul, (2, 2), nl.float32, row(0, 1), row(np.inf, 1))
         assert_array_equal(got, [[np.nan, 0], [np.inf, 1]])
@@ -77,26 +70,36 @@ class TestMatmul:
         "steps",
         [
             [(0, True)],
-            [(0, False), (1, True)],
             [(0, "memset"), (0, True)],
             [(0, "memset"), (0, None)],
             [(0, False), (3, "memset"), (0, True)],
-            [(0, False), (4, False), (0, True)],
         ],
     )
-    def test_adds_only_onto_its_banks_running_sum(self, steps):
-        assert_refused(self.sums(*steps), "nc_matmul: .*not the running sum")
+    def test_adds_only_onto_a_running_sum(self, steps):
+        assert_refused(self.sums(*steps), "nc_matmul: .*not a running sum")
 
     @pytest.mark.parametrize(
         "steps",
         [
             [(0, "memset"), (0, False), (0, True)],
             [(0, False), (4, "memset"), (0, True)],
-            [(0, False), (512, False), (0, True)],
+            [(0, False), (4, False), (512, None)],
         ],
     )
     def test_other_writes_leave_a_sum_running(self, steps):
         assert price(self.sums(*steps)).instructions == 3
+
+    @pytest.mark.parametrize(
+        "steps",
+        [
+            [(0, False), (0, True), (4, False)],
+            [(4, False), (0, False), (0, True)],
+            [(0, False), (0, True), (512, False), (512, True)],
+            [(0, None), (2, None)],
+        ],
+    )
+    def test_a_sum_must_have_its_tile_to_itself(self, steps):
+        assert_refused(self.sums(*steps), "give each sum a tile of its own")
 
     @pytest.mark.parametrize(
         ("args", "message"),
@@ -128,3 +131,31 @@ class TestMatmul:
             "tensor",
             cycles,
         )
+
+
+class TestTranspose:
+    def test_trn1_spreads_an_infinity_over_its_partition_and_trn2_does_not(self):
+        data = np.float32([[1, np.inf], [3, 4]])
+        on_trn1 = in_psum(nisa.nc_transpose, (2, 2), nl.float32, data)
+        assert_array_equal(on_trn1, [[1, 3], [np.inf, np.nan]])
+        assert_array_equal(in_psum(nisa.nc_transpose, (2, 2), nl.float32, data, chip=TRN2), data.T)
+
+    @pytest.mark.parametrize(
+        ("args", "chip", "message"),
+        [
+            (lambda: (psum(5, 3), sbuf(5, 3)), TRN1, "the transpose of"),
+            (lambda: (sbuf(3, 5), sbuf(5, 3)), TRN1, "must be in PSUM"),
+            (lambda: (psum(3, 5, dtype=nl.bfloat16), half(5, 3)), TRN1, "must be float32"),
+            (lambda: (psum(3, 5), half(5, 3)), TRN2, "must be bfloat16"),
+            (lambda: (psum(3, 5), sbuf(5, 3, dtype=nl.int32)), TRN1, "must hold floats"),
+        ],
+    )
+    def test_refused(self, args, chip, message):
+        assert_refused(lambda: nisa.nc_transpose(*args()), message, chip=chip)
+
+    @pytest.mark.parametrize(
+        ("make", "chip", "cycles"), [(sbuf, TRN1, 400), (sbuf, TRN2, 200), (half, TRN1, 100)]
+    )
+    def test_price(self, make, chip, cycles):
+        got = cost(lambda: nisa.nc_transpose(psum(80, 100), make(100, 80)), chip)
+        assert got == ("tensor", cycles)

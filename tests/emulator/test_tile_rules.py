@@ -125,12 +125,13 @@ def test_fresh_memory_is_poisoned():
 @pytest.mark.parametrize(
     ("sides", "cycles"),
     [
-        (lambda: (sbuf(128, 10), sbuf(128, 10)), 64),
-        (lambda: (sbuf(1, 100), sbuf(1, 400)[:, ::4]), 100),
-        (lambda: (sbuf(1, 100), sbuf(1, 500)[:, ::5]), 200),
+        (lambda: (sbuf(128, 10), sbuf(128, 10)), 32),  # 64 in all
+        (lambda: (sbuf(1, 100), sbuf(1, 200)[:, ::2]), 100),
+        (lambda: (sbuf(1, 100), sbuf(1, 300)[:, ::3]), 150),
+        (lambda: (sbuf(1, 100), sbuf(1, 400)[:, ::4]), 200),
         (lambda: (sbuf(1, 100, 5)[:, :, :1], sbuf(1, 100)), 200),
-        (lambda: (sbuf(1, 20), sbuf(1, 100)[:, ::5]), 64),
+        (lambda: (sbuf(1, 20), sbuf(1, 100)[:, ::5]), 40),
     ],
 )
-def test_cycles_have_a_floor_and_double_on_wide_strides(sides, cycles):
+def test_cycles_have_a_floor_and_grow_with_wide_strides(sides, cycles):
     assert cost(lambda: nisa.tensor_copy(*sides())) == ("vector", cycles)
