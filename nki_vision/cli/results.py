@@ -42,8 +42,9 @@ class Result:
 
     @property
     def aws_us(self) -> float | None:
-        """AWS's kernel was priced for trn1 alone."""
-        return self.workload.aws_us if self.profile.target == "trn1" else None
+        """AWS's kernel was priced for one core of trn1 and of trn2."""
+        priced = {"trn1": self.workload.aws_us, "trn2": self.workload.aws_trn2_us}
+        return priced.get(self.profile.target) if self.profile.cores == 1 else None
 
     @property
     def family(self) -> str:
@@ -112,8 +113,6 @@ def summary(results: Sequence[Result]) -> list[str]:
         )
     if any(result.aws_us for result in results):
         lines.append("AWS: the kernel of aws-neuron/nki-library under the same cost model")
-    if results[0].profile.cores > 1:
-        lines.append("The floor is for one core's bandwidth, so two cores can go under it.")
     return lines
 
 

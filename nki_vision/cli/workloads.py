@@ -24,9 +24,10 @@ VERSION = 1
 class Workload:
     """One operator call. `shape` is the forward input's, channels-first whatever the `layout`.
 
-    `budget_us` bounds the modelled latency, and `aws_us` is the modelled latency of the kernel in
-    aws-neuron/nki-library; both are for one trn1 core. `device_budget_us` is a bound on measured
-    p99 that AWS published for the same case.
+    `suite` is "benchmarks", or "models" for a call traced from a real model. `budget_us` bounds the
+    modelled latency on one trn1 core. `aws_us` and `aws_trn2_us` are the modelled latencies of the
+    kernel in aws-neuron/nki-library on one core of trn1 and of trn2. `device_budget_us` is a bound
+    on measured p99 that AWS published for the same case.
     """
 
     name: str
@@ -36,8 +37,10 @@ class Workload:
     layout: str
     direction: str
     kwargs: Mapping[str, Any]
+    suite: str = "benchmarks"
     budget_us: float | None = None
     aws_us: float | None = None
+    aws_trn2_us: float | None = None
     device_budget_us: float | None = None
 
     def call(self) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
@@ -99,6 +102,10 @@ def load() -> tuple[Workload, ...]:
             f"{VERSION}; reinstall nki-vision."
         )
     return tuple(Workload(**row | {"shape": tuple(row["shape"])}) for row in document["workloads"])
+
+
+def suite(name: str) -> list[Workload]:
+    return [workload for workload in load() if workload.suite == name]
 
 
 def named(name: str) -> Workload:

@@ -26,7 +26,7 @@ def test_a_workload_builds_the_call_that_it_describes():
 
 
 def test_workload_names_are_unique_and_all_listed(cli):
-    assert len(set(cli("bench --list").out.split())) == len(workloads.load()) == 235
+    assert len(set(cli("bench --list").out.split())) == len(workloads.load())
 
 
 def test_filters_narrow_by_name_or_operator(cli):
