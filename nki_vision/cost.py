@@ -1,6 +1,6 @@
 """The prices of the cost model, which the emulator charges and the planners foresee.
 
-They are a fixed yardstick: docs/performance.md gives their sources and calibration. A price that
+They are a fixed yardstick: docs/cost-model.md gives their sources and calibration. A price that
 takes `Amount`s also takes NumPy arrays, so that a planner can rank many tilings at once.
 """
 

@@ -1,4 +1,4 @@
-"""The model gives the figures in the calibration table of docs/performance.md."""
+"""The model gives the figures in the calibration table of docs/cost-model.md."""
 
 import pytest
 
@@ -61,3 +61,7 @@ def scatter_add(nbytes):
 def test_row(chip, body, want_ns):
     (event,) = price(body, chip=chip).events
     assert event.duration_ns == pytest.approx(want_ns, abs=0.5)
+
+
+def test_a_launch_that_does_nothing():
+    assert price(lambda: None, chip=TRN2).latency_us == 10
