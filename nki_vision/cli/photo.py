@@ -144,7 +144,7 @@ def _with_palette(photo: Photo) -> Image.Image:
     colours[hidden] = colours[np.unravel_index(alpha.argmax(), alpha.shape)]  # to take no entry
     entries = GIF_COLOURS - int(hidden.any())
     indexed = Image.fromarray(colours).quantize(entries)
-    if not np.array_equal(indexed.convert("RGB"), colours):
+    if not np.array_equal(np.asarray(indexed.convert("RGB")), colours):
         photo.notes.append(f"GIF holds {GIF_COLOURS} colours, so the image is reduced to them")
     if hidden.any():
         palette = indexed.getpalette() or []

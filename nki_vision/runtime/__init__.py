@@ -1,6 +1,8 @@
 """Choose a backend, and launch, price or time a plan on it."""
 
 from nki_vision.runtime.backends import price
+from nki_vision.runtime.compile_time import compile_seconds
+from nki_vision.runtime.device import launching
 from nki_vision.runtime.dispatch import current_target, dry_run, launch, recording
 from nki_vision.runtime.errors import NeuronError
 from nki_vision.runtime.host import current_backend
@@ -12,10 +14,12 @@ __all__ = [
     "Latency",
     "NeuronError",
     "Profile",
+    "compile_seconds",
     "current_backend",
     "current_target",
     "dry_run",
     "launch",
+    "launching",
     "price",
     "profile",
     "recording",

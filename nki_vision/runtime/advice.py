@@ -1,6 +1,7 @@
 """Turn a failure inside the SDK into an error that says what to do."""
 
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,12 +10,9 @@ from nki_vision.runtime.errors import NeuronError
 
 NRTPY_PYTHON = "NKI_VISION_NRTPY_PYTHON"
 
-_USE_NRTPY = (
-    "Make a second virtual environment, run `pip install nrtpy ml_dtypes "
-    f"--extra-index-url={sdk.INDEX}` in it, and set {NRTPY_PYTHON} to its python."
-)
 # The runtime logs why it could not start, and raises only that it could not.
 _NOT_STARTED = r"Core\(s\) not available|Failed to initialize NRT|nrt_init"
+# The first match wins: nki reports a missing libnrt.so and a missing nrtpy in the same words.
 _ADVICE = (
     (
         r"libnrt\.so",
@@ -23,11 +21,19 @@ _ADVICE = (
     ),
     (
         r"No module named 'neuronxcc|No such file or directory: 'neuronx-cc|neuronx-cc: not found",
-        f"The compiler, neuronx-cc, is missing or is PyPI's placeholder. Run: {sdk.INSTALL}",
+        f"The compiler, neuronx-cc, is missing or is PyPI's placeholder; {sdk.INSTALL}.",
     ),
     (
-        r"No module named '(nki\.runtime|nrtpy)'|neither NrtpyModel",
-        f"Timing needs the Neuron runtime's Python layer. {_USE_NRTPY}",
+        r"No module named 'nrtpy|nki\.runtime is not available",
+        "nrtpy is missing, and from 0.7 nki needs it to run NumPy arrays. In this environment, or "
+        f"in that of {NRTPY_PYTHON} if you time with one, run: pip install nrtpy "
+        f"--extra-index-url={sdk.INDEX}",
+    ),
+    (
+        r"No module named 'nki\.runtime'|neither NrtpyModel",
+        "Timing needs the Neuron runtime's Python layer. Make a second virtual environment, run "
+        f"`pip install nrtpy ml_dtypes --extra-index-url={sdk.INDEX}` in it, and set "
+        f"{NRTPY_PYTHON} to its python.",
     ),
     (
         _NOT_STARTED,
@@ -71,5 +77,6 @@ def explained(doing: str) -> Iterator[None]:
     except NeuronError:
         raise
     except Exception as error:
-        failure = f"{type(error).__name__}: {error}"
+        # With the errors that caused it, which often alone say what is wrong.
+        failure = "".join(traceback.format_exception(error, limit=0)).rstrip()
         raise NeuronError(f"{doing} failed. {advise(failure)}\n{failure}") from error

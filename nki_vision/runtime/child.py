@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-LOG_LINES = 20
+LOG_LINES = 30
 
 
 def stream(
@@ -53,6 +53,7 @@ def _replies(pipe: Any) -> Iterator[Any]:
 
 
 def _serve() -> None:
+    sys.tracebacklimit = 1  # so that the end of the log reaches back to an error's cause
     # The SDK prints to stdout, so that joins the log and the replies take a copy of the pipe.
     with os.fdopen(os.dup(1), "wb") as replies:
         os.dup2(2, 1)

@@ -17,12 +17,24 @@ from nki_vision.plan.common.plan import Plan
 from nki_vision.runtime import child, sdk, stopwatch
 from nki_vision.runtime.advice import NRTPY_PYTHON, explained
 from nki_vision.runtime.backends import Arrays, emulated_kernel, kernel_results, sdk_arguments
+from nki_vision.runtime.compile_time import warn_if_long
 from nki_vision.runtime.errors import NeuronError
+
+
+@contextmanager
+def launching(plan: Plan) -> Iterator[None]:
+    """Surround the SDK's call of a kernel for a device, on NumPy arrays or a framework's tensors.
+
+    It warns of a long compile, names the chip and the cores, and explains the SDK's errors.
+    """
+    warn_if_long(plan)
+    with sdk.environment(sdk.target_variables(plan.target)), explained(f"Running {plan.kernel}"):
+        yield
 
 
 def run(plan: Plan, arrays: Sequence[np.ndarray]) -> Arrays:
     """Compile and run. The SDK compiles anew at every such call, so it must never be timed."""
-    with sdk.environment(_variables(plan.target)), explained(f"Running {plan.kernel}"):
+    with launching(plan), sdk.environment(_variables(plan.target)):
         outputs = sdk.sdk_kernel(plan)(*sdk_arguments(plan, arrays))
     return kernel_results(plan, outputs)
 
@@ -46,6 +58,7 @@ def compiled(plan: Plan) -> Iterator[Path]:
     run, in an empty directory that was named before nki was imported.
     """
     sdk.supported_nki()
+    warn_if_long(plan)
     with tempfile.TemporaryDirectory(prefix="nki-vision-") as directory:
         neff = Path(directory, "kernel.neff")
         variables = {**_variables(plan.target), "NKI_ARTIFACTS_DIR": directory}

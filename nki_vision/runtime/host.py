@@ -1,6 +1,7 @@
-"""What this machine has, and what the environment asks for. Everything is read at each call."""
+"""What this machine has, found once, and what the environment asks for, read at each call."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 from nki_vision.hardware import CHIPS, TRN1, Chip, Target
@@ -15,17 +16,27 @@ DEV = Path("/dev")
 SYSFS = Path("/sys/devices/virtual/neuron_device")
 
 
-def devices() -> list[str]:
+@cache
+def _device_files(folder: Path) -> tuple[str, ...]:
+    return tuple(sorted(path.name for path in folder.glob("neuron[0-9]*")))
+
+
+@cache
+def _architecture(folder: Path) -> str:
+    files = folder.glob("neuron*/neuron_core0/info/architecture/arch_type")
+    return next((path.read_text().strip() for path in files), "")
+
+
+def devices() -> tuple[str, ...]:
     """The names of the Neuron device files. In a container they need not start at neuron0."""
-    return sorted(path.name for path in DEV.glob("neuron[0-9]*"))
+    return _device_files(DEV)
 
 
 def device_chip() -> Chip | None:
     """The chip of this host's devices, or None if it has none."""
     if not devices():
         return None
-    files = SYSFS.glob("neuron*/neuron_core0/info/architecture/arch_type")
-    arch = next((path.read_text().strip() for path in files), "")
+    arch = _architecture(SYSFS)
     for chip in CHIPS.values():
         if arch == f"NCv{chip.generation}":
             return chip

@@ -18,7 +18,10 @@ from nki_vision.runtime import host
 from nki_vision.runtime.errors import NeuronError
 
 INDEX = "https://pip.repos.neuron.amazonaws.com"
-INSTALL = f'pip install --upgrade "nki>=0.5" "neuronx-cc>=2.26,<3" --extra-index-url={INDEX}'
+INSTALL = (
+    f'in the nki-vision checkout, run: pip install ".[neuron]" --extra-index-url={INDEX} '
+    "(for PyTorch, take the command for your chip from docs/hardware.md)"
+)
 OLDEST, NEWEST = (0, 5), (0, 8)
 
 _lock = threading.RLock()
@@ -39,7 +42,7 @@ def import_nki() -> ModuleType:
 
 def _unusable(cause: str) -> NeuronError:
     return NeuronError(
-        f"{cause}. Activate a Neuron virtual environment, or run: {INSTALL}\n"
+        f"{cause}. Activate a Neuron virtual environment, or {INSTALL}.\n"
         f"To run on the CPU without the SDK, set {host.BACKEND}=emulator."
     )
 
@@ -105,7 +108,7 @@ def sdk_kernel(plan: Plan) -> Any:
 
 
 def target_variables(target: Target) -> dict[str, str]:
-    """The settings that make the SDK build for `target` rather than for its own defaults."""
+    """Untold, nki runs `neuron-ls` at every call, and builds for trn3 if that is missing."""
     return {host.TARGET: target.chip.name, host.CORES: str(target.cores)}
 
 

@@ -82,8 +82,7 @@ def obstacle(device_type: str) -> str | None:
 def call_kernel(plan: Plan, tensors: Sequence[Tensor | None]) -> list[Tensor]:
     """Call the plan's kernel on its inputs and tables, which are on a device."""
     arguments = *tensors, runtime.sdk_launch(plan)
-    # Unless it is told the chip, nki runs `neuron-ls` at every call.
-    with sdk.environment(sdk.target_variables(plan.target)):
+    with runtime.launching(plan):
         if LITE in sys.modules:
             # That library lowers a graph by running it on XLA tensors, so the device says nothing.
             outputs = _call_wrapped(plan, arguments)

@@ -26,6 +26,7 @@ def test_a_call_runs_on_one_logical_core(fake_sdk, monkeypatch, version, chip, s
     assert_pooled(pool())
     assert [(event["chip"], event["cores"]) for event in sdk.events("compile")] == [(chip, cores)]
     assert [event["cores_held"] for event in sdk.events("run")] == [1]
+    assert not sdk.events("neuron-ls")
     assert dict(os.environ) == before
 
 
@@ -37,6 +38,8 @@ def test_a_call_runs_on_one_logical_core(fake_sdk, monkeypatch, version, chip, s
         ({"version": "placeholder"}, "placeholder.*pip install"),
         ({"version": "0.4.0"}, "0.4.0 is too old.*pip install"),
         ({"compiler": False}, "neuronx-cc, is missing.*pip install"),
+        ({"version": "0.7.0", "nrtpy": False}, "nrtpy is missing.*pip install nrtpy"),
+        ({"version": "0.7.0", "libnrt": False}, r"LD_LIBRARY_PATH.*\n.*libnrt\.so\.1"),
     ],
 )
 def test_an_unusable_sdk_is_an_error_and_not_the_emulator(fake_sdk, call, options, message):
@@ -50,6 +53,12 @@ def test_busy_cores_are_named(fake_sdk, call):
     fake_sdk().occupy()
     with pytest.raises(runtime.NeuronError, match=r"No NeuronCore is free.*neuron-ls"):
         call()
+
+
+def test_a_cause_is_found_in_the_log_of_a_timing_process(fake_sdk, monkeypatch):
+    monkeypatch.setenv(advice.NRTPY_PYTHON, fake_sdk(libnrt=False).nrtpy_python())
+    with pytest.raises(runtime.NeuronError, match="LD_LIBRARY_PATH"):
+        benchmark(pool)()
 
 
 def test_one_free_core_is_enough(fake_sdk):

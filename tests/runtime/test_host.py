@@ -11,7 +11,7 @@ import pytest
 from nki_vision import runtime
 from nki_vision.hardware import TRN1, TRN2, TRN3, Target
 from nki_vision.runtime import child, host, stopwatch
-from tests.runtime.calls import pool
+from tests.runtime.calls import assert_pooled, pool
 
 
 def test_a_laptop_emulates_trn1():
@@ -62,6 +62,20 @@ def test_an_unknown_chip_is_not_taken_for_trn1(fake_sdk, monkeypatch, arch):
         runtime.current_target()
     monkeypatch.setenv(host.TARGET, "trn2")
     assert runtime.current_target() == Target(TRN2, 2)
+
+
+def test_the_devices_are_looked_for_once(fake_sdk, monkeypatch):
+    fake_sdk(chip="trn2", devices=16)
+    searched, glob = [], Path.glob
+
+    def spy(folder, pattern, **options):
+        searched.append(folder)
+        return glob(folder, pattern, **options)
+
+    monkeypatch.setattr(Path, "glob", spy)
+    for _ in range(3):
+        assert_pooled(pool())
+    assert (searched.count(host.DEV), searched.count(host.SYSFS)) == (1, 1)
 
 
 def test_recordings_nest_and_end():

@@ -23,7 +23,10 @@ DEFAULTS = {
     "version": "0.6.0+fake",  # "placeholder" for PyPI's package, None for no nki at all
     "chip": "trn1",  # None for a host with no device
     "logical_cores": 2,
+    "devices": 1,
     "compiler": True,
+    "libnrt": True,
+    "nrtpy": True,  # which nki needs from 0.7, and bundles until then
     "bundled_runtime": True,
     "device_clock": True,
     "events_per_run": 1,
@@ -48,7 +51,7 @@ class FakeSdk:
         monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(self.site), str(REPOSITORY)]))
 
     def events(self, kind):
-        """What any process did: "compile", "run", "benchmark" or "simulate", each as a dict."""
+        """What any process did: "compile", "run", "benchmark", "simulate" or "neuron-ls"."""
         events = map(json.loads, (self.root / "events.jsonl").read_text().splitlines())
         return [event for event in events if event["kind"] == kind]
 
@@ -101,9 +104,10 @@ class FakeSdk:
         )
 
     def _write_device(self):
-        if chip := self.options["chip"]:
-            self._write("dev/neuron0", "")
-            arch_type = "sys/neuron0/neuron_core0/info/architecture/arch_type"
+        chip = self.options["chip"]
+        for index in range(self.options["devices"] if chip else 0):
+            self._write(f"dev/neuron{index}", "")
+            arch_type = f"sys/neuron{index}/neuron_core0/info/architecture/arch_type"
             self._write(arch_type, f"NCv{CHIPS[chip].generation}\n")
 
 

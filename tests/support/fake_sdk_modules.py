@@ -1,8 +1,10 @@
 """The fake `nki`, `nki.runtime` and `nrtpy`.
 
 Written from `nki/api/nki/__init__.py`, `neuron-runtime/nrtpy/` and
-`neuron-runtime/guides/configuration-guide.rst` in aws-neuron/aws-neuron-sdk. Where AWS's own
-software would refuse a call, or quietly use another default, so does this.
+`neuron-runtime/guides/configuration-guide.rst` in aws-neuron/aws-neuron-sdk, from
+`torch_neuronx/nki_hop.py` in aws-neuron/torch-neuronx, and from the nki wheel's
+`nki/framework/compiled.py` and `nki/runtime`. Where AWS's own software would refuse a call, or
+quietly use another default, so does this.
 """
 
 import fcntl
@@ -30,7 +32,7 @@ class Sdk:
         self.root = Path(root)
         self.options = json.loads((self.root / "options.json").read_text())
         self.artifacts = os.environ.get("NKI_ARTIFACTS_DIR")  # read at import, and never again
-        self.held, self.lnc = [], None
+        self.held, self.lnc, self.neffs = [], None, {}
         # A fake of a framework sets this to `handler(run, args)`; `run` takes NumPy arguments.
         self.on_tensors = None
 
@@ -39,10 +41,23 @@ class Sdk:
             print(json.dumps({"kind": kind, "pid": os.getpid(), **facts}), file=file)
 
     def chip(self):
-        name = os.environ.get("NEURON_PLATFORM_TARGET_OVERRIDE") or self.options["chip"] or "trn3"
+        name = os.environ.get("NEURON_PLATFORM_TARGET_OVERRIDE")
+        if not name:
+            self.log("neuron-ls")
+            name = self.options["chip"] or "trn3"
         if name == "trn1n":
             raise ValueError(f"Invalid target: {name}")
         return CHIPS[name]
+
+    def import_runtime(self):
+        """nki gives one message, whatever kept it from importing nrtpy."""
+        if not self.options["nrtpy"] and self.options["version"] >= "0.7":
+            cause = ModuleNotFoundError("No module named 'nrtpy'")
+        elif not self.options["libnrt"]:
+            cause = ImportError("libnrt.so.1: cannot open shared object file")
+        else:
+            return
+        raise ImportError("nki.runtime is not available on this platform.") from cause
 
     def start_runtime(self):
         """Claim cores until the process ends, by the settings of this moment."""
@@ -76,15 +91,16 @@ class Sdk:
         else:
             self.held.append(file)
 
-    def compile(self, function, args, cores):
+    def compile(self, function, args, target):
         if not self.options["compiler"]:
             raise ModuleNotFoundError("No module named 'neuronxcc'")
         if function.__name__ in self.options["fails_to_compile"]:
             raise RuntimeError(f"[NCC_FAKE001] {function.__name__} does not compile")
+        _check_constants([arg for arg in args if not isinstance(arg, np.ndarray)])
         specs = [TensorSpec(a.shape, a.dtype) if isinstance(a, np.ndarray) else a for a in args]
         arguments = inspect.signature(function).bind(*specs).arguments
-        neff = Neff(function.__module__, function.__name__, arguments, Target(self.chip(), cores))
-        self.log("compile", kernel=neff.name, chip=neff.target.chip.name, cores=cores)
+        neff = Neff(function.__module__, function.__name__, arguments, target)
+        self.log("compile", kernel=neff.name, chip=target.chip.name, cores=target.cores)
         print("Compiler status PASS")
         if self.artifacts:
             if os.listdir(self.artifacts):
@@ -107,6 +123,28 @@ class Sdk:
         return outputs
 
 
+def _check_constants(values):
+    """A record is read from its `__dict__`, and its class from the module that the kernel imports.
+
+    One stack hashes every constant.
+    """
+    for value in values:
+        hash(value)
+        kind = type(value)
+        if isinstance(value, emulator.sdk().language.NKIObject):
+            assert kind is getattr(sys.modules[kind.__module__], kind.__name__), "a foreign class"
+            _check_constants(vars(value).values())
+        elif kind is tuple:
+            _check_constants(value)
+
+
+def _cache_key(value):
+    """Anything with a shape and a dtype is known by them, and the rest by its `repr` alone."""
+    if hasattr(value, "shape") and hasattr(value, "dtype"):
+        return tuple(value.shape), str(value.dtype)
+    return repr(value)
+
+
 class Neff:
     def __init__(self, module, name, arguments, target):
         self.module, self.name, self.arguments, self.target = module, name, arguments, target
@@ -118,7 +156,7 @@ class Neff:
 
 
 class Kernel:
-    """`@nki.jit`. A call on NumPy arrays compiles every time."""
+    """`@nki.jit`. A call on NumPy arrays compiles every time, and one on tensors only once."""
 
     def __init__(self, sdk, func, lnc=None):
         functools.update_wrapper(self, func)
@@ -128,8 +166,10 @@ class Kernel:
         return Kernel(self.sdk, self.func, lnc)
 
     def __call__(self, *args):
-        if not isinstance(args[0], np.ndarray):
-            return self.sdk.on_tensors(self._run, args)
+        if not any(isinstance(arg, np.ndarray) for arg in args):
+            # The chip and the cores are settled at the call, though a lazy graph runs later.
+            target = Target(self.sdk.chip(), self._cores())
+            return self.sdk.on_tensors(functools.partial(self._run_cached, target), args)
         return self.simulate(*args) if os.environ.get("NKI_SIMULATOR") == "1" else self._run(*args)
 
     def _cores(self):
@@ -139,8 +179,19 @@ class Kernel:
         )
 
     def _run(self, *args):
-        neff = self.sdk.compile(self.func, args, self._cores())
+        neff = self.sdk.compile(self.func, args, Target(self.sdk.chip(), self._cores()))
+        self.sdk.import_runtime()
         self.sdk.load(neff)
+        return _returned(self.sdk.execute(neff, args))
+
+    def _run_cached(self, target, *args):
+        key = (self.func, target, *map(_cache_key, args))
+        if key not in self.sdk.neffs:
+            self.sdk.neffs[key] = self.sdk.compile(self.func, args, target)
+        neff = self.sdk.neffs[key]
+        self.sdk.load(neff)
+        built_with = zip(args, neff.arguments.values())
+        args = [arg if isinstance(arg, np.ndarray) else old for arg, old in built_with]
         return _returned(self.sdk.execute(neff, args))
 
     def simulate(self, *args):
@@ -181,6 +232,7 @@ class Model:
 
     @classmethod
     def load_from_neff(cls, neff_path, name=None, core_id=0):
+        cls.sdk.import_runtime()
         neff = pickle.loads(Path(neff_path).read_bytes())
         cls.sdk.load(neff)
         return cls(neff)
