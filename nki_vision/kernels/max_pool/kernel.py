@@ -12,6 +12,7 @@ import nki.language as nl
 
 from nki_vision.kernels.common.launch import Launch
 from nki_vision.kernels.common.tiles import pairs, view
+from nki_vision.kernels.common.transfers import load, store
 from nki_vision.kernels.max_pool.rounds import (
     play,
     play_and_record,
@@ -32,19 +33,13 @@ def _start(walk: tuple, tile: int) -> int:
 def _load(x_hbm: nl.NkiTensor, transfer: tuple, partitions: int, tile: int) -> nl.NkiTensor:
     walk, size, pieces = transfer
     x_sb = nl.ndarray((partitions, size), x_hbm.dtype, buffer=nl.sbuf)
-    for piece in pieces:
-        hbm_offset, hbm_pairs, sb_offset, sb_pairs = piece
-        source = x_hbm.ap(pairs([], hbm_pairs), offset=_start(walk, tile) + hbm_offset)
-        nisa.dma_copy(view(x_sb, partitions, sb_offset, sb_pairs), source)
+    load(x_sb, x_hbm, _start(walk, tile), pieces, False)
     return x_sb
 
 
 def _store(y_hbm: nl.NkiTensor, y_sb: nl.NkiTensor, transfer: tuple, tile: int) -> None:
     walk, _, pieces = transfer
-    for piece in pieces:
-        hbm_offset, hbm_pairs, sb_offset, sb_pairs = piece
-        target = y_hbm.ap(pairs([], hbm_pairs), offset=_start(walk, tile) + hbm_offset)
-        nisa.dma_copy(target, view(y_sb, y_sb.shape[0], sb_offset, sb_pairs))
+    store(y_hbm, _start(walk, tile), y_sb, pieces, False)
 
 
 def _scratch(size: int, dtype: object) -> nl.NkiTensor:

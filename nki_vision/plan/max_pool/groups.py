@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nki_vision.plan.common import records
 from nki_vision.plan.common.patterns import (
     Pattern,
     ceil_div,
@@ -15,6 +16,7 @@ from nki_vision.plan.common.patterns import (
     offsets_of,
     packed_strides,
 )
+from nki_vision.plan.common.transfers import split
 from nki_vision.plan.max_pool import estimate
 from nki_vision.plan.max_pool.job import Kind
 from nki_vision.plan.max_pool.search import Share, Tiling
@@ -26,17 +28,10 @@ class Walk(NamedTuple):
     loops: Pattern
 
 
-class Piece(NamedTuple):
-    hbm_offset: int
-    hbm_pairs: Pattern
-    sb_offset: int
-    sb_pairs: Pattern
-
-
 class Transfer(NamedTuple):
     walk: Walk
     size: int
-    pieces: tuple[Piece, ...]
+    pieces: tuple[records.transfers.Transfer, ...]
 
 
 class Numbering(NamedTuple):
@@ -87,16 +82,14 @@ def _transfer(tiling: Tiling, share: Share, sides: Sequence[_Side], width: int) 
     walk, partition_pairs = _walk(share, sides, hbm_strides)
     duration = estimate.transfer_ns(tiling.job, moved, lengths, width, prod(share.tiles.box))
     count = 1 if tiling.reduces else int(estimate.pieces(duration))
-    pieces = []
+    pieces: list[records.transfers.Transfer] = []
     # A little slack keeps a count that does not divide the rows from doubling the pieces.
     for slab in slabs(moved, ceil_div(prod(moved) * 5, count * 4) if count > 1 else prod(moved)):
         starts, part = zip(*slab)
-        hbm_pairs = (partition_pairs or ((1, 1),)) + (
-            merged_pairs(zip(hbm_strides, part)) or ((1, 1),)
-        )
-        sb_pairs = merged_pairs(zip(sb_strides, part)) or ((1, 1),)
         sb_offset = sum((skip + at) * stride for skip, at, stride in zip(skips, starts, sb_strides))
-        pieces.append(Piece(sum(map(mul, starts, hbm_strides)), hbm_pairs, sb_offset, sb_pairs))
+        hbm_offset = sum(map(mul, starts, hbm_strides))
+        hbm_pairs, sb_pairs = tuple(zip(hbm_strides, part)), tuple(zip(sb_strides, part))
+        pieces += split(partition_pairs, hbm_offset, hbm_pairs, sb_offset, sb_pairs)
     return Transfer(walk, prod(held), tuple(pieces))
 
 

@@ -104,12 +104,13 @@ def plan_max_pool(
     lowest = 0 if dtype == UINT8 else -np.inf  # memset takes an int for an integer tile
     if kind is Kind.GRADIENT:
         programs = [(passes[: len(passes) // 2], passes[len(passes) // 2 :]) for passes in programs]
+    table = np.array(origins, INT32).reshape(-1, 1) if len(origins) > 1 else None
     return Plan(
         kernel=_KERNELS[kind],
         target=target,
         inputs=(x, y) if kind is Kind.GRADIENT else (x,),
         outputs={Kind.VALUES: (y,), Kind.INDICES: (y, y._replace(dtype=INT32))}.get(kind, (x,)),
-        tables=(np.array(origins, INT32).reshape(-1, 1),) if kind is Kind.INDICES else (),
+        tables=(table,) if kind is Kind.INDICES else (),
         program=((programs, lowest) if kind is Kind.GRADIENT else (programs, out_size, lowest)),
         strategy=_strategy(schedules[0]),
         estimate_us=(LAUNCH_NS + max(each.ns for each in schedules)) / 1000,

@@ -85,7 +85,7 @@ def _box_dims(job: Job, extents: Sequence[estimate.Extent]) -> np.ndarray:
         spans = (each.levels[0] == dim.length) & (each.levels[-1] == dim.out_len)
         joins = spans & (longer | joins) & (each.owned == dim.length if job.backward else True)
     dims = sum(each.levels[0] > 1 for each in extents)
-    return np.where(dims < _VIEW_PAIRS, _VIEW_PAIRS - np.maximum(pairs, 1), 0)
+    return np.where(dims < _VIEW_PAIRS, np.minimum(1, _VIEW_PAIRS - pairs), 0)
 
 
 def _share(
