@@ -9,7 +9,6 @@ from nki_vision.hardware import DMA_ENGINES, PARTITIONS, Chip
 from nki_vision.plan.common import records
 from nki_vision.plan.common.patterns import Pattern, merged_pairs
 
-
 # A static descriptor takes about 32 bytes of HBM for each run, and is built when the kernel loads.
 MAX_STATIC_RUNS = 1_000_000
 _PARTITIONS_OF_AN_ENGINE = PARTITIONS // DMA_ENGINES
