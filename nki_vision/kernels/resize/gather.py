@@ -22,7 +22,9 @@ def gather(
     nisa.memset(dst=x_sb[:, window : window + 1], value=0)
     picks_sb = index_sb.view(nl.uint32)[0:partitions, index_at[picks] : index_at[picks] + taps_len]
     picked_sb = nl.ndarray((partitions, taps_len), dtype=x_sb.dtype, buffer=nl.sbuf)
-    nisa.nc_n_gather(dst=picked_sb, data=x_sb, indices=picks_sb)
+    for start in range(0, taps_len, 512):
+        some = slice(start, min(start + 512, taps_len))
+        nisa.nc_n_gather(dst=picked_sb[:, some], data=x_sb, indices=picks_sb[:, some])
     if not weighted:
         return picked_sb
     weights_sb = taps_sb[0:partitions, taps_at[0] : taps_at[0] + taps_len]

@@ -1,18 +1,15 @@
 """Plain DMA for the planners: the transfers that move a tile, and what they cost."""
 
+from collections import Counter
 from functools import lru_cache
 from itertools import product
 from math import gcd, prod
 from typing import NamedTuple
 
-from nki_vision.hardware import DMA_ENGINES, PARTITIONS, Chip
+from nki_vision import cost
+from nki_vision.hardware import STATIC_RUNS_MAX, Chip
 from nki_vision.plan.common import records
 from nki_vision.plan.common.patterns import Pattern, merged_pairs
-
-# A static descriptor takes about 32 bytes of HBM for each run, and is built when the kernel loads.
-MAX_STATIC_RUNS = 1_000_000
-_PARTITIONS_OF_AN_ENGINE = PARTITIONS // DMA_ENGINES
-_STATIC_ISSUE_NS, _DYNAMIC_ISSUE_NS, _RUN_NS = 320, 750, 18
 
 
 class Traffic(NamedTuple):
@@ -32,7 +29,7 @@ class Traffic(NamedTuple):
 
 def is_static(runs: float) -> bool:
     """Whether a launch with this many runs, on all its cores, may have static descriptors."""
-    return runs < MAX_STATIC_RUNS
+    return runs < STATIC_RUNS_MAX
 
 
 def split(
@@ -72,23 +69,30 @@ def price(
 def price_pieces(
     chip: Chip, pieces: int, partitions: int, runs: float, run_bytes: int, static: bool = True
 ) -> Traffic:
-    """Transfers to consecutive ranges of `partitions` partitions, with `runs` in each partition.
+    """`price_ranges` for `pieces` ranges of `partitions` each."""
+    return price_ranges(chip, (partitions,) * pieces, runs, run_bytes, static)
+
+
+def price_ranges(
+    chip: Chip, ranges: tuple[int, ...], runs: float, run_bytes: int, static: bool = True
+) -> Traffic:
+    """A transfer to each of consecutive ranges of so many partitions, with `runs` in a partition.
 
     They overlap, but start one after another, and two that share an engine take turns at it.
     """
-    issue_ns = _STATIC_ISSUE_NS if static else _DYNAMIC_ISSUE_NS
-    run_ns = _RUN_NS + run_bytes / chip.dma_engine_bytes_per_ns
-    engine_ns = runs * min(partitions, _PARTITIONS_OF_AN_ENGINE) * run_ns
+    issue_ns = cost.DMA_STATIC_ISSUE_NS if static else cost.DMA_ISSUE_NS
+    partition_ns = runs * (cost.DMA_RUN_NS + run_bytes / chip.dma_engine_bytes_per_ns)
     # Other transfers fill about half of the gaps that the staggered starts leave.
-    busy_ns = _turns(pieces, partitions) * engine_ns + (pieces - 1) * issue_ns / 2
-    return Traffic(max(pieces * issue_ns, busy_ns), pieces, pieces * partitions * runs)
+    busy_ns = _busiest_engine(ranges) * partition_ns + (len(ranges) - 1) * issue_ns / 2
+    return Traffic(max(len(ranges) * issue_ns, busy_ns), len(ranges), sum(ranges) * runs)
 
 
-@lru_cache(maxsize=PARTITIONS * 8)
-def _turns(pieces: int, partitions: int) -> int:
-    """The most pieces that one engine serves."""
-    end, width = pieces * partitions, _PARTITIONS_OF_AN_ENGINE
-    return max(
-        (min(first + width, end) - 1) // partitions - first // partitions + 1
-        for first in range(0, end, width)
-    )
+@lru_cache(maxsize=4096)
+def _busiest_engine(ranges: tuple[int, ...]) -> int:
+    """How many partitions' time it is held for. A transfer holds all its engines equally long."""
+    width, first, held = cost.DMA_ENGINE_PARTITIONS, 0, Counter[int]()
+    for count in ranges:
+        for engine in range(first // width, (first + count - 1) // width + 1):
+            held[engine] += min(count, width)
+        first += count
+    return max(held.values())

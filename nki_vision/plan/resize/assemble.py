@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nki_vision.hardware import INT32, MAX_KERNEL_INT, PARTITIONS, Target, TensorSpec
+from nki_vision.hardware import INT32, MAX_KERNEL_INT, Target, TensorSpec
 from nki_vision.plan.common.limits import SizeLimitError, check_instructions
 from nki_vision.plan.common.plan import Plan
 from nki_vision.plan.resize.jobs import Program
@@ -33,10 +33,9 @@ class _Table:
         self._width += shelf.width
         return self._width - shelf.width, shelf.width
 
-    def contents(self) -> np.ndarray:
-        """A kernel takes no empty tensor, so a table that nothing reads keeps one column."""
+    def contents(self) -> np.ndarray | None:
         if not self._width:
-            return np.zeros((PARTITIONS, 1), self._dtype)
+            return None
         return np.concatenate(self._parts, axis=1)
 
 

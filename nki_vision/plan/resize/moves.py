@@ -32,7 +32,9 @@ def _looped(dims: Sequence[Dim], indirect: bool) -> tuple[Sequence[Dim], Sequenc
     if not dims or (indirect and dims[-1][1:] != (1, 1)):
         dims = [*dims, SINGLE]
     most = _MAX_INDIRECT_DIMS if indirect else _MAX_VIEW_DIMS - 1
-    return dims[:-most], dims[-most:]
+    repeats = [dim for dim in dims if indirect and dim.tile_stride == 0]
+    dims = [dim for dim in dims if dim not in repeats]
+    return [*repeats, *dims[:-most]], dims[-most:]
 
 
 def transfer_ns(
@@ -94,7 +96,7 @@ class Mover:
             offsets = slots[first]
             free = merged([Dim(count, stride, slot_len), *dims])
             lead, start, index = spacing(offsets), int(offsets.min()), PLAIN
-            if lead is None or (len(lead) > 1 and len(lead) + len(free) > _MAX_VIEW_DIMS):
+            if lead is None or len(lead) > 1:
                 column = (offsets - start).astype(np.int32).tobytes()
                 lead = [(1, len(offsets))]
                 index = self.columns.setdefault(column, len(self.columns))

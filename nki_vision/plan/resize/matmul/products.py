@@ -94,7 +94,7 @@ class Numbering:
 def _row_banks(pieces: Sequence[Piece], number: Numbering) -> tuple[RowBank, ...]:
     banks: list[RowBank] = []
     for piece in pieces:
-        if not banks or banks[-1].width + piece.length > MATMUL_MOVING_MAX:
+        if not banks or len(piece.parts) > 1 or banks[-1].width + piece.length > MATMUL_MOVING_MAX:
             banks.append(RowBank(piece.start, 0, ()))
         start, width, products = banks[-1]
         for order, (slot, block) in enumerate(piece.parts):
@@ -144,7 +144,11 @@ def both_sides(chip: Chip, band: Band, columns: Boxes, span: Span, number: Numbe
         band.length,
         _row_banks(band.pieces, number),
         tuple(boxes),
-        _tile_banks(band, columns.longest, [tile.start for tile in band.tiles]),
+        _tile_banks(
+            band,
+            columns.longest if columns.parts == 1 else MATMUL_MOVING_MAX,
+            [tile.start for tile in band.tiles],
+        ),
         engines_share_psum(chip),
     )
 
@@ -157,7 +161,9 @@ def rows_only(band: Band, length: int, number: Numbering) -> RowsOnly:
             tuple((slot, number(block), tile.start - piece.start) for slot, block in piece.parts)
         )
     chunk = chunk_of(length)
-    return RowsOnly(length, chunk, _tile_banks(band, chunk, tiles))
+    return RowsOnly(
+        length, chunk, _tile_banks(band, chunk if len(tiles[0]) == 1 else MATMUL_MOVING_MAX, tiles)
+    )
 
 
 def chunk_of(length: int) -> int:
