@@ -11,7 +11,8 @@ except ModuleNotFoundError as error:
         name="torch",
     ) from None
 
-from nki_vision.torch._accelerate import accelerate
+from nki_vision.torch._accelerate import accelerate, restore
+from nki_vision.torch._block import accelerated
 from nki_vision.torch._functional import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -56,6 +57,7 @@ __all__ = [
     "UpsamplingBilinear2d",
     "UpsamplingNearest2d",
     "accelerate",
+    "accelerated",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
@@ -68,5 +70,6 @@ __all__ = [
     "max_pool3d",
     "profile_layers",
     "report",
+    "restore",
     "select_and_scatter",
 ]

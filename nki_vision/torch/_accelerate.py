@@ -1,77 +1,77 @@
-"""Route a model's pooling and resize calls to the kernels.
+"""Route a model's pooling, resize and sampling calls to the kernels, and undo that.
 
-A module's `forward` runs inside a `TorchFunctionMode`, which belongs to its thread and ends with
-the call. Forward hooks could not do this: they miss `model.forward(x)`, are skipped by a
-KeyboardInterrupt, and are compiled as frames of their own.
-
-Pickled models name `routed_forward`, `rebuild_accelerated` and `Log`, so those must not move.
+Pickled models name `routed_forward`, `rebuild_accelerated` and `refuse_scripting`, so those must
+not move.
 """
 
-import inspect
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
-from torch import Tensor, nn
-from torch._higher_order_ops.wrap import tag_activation_checkpoint
+from torch import nn
 
-from nki_vision.torch import _autocast, _support
-from nki_vision.torch._requests import Request
-from nki_vision.torch._routes import ROUTES, UNROUTED
-from nki_vision.torch._usage import LOG, Log, Recorder, active_recorder
+from nki_vision.torch import _skip
+from nki_vision.torch._forward import RoutedForward, make_forward
+from nki_vision.torch._relatives import STOCK_LAYERS
+from nki_vision.torch._usage import LOG, Log
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_POOLING_AND_RESIZE = ("torch.nn.modules.pooling", "torch.nn.modules.upsampling")
-_RECOMPUTED = (
-    "activation checkpointing runs this function again outside the model; "
-    "checkpoint a module instead, or call nki_vision.torch here"
-)
+# `torch.jit.script` calls this method first, on each module that has it.
+_BEFORE_SCRIPTING = "__prepare_scriptable__"
 
 
-def accelerate(model: Model) -> Model:
-    """Run the pooling and resize calls of `model`, and of all its submodules, on the kernels.
+def accelerate(model: Model, *, skip: _skip.Skip = ()) -> Model:
+    """Run the pooling, resize and sampling calls of `model` and its submodules on the kernels.
 
     The model is changed in place and returned. A call that the kernels cannot take is left to
-    PyTorch; `report(model)` lists both kinds.
+    PyTorch; `report(model)` lists both kinds. So are the operators and layers that `skip` names, as
+    the report spells them; a layer includes its submodules. A second call replaces `skip`.
     """
-    if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
-        raise TypeError(
-            f"accelerate: model is a {type(model).__name__}, and must be a torch.nn.Module that "
-            "runs as Python; pass the module itself, before any tracing or scripting."
-        )
+    _check_model("accelerate", model)
+    layers = dict(model.named_modules(remove_duplicate=False))
+    operators, skipped_layers = _skip.parse("accelerate", skip, layers)
+    skipped = {id(module) for name in skipped_layers for module in layers[name].modules()}
     for name, module in model.named_modules():
         if isinstance(module, torch.jit.ScriptModule):
-            if not isinstance(model.get_submodule(name.rpartition(".")[0]), torch.jit.ScriptModule):
+            if not isinstance(layers[name.rpartition(".")[0]], torch.jit.ScriptModule):
                 warnings.warn(
                     f"accelerate: {name} is TorchScript, and stays as it is", stacklevel=2
                 )
-        elif LOG not in vars(module) and (module is model or _may_pool(module)):
-            own_forward = vars(module).get("forward")
-            vars(module).update({LOG: Log(), "forward": routed_forward(module, own_forward)})
-            if isinstance(module, torch.fx.GraphModule):
-                _accelerate_copies(type(module))
+        elif id(module) in skipped:
+            _route(module, (_skip.EVERY_OPERATOR,))
+        elif module is model or LOG in vars(module) or _may_pool(module):
+            _route(module, operators)
     return model
 
 
-def _accelerate_copies(own_class: Any) -> None:
-    """A `GraphModule` rebuilds its copies from its graph. Each one has a class to itself."""
-    deepcopy, reduce = own_class.__deepcopy__, own_class.__reduce__
+def restore(model: Model) -> Model:
+    """Undo `accelerate` in place, and return the model. Its report is dropped."""
+    _check_model("restore", model)
+    for module in model.modules():
+        attributes = vars(module)
+        if attributes.pop(LOG, None) is None:
+            continue
+        attributes.pop(_BEFORE_SCRIPTING, None)
+        forward = attributes.get("forward")
+        # Any other is a wrapper that someone put around ours, which does nothing without its log.
+        if isinstance(forward, RoutedForward):
+            del attributes["forward"]
+            if forward.own_forward is not None:
+                attributes["forward"] = forward.own_forward
+        if isinstance(module, torch.fx.GraphModule):
+            del type(module).__deepcopy__, type(module).__reduce__
+    return model
 
-    def reduce_unrouted(module: nn.Module) -> tuple[Any, ...]:
-        rebuild, (state, *rest) = reduce(module)
-        state = {name: value for name, value in state.items() if name not in (LOG, "forward")}
-        return rebuild_accelerated, (rebuild, state, *rest)
 
-    own_class.__deepcopy__ = lambda module, memo: accelerate(deepcopy(module, memo))
-    own_class.__reduce__ = reduce_unrouted
-
-
-def rebuild_accelerated(rebuild: Callable[..., nn.Module], *args: Any) -> nn.Module:
-    return accelerate(rebuild(*args))
+def _check_model(caller: str, model: Any) -> None:
+    if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        raise TypeError(
+            f"{caller}: model is a {type(model).__name__}, and must be a torch.nn.Module that "
+            "runs as Python; pass the module itself, before any tracing or scripting."
+        )
 
 
 def _may_pool(module: nn.Module) -> bool:
@@ -80,87 +80,54 @@ def _may_pool(module: nn.Module) -> bool:
         return True
     forward = type(module).forward
     home = getattr(forward, "__module__", None) or ""
-    if home in _POOLING_AND_RESIZE or not home.startswith("torch.nn."):
+    if home in STOCK_LAYERS or not home.startswith("torch.nn."):
         return True
     return forward is not nn.Module.forward and any(True for _ in module.children())
 
 
-class Router(Recorder):
-    """Sends each pooling or resize call to the kernels or on to PyTorch, and records which."""
-
-    def __init__(self, key: str) -> None:
-        super().__init__()
-        self.key = key
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func in ROUTES or func in UNROUTED:
-            input = args[0] if args else kwargs.get("input")
-            if isinstance(input, Tensor) and func in UNROUTED:
-                self.record(UNROUTED[func], input, "there is no kernel for this function")
-            elif isinstance(input, Tensor) and "out" in kwargs:
-                self.record(func.__name__, input, "the kernels take no out= argument")
-            elif isinstance(input, Tensor):
-                request = ROUTES[func](*args, **kwargs)
-                if self.accepts(request):
-                    return request.operator(*_autocast.cast(request), *request.options)
-        elif func is tag_activation_checkpoint:
-            # Dynamo's form of `checkpoint`, whose function it traces with this mode set aside.
-            args = partial(_routed, self.key, args[0]), *args[1:]
-        return func(*args, **kwargs)
-
-    def accepts(self, request: Request) -> bool:
-        reason = _support.refusal(request)
-        if reason is None and not torch.compiler.is_compiling():
-            reason = _RECOMPUTED if _support.in_checkpointed_function(__name__) else None
-        self.record(request.name, request.tensors[0], reason)
-        return reason is None
+def _route(module: Model, skip: tuple[str, ...]) -> Model:
+    attributes = vars(module)
+    if LOG in attributes:
+        attributes[LOG].scope = attributes[LOG].scope._replace(skip=skip)
+        return module
+    forward = routed_forward(module, attributes.get("forward"))
+    attributes.update({LOG: Log(skip), "forward": forward})
+    if isinstance(module, torch.fx.GraphModule):
+        _route_copies(type(module))
+    return module
 
 
-def _routed(key: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with Router(key):
-        return function(*args, **kwargs)
+def routed_forward(module: nn.Module, own_forward: Any) -> RoutedForward:
+    vars(module)[_BEFORE_SCRIPTING] = refuse_scripting
+    return make_forward(module, own_forward)
 
 
-def _forward(module: nn.Module, own_forward: Any, /, *args: Any, **kwargs: Any) -> Any:
-    key, forward = getattr(module, LOG).key, _original(module, own_forward)
-    router = active_recorder()
-    if router is None:
-        with Router(key):
-            return forward(*args, **kwargs)
-    # One mode serves the whole call, as each further one would slow every operation in it.
-    outer, router.key = router.key, key
-    try:
-        return forward(*args, **kwargs)
-    finally:
-        router.key = outer
+def refuse_scripting() -> NoReturn:
+    raise TypeError(
+        "torch.jit.script: this model is accelerated, and TorchScript cannot route calls to the "
+        "kernels; script nki_vision.torch.restore(model), or keep the kernels with "
+        "torch.jit.trace, torch.export or torch.compile."
+    )
 
 
-def _original(module: nn.Module, own_forward: Any) -> Callable[..., Any]:
-    return partial(type(module).forward, module) if own_forward is None else own_forward
+def _route_copies(own_class: Any) -> None:
+    """A `GraphModule` rebuilds its copies from its graph. Each one has a class to itself."""
+    deepcopy, reduce = own_class.__deepcopy__, own_class.__reduce__
+
+    def deepcopy_routed(module: nn.Module, memo: Any) -> nn.Module:
+        return _route(deepcopy(module, memo), vars(module)[LOG].scope.skip)
+
+    def reduce_unrouted(module: nn.Module) -> tuple[Any, ...]:
+        rebuild, (state, *rest) = reduce(module)
+        ours = LOG, "forward", _BEFORE_SCRIPTING
+        state = {name: value for name, value in state.items() if name not in ours}
+        skip = vars(module)[LOG].scope.skip
+        return partial(rebuild_accelerated, skip=skip), (rebuild, state, *rest)
+
+    own_class.__deepcopy__, own_class.__reduce__ = deepcopy_routed, reduce_unrouted
 
 
-class _RoutedForward(partial[Any]):
-    """A `partial`, which Dynamo and `torch.export` accept as a `forward`."""
-
-    @property
-    def __signature__(self) -> inspect.Signature:
-        return inspect.signature(_original(*self.args))
-
-    def __getattr__(self, name: str) -> Any:
-        """Training libraries read these from a model's `forward`."""
-        if name not in ("__code__", "__name__", "__qualname__", "__annotations__"):
-            raise AttributeError(name)
-        module, own_forward = self.args
-        return getattr(own_forward or type(module).forward, name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return routed_forward, self.args
-
-
-def routed_forward(module: nn.Module, own_forward: Any) -> _RoutedForward:
-    # Dynamo limits recompilations for each code object, so modules must not share one.
-    code = _forward.__code__.replace(co_name=f"{type(module).__name__}.forward")
-    return _RoutedForward(FunctionType(code, globals()), module, own_forward)
+def rebuild_accelerated(
+    rebuild: Callable[..., nn.Module], *args: Any, skip: tuple[str, ...] = ()
+) -> nn.Module:
+    return _route(rebuild(*args), skip)

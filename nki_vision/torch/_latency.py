@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from nki_vision import runtime
 from nki_vision.ops.call import Call
 from nki_vision.torch import _autocast, _support
-from nki_vision.torch._accelerate import Router
 from nki_vision.torch._operator import empty, launch
 from nki_vision.torch._requests import Request
+from nki_vision.torch._router import Router
 from nki_vision.torch._table import Table
+from nki_vision.torch._usage import Scope
 
 
 class LayerCost(NamedTuple):
@@ -39,15 +40,15 @@ class _Survey(Router):
     """Notes the launches that the kernels would make, and leaves the arithmetic to PyTorch."""
 
     def __init__(self, backward: bool) -> None:
-        super().__init__("")
+        super().__init__(Scope())
         self.backward = backward
         self.layers = [""]
         self.launches: list[_Launch] = []
 
-    def accepts(self, request: Request) -> bool:
+    def route(self, request: Request, stock: Any, args: Any, kwargs: Any) -> Any:
         if _support.refusal(request) is None:
             self.record_direct(request)
-        return False
+        return stock(*args, **kwargs)
 
     def record(self, name: str, input: Tensor, reason: str | None) -> None:
         """A survey is no part of the model's own report."""

@@ -1,5 +1,8 @@
 """Calls, models and comparisons that the PyTorch tests share."""
 
+import copy
+import io
+import pickle
 from collections import Counter
 from typing import NamedTuple
 
@@ -8,6 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import nki_vision.torch as nvt
+from nki_vision import runtime
 from tests.support.compare import tolerance
 
 
@@ -72,6 +76,9 @@ class Net(nn.Module):
         return F.interpolate(self.stem(x), scale_factor=2.0, mode="bilinear")
 
 
+ONE_PASS = {("", "interpolate"): 1, ("stem.1", "max_pool2d"): 1}
+
+
 class Lambda(nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -120,3 +127,23 @@ def our_ops(graph_module):
     graphs = [each.graph for each in graph_module.modules() if hasattr(each, "graph")]
     targets = [str(node.target).split(".") for graph in graphs for node in graph.nodes]
     return sorted(target[1] for target in targets if target[0] == "nki_vision")
+
+
+def launches(function, *args):
+    with runtime.recording() as plans:
+        function(*args)
+    return len(plans)
+
+
+def nothing_is_active():
+    x = noise(IMAGE)
+    return not torch.overrides.has_torch_function((x,)) and not launches(F.max_pool2d, x, 2)
+
+
+def saved_and_loaded(model):
+    file = io.BytesIO()
+    torch.save(model, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+
+DUPLICATES = copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model)), saved_and_loaded

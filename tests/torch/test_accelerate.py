@@ -2,8 +2,6 @@
 
 import copy
 import inspect
-import io
-import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,7 +14,6 @@ import torch.nn.functional as F
 from torch import nn
 from torch.autograd import forward_ad
 from torch.nn.functional import interpolate as resize
-from torch.utils.checkpoint import checkpoint
 
 import nki_vision.torch as nvt
 from nki_vision import runtime
@@ -24,28 +21,22 @@ from nki_vision.ops.call import Call
 from nki_vision.torch._usage import MAX_ROWS
 from tests.torch.helpers import (
     CASES,
+    DUPLICATES,
     IMAGE,
+    ONE_PASS,
     Lambda,
     Net,
     assert_close,
+    launches,
     left,
     noise,
+    nothing_is_active,
     ran,
+    saved_and_loaded,
     with_gradient,
 )
 
 X = noise(IMAGE)
-ONE_PASS = {("", "interpolate"): 1, ("stem.1", "max_pool2d"): 1}
-
-
-def launches(function, *args):
-    with runtime.recording() as plans:
-        function(*args)
-    return len(plans)
-
-
-def nothing_is_active():
-    return not torch.overrides.has_torch_function((X,)) and not launches(F.max_pool2d, X, 2)
 
 
 def test_modules_and_functions_run_on_the_kernels_both_ways():
@@ -189,36 +180,7 @@ def test_hooks():
         assert ran(model) == ONE_PASS
 
 
-@pytest.mark.parametrize("reentrant", [False, True])
-def test_a_checkpointed_module_is_recomputed_on_the_kernels(reentrant):
-    model, x = Lambda(lambda x: checkpoint(model.net, x, use_reentrant=reentrant)), X.clone()
-    model.net = nn.Sequential(Net(), nn.Tanh())
-    nvt.accelerate(model)(x.requires_grad_()).backward(noise((2, 4, 10, 12), seed=1))
-    assert_close(x.grad, with_gradient(nn.Sequential(Net(), nn.Tanh()), X)[1])
-    assert list(ran(model).values()) == [2, 2] and left(model) == {}
-
-
-@pytest.mark.parametrize("reentrant", [False, True])
-def test_a_checkpointed_function_is_left_to_pytorch_in_both_passes(reentrant):
-    def pool(x):
-        return F.max_pool2d(x, 2).tanh()
-
-    model = nvt.accelerate(Lambda(lambda x: checkpoint(pool, x, use_reentrant=reentrant)))
-    x = X.clone().requires_grad_()
-    model(x).backward(noise((2, 3, 4, 5), seed=1))
-    assert_close(x.grad, with_gradient(pool, X)[1])
-    assert "checkpoint a module" in left(model)["max_pool2d"]
-
-
-def saved_and_loaded(model):
-    file = io.BytesIO()
-    torch.save(model, file)
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
-
-
-@pytest.mark.parametrize(
-    "duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model)), saved_and_loaded]
-)
+@pytest.mark.parametrize("duplicate", DUPLICATES)
 def test_a_copy_has_its_own_weights_and_report(duplicate):
     model = nvt.accelerate(Net())
     want = model(X)

@@ -1,0 +1,35 @@
+"""Other libraries' modules whose whole `forward` is one of our operators.
+
+They are recognised by name and signature, so their libraries need not be imported.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from nki_vision.torch._requests import Request
+
+
+class Fusion(NamedTuple):
+    """`request` takes the arguments of `forward`, by the same names and without `self`.
+
+    `operator` is the name of its requests. Where one is skipped or refused, the module's own
+    `forward` runs, and the calls in it are routed one by one.
+    """
+
+    operator: str
+    request: Callable[..., Request]
+
+
+# By the name of the module's class.
+FUSIONS: dict[str, Fusion] = {}
+
+
+def is_fused(kind: Any) -> bool:
+    """Libraries use one name for different modules, so the parameters must match too."""
+    fusion = FUSIONS.get(kind.__name__)
+    return fusion is not None and _parameters(kind.forward)[1:] == _parameters(fusion.request)
+
+
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(function).parameters)

@@ -1,0 +1,36 @@
+"""Pooling, resize and sampling functions, by name, so that the report can list the unrouted."""
+
+import re
+from typing import Any
+
+import torch
+from torch._ops import OpOverload, OpOverloadPacket
+from torch.nn import functional as F
+
+_FAMILY = re.compile(
+    r"pool(\dd|_|$)|upsample|interpolat|pixel_(un)?shuffle|grid_sampl|affine_grid|roi_align|deform"
+)
+_FUNCTIONS = {
+    function: name
+    for space in (torch._C._nn, torch, F)
+    for name, function in vars(space).items()
+    if callable(function) and _FAMILY.search(name)
+}
+
+# The homes of the stock layers that call them.
+STOCK_LAYERS = tuple(
+    f"torch.nn.modules.{home}" for home in ("pooling", "upsampling", "pixelshuffle")
+)
+
+
+def relative_name(function: Any) -> str | None:
+    """The name of a function of this family. A library such as torchvision adds them as ops."""
+    if isinstance(function, (OpOverload, OpOverloadPacket)):
+        return _op_name(function)
+    return _FUNCTIONS.get(function)
+
+
+@torch.compiler.assume_constant_result
+def _op_name(op: Any) -> str | None:
+    namespace, name = str(op).split(".")[:2]
+    return name if _FAMILY.search(name) and not namespace.startswith("nki_vision") else None
