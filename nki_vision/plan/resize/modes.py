@@ -35,6 +35,7 @@ _FILTERS: dict[str, tuple[int, Callable[[np.ndarray], np.ndarray]]] = {
 
 
 Weighted = tuple[np.ndarray, np.ndarray]
+Bounds = tuple[np.ndarray, np.ndarray, np.ndarray | float]
 
 
 @dataclass(frozen=True)
@@ -50,22 +51,17 @@ class Rule(ABC):
         """The most taps that an output has, or a little more."""
 
     @abstractmethod
-    def _weighted(self, outs: np.ndarray) -> Weighted:
+    def weighted(self, outs: np.ndarray) -> Weighted:
         """The inputs and their weights for a column of outputs. Inputs may lie outside the axis."""
 
     def taps(self) -> Taps:
         def entries(start: int, end: int) -> Entries:
             outs = np.arange(start, end)[:, None]
-            ins, weights = self._weighted(outs)
+            ins, weights = self.weighted(outs)
             # Taps outside the axis pile onto its first or last input.
             return outs, np.clip(ins, 0, self.in_len - 1).astype(np.int64), weights
 
         return Taps.build(self.in_len, self.out_len, max(CHUNK_TAPS // self.width, 1), entries)
-
-
-def _box(starts: np.ndarray, ends: np.ndarray, divisors: np.ndarray | float) -> Weighted:
-    ins = starts + np.arange((ends - starts).max())
-    return ins, (ins < ends) / divisors
 
 
 @dataclass(frozen=True)
@@ -76,7 +72,7 @@ class Nearest(Rule):
     centred: bool
     width = 1
 
-    def _weighted(self, outs: np.ndarray) -> Weighted:
+    def weighted(self, outs: np.ndarray) -> Weighted:
         places = outs + 0.5 if self.centred else _to_float32(outs)
         return np.floor(_to_float32(self.step * places)), np.ones(1)
 
@@ -86,7 +82,7 @@ class _Sampled(Rule):
     step: float
     align_corners: bool
 
-    def _coordinates(self, outs: np.ndarray) -> np.ndarray:
+    def coordinates(self, outs: np.ndarray) -> np.ndarray:
         half = 0 if self.align_corners else 0.5
         return _to_float32(self.step * _to_float32(_to_float32(outs) + half) - half)
 
@@ -95,8 +91,8 @@ class _Sampled(Rule):
 class Linear(_Sampled):
     width = 2
 
-    def _weighted(self, outs: np.ndarray) -> Weighted:
-        at = outs if self.in_len == self.out_len else np.maximum(self._coordinates(outs), 0)
+    def weighted(self, outs: np.ndarray) -> Weighted:
+        at = outs if self.in_len == self.out_len else np.maximum(self.coordinates(outs), 0)
         ins = np.floor(at) + np.arange(2)
         return ins, 1 - np.abs(at - ins)
 
@@ -105,8 +101,8 @@ class Linear(_Sampled):
 class Cubic(_Sampled):
     width = 4
 
-    def _weighted(self, outs: np.ndarray) -> Weighted:
-        at = self._coordinates(outs)
+    def weighted(self, outs: np.ndarray) -> Weighted:
+        at = self.coordinates(outs)
         ins = np.floor(at) + np.arange(-1, 3)
         return ins, _cubic(at - ins, -0.75)
 
@@ -122,7 +118,7 @@ class Antialiased(Rule):
     def width(self) -> int:
         return min(ceil(2 * _FILTERS[self.mode][0] * max(self.step, 1)) + 1, self.in_len)
 
-    def _weighted(self, outs: np.ndarray) -> Weighted:
+    def weighted(self, outs: np.ndarray) -> Weighted:
         if self.in_len == self.out_len:
             return outs, np.ones(1)
         (radius, shape), stretch = _FILTERS[self.mode], max(self.step, 1)
@@ -136,21 +132,35 @@ class Antialiased(Rule):
 
 
 @dataclass(frozen=True)
-class Area(Rule):
+class Box(Rule):
+    """A sum of consecutive inputs, divided."""
+
+    @abstractmethod
+    def bounds(self, outs: np.ndarray) -> Bounds:
+        """Each output's first input, the end of its inputs, and its divisor."""
+
+    def weighted(self, outs: np.ndarray) -> Weighted:
+        starts, ends, divisors = self.bounds(outs)
+        ins = starts + np.arange((ends - starts).max())
+        return ins, (ins < ends) / divisors
+
+
+@dataclass(frozen=True)
+class Area(Box):
     """The mean of the inputs that an output covers: adaptive average pooling."""
 
     @property
     def width(self) -> int:
         return self.in_len // self.out_len + 2
 
-    def _weighted(self, outs: np.ndarray) -> Weighted:
+    def bounds(self, outs: np.ndarray) -> Bounds:
         starts = outs * self.in_len // self.out_len
         ends = ceil_div((outs + 1) * self.in_len, self.out_len)
-        return _box(starts, ends, ends - starts)
+        return starts, ends, ends - starts
 
 
 @dataclass(frozen=True)
-class Average(Rule):
+class Average(Box):
     """Average pooling. Padding counts in the divisor if asked; ceil mode's overhang never does."""
 
     window: Window
@@ -161,9 +171,9 @@ class Average(Rule):
     def width(self) -> int:
         return min(self.window.size, self.in_len)
 
-    def _weighted(self, outs: np.ndarray) -> Weighted:
+    def bounds(self, outs: np.ndarray) -> Bounds:
         starts = outs * self.window.stride - self.window.low
         ends = np.minimum(starts + self.window.size, self.in_len + self.window.high)
         real_starts, real_ends = np.maximum(starts, 0), np.minimum(ends, self.in_len)
         counted = ends - starts if self.count_padding else real_ends - real_starts
-        return _box(real_starts, real_ends, self.divisor or counted)
+        return real_starts, real_ends, self.divisor or counted
