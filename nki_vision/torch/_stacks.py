@@ -36,13 +36,14 @@ def neuron_op(name: str, body: Callable[..., Any], fake: Callable[..., Any]) -> 
     A compiler traces into it to find the kernel. It cannot serve CPU tensors too, as their NumPy
     backends cannot be traced.
     """
-    # `import torch` loads TorchNeuron, which gives this name to PyTorch's spare backend.
-    if torch._C._get_privateuse1_backend_name() == "neuron" and LITE not in sys.modules:
-        from torch_neuronx import nki_op
-
-        return nki_op(f"nki_vision_neuron::{name}", mutates_args={}, fake_fn=fake)(body)
-    if LITE not in sys.modules and find_spec(LITE) is None:
+    # Both stacks give this name to PyTorch's spare backend. `import torch` loads TorchNeuron, but
+    # the other may be imported after us.
+    named = torch._C._get_privateuse1_backend_name() == "neuron"
+    if LITE not in sys.modules and find_spec(LITE) is None and not named:
         return None
+    nki_op = getattr(sys.modules.get("torch_neuronx"), "nki_op", None)
+    if nki_op is not None and LITE not in sys.modules:
+        return nki_op(f"nki_vision_neuron::{name}", mutates_args={}, fake_fn=fake)(body)
 
     def trace_body(mode: Any, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
         with mode:

@@ -1,10 +1,11 @@
-"""A pytest plugin that fakes one of the two PyTorch stacks, on top of the fake SDK.
+"""A pytest plugin that fakes TorchNeuron or `libtorch_neuronx_lite`, on top of the fake SDK.
 
-The device is PyTorch's spare backend under the stack's name. Its memory is the host's, and every
-crossing between the two is noted in `transfers`. A backend can be named only once, so each stack
-needs a process of its own: `FAKE_STACK=xla|neuron pytest -p tests.torch.fake_stack`.
+The device is PyTorch's spare backend, named "neuron". Its memory is the host's, and every crossing
+between the two is noted in `transfers`. A backend can be named only once, so each stack needs a
+process of its own: `FAKE_STACK=native|lite pytest -p tests.torch.fake_stack`.
 """
 
+import inspect
 import os
 import sys
 import types
@@ -15,7 +16,6 @@ import numpy as np
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._subclasses.functional_tensor import FunctionalTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
@@ -26,6 +26,7 @@ DEVICE = torch.device("privateuseone", 0)
 aten = torch.ops.aten
 
 transfers = []
+graph_texts = []
 _memory = []
 _kernels = []
 
@@ -83,8 +84,9 @@ def _as_tensor(array):
 @torch.library.custom_op("fake_stack::kernel", mutates_args=())
 def _kernel(index: int, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     """A kernel call is one node of a graph, and has no gradient."""
-    run, constants, _ = _kernels[index]
-    outputs = run(*map(_as_array, tensors), *constants)
+    run, args, _ = _kernels[index]
+    arrays = map(_as_array, tensors)
+    outputs = run(*(next(arrays) if arg is torch.Tensor else arg for arg in args))
     outputs = outputs if isinstance(outputs, tuple) else [outputs]
     return _on_device([_as_tensor(each) for each in outputs])
 
@@ -98,8 +100,9 @@ def _(index, tensors):
 def _call_kernel(run, args):
     tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
     # The SDK finds the results' shapes by tracing the kernel; here they are the plan's.
-    (plan,) = runtime.sdk_kernel.call_args.args
-    _kernels.append((run, args[len(tensors) :], plan.outputs))
+    (plan,) = runtime.sdk_launch.call_args.args
+    constants = [torch.Tensor if isinstance(arg, torch.Tensor) else arg for arg in args]
+    _kernels.append((run, constants, plan.outputs))
     outputs = _kernel(len(_kernels) - 1, [tensor.detach() for tensor in tensors])
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -127,11 +130,37 @@ def _lower(graph, inputs):
     return torch._functorch.aot_autograd.make_boxed_func(graph.forward)
 
 
-def _trace(model, example):
-    """Run a CPU model once on the device, and return that computation for CPU tensors."""
-    weights = {name: each.to(DEVICE) for name, each in model.state_dict().items()}
-    graph = make_fx(lambda x: torch.func.functional_call(model, weights, x))(example.to(DEVICE))
-    return lambda x: graph(x.to(DEVICE)).cpu()
+class _WrappedKernel:
+    """`wrap_nki(kernel)[cores](**arguments)`, which works only in a graph that is being lowered."""
+
+    lowering = False
+
+    def __init__(self, kernel):
+        self.kernel = kernel
+
+    def __getitem__(self, cores):
+        return _WrappedKernel(self.kernel[cores])
+
+    def __call__(self, **arguments):
+        assert self.lowering, "wrap_nki needs torch.compile"
+        args = inspect.signature(self.kernel.func).bind(**arguments).args
+        with mock.patch.object(nki.fake, "on_tensors", _call_kernel):
+            return self.kernel(*args)
+
+
+def _without_torch_neuronx(run, args):
+    raise ModuleNotFoundError("No module named 'torch_neuronx'", name="torch_neuronx")
+
+
+def _lower_lite(graph, inputs):
+    """That library takes Dynamo's graph as it is, and finds its binary by the graph's text."""
+    graph_texts.append(graph.code)
+
+    def run(*inputs):
+        with mock.patch.object(_WrappedKernel, "lowering", True):
+            return graph(*inputs)
+
+    return run
 
 
 def _module(name, **contents):
@@ -139,16 +168,17 @@ def _module(name, **contents):
     vars(sys.modules[name]).update(contents)
 
 
-# PyTorch already has `Tensor.is_xla`, and would refuse to generate it.
-with mock.patch("torch.utils.generate_methods_for_privateuse1_backend"):
-    _setup_privateuseone_for_python_backend(STACK)
+_setup_privateuseone_for_python_backend("neuron")
 _library = torch.library.Library("_", "IMPL")
 _library.fallback(_run_aten, "PrivateUse1")
-runtime.sdk_kernel = mock.Mock(wraps=runtime.sdk_kernel)
-nki.fake.on_tensors = _call_kernel
-if STACK == "xla":
-    _module("torch_neuronx", trace=_trace)
-    _module("torch_xla", device=lambda: DEVICE, sync=lambda: None)
-else:
+runtime.sdk_launch = mock.Mock(wraps=runtime.sdk_launch)
+if STACK == "native":
+    nki.fake.on_tensors = _call_kernel
     _module("torch_neuronx", nki_op=_nki_op)
     torch._dynamo.register_backend(aot_autograd(fw_compiler=_lower), name="neuron")
+else:
+    nki.fake.on_tensors = _without_torch_neuronx
+    _module("libtorch_neuronx_lite")
+    _module("libtorch_neuronx_lite.nki")
+    _module("libtorch_neuronx_lite.nki.nki_hop", wrap_nki=_WrappedKernel)
+    torch._dynamo.register_backend(_lower_lite, name="neuron_libtorch")

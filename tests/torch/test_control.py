@@ -5,6 +5,7 @@ import gc
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import nki_vision.torch as nvt
+from tests.released.model import SHAPE as STORED_SHAPE
 from tests.torch.helpers import (
     DUPLICATES,
     IMAGE,
@@ -34,6 +36,7 @@ from tests.torch.helpers import (
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
 
 X = noise(IMAGE)
+RELEASED = Path(__file__).parents[1] / "released"
 IN_A_BLOCK = {("", "max_pool2d"): 1, ("", "interpolate"): 1}
 
 
@@ -267,3 +270,15 @@ def test_a_method_other_than_forward_needs_a_block():
     assert launches(model.encode, X) == 0
     with nvt.accelerated():
         assert launches(model.encode, X) == 1
+
+
+@pytest.mark.parametrize("name", ["accelerated.pt", "graph_module.pt"])
+def test_a_model_pickled_by_the_first_release_is_under_the_same_control(name):
+    model, x = torch.load(RELEASED / name, weights_only=False), noise(STORED_SHAPE)
+    want, routed = model(x), launches(model, x)
+    with pytest.raises(TypeError, match="restore"):
+        torch.jit.script(model)
+    skipped = launches(nvt.accelerate(model, skip=""), x)
+    assert launches(nvt.restore(model), x) == skipped < routed
+    assert_close(model(x).detach(), want.detach())
+    assert not any("forward" in vars(module) for module in model.modules())
