@@ -1,10 +1,8 @@
-"""Say what the tests run on, and make the property tests repeatable."""
+"""Make the property tests repeatable, and load the fake SDK and the rules of a device run."""
 
-import pytest
 from hypothesis import HealthCheck, settings
 
-from nki_vision.runtime import diagnosis
-from tests.support.fake_sdk import fake_sdk  # noqa: F401
+pytest_plugins = ["tests.support.device_run", "tests.support.fake_sdk"]
 
 # No deadline: an example on a device includes a compile.
 settings.register_profile(
@@ -15,33 +13,3 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
-
-
-def pytest_addoption(parser):
-    parser.addoption(
-        "--require-device",
-        action="store_true",
-        help="fail the run unless the kernels run on a Neuron device",
-    )
-
-
-def pytest_report_header():
-    facts = diagnosis.summary()
-    latency = "measured" if facts["backend"] == "device" else "modelled"
-    return (
-        f"nki-vision: backend {facts['backend']} (latency is {latency}); chip {facts['target']}; "
-        f"SDK: nki {facts['nki']}"
-    )
-
-
-def pytest_sessionstart(session):
-    if not session.config.getoption("--require-device"):
-        return
-    backend = diagnosis.summary()["backend"]
-    if backend != "device":
-        raise pytest.UsageError(
-            f"--require-device: the backend is {backend}. Run on a host that has /dev/neuron0, "
-            "with NKI_VISION_BACKEND unset or set to device."
-        )
-    if problem := diagnosis.backend_problem():
-        raise pytest.UsageError(f"--require-device: {problem}")

@@ -10,6 +10,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from packaging.metadata import Metadata
 
 ROOT = Path(__file__).parents[1]
 
@@ -110,3 +111,29 @@ def test_importing_the_package_loads_no_framework_sdk_or_cli_library(tmp_path):
     done = python("-c", code, cwd=tmp_path)
     assert "nki_vision" in done.stdout.split(), done.stderr
     assert heavy.isdisjoint(done.stdout.split())
+
+
+# From `src/helperscripts/n2-manifest.json` in aws-neuron/aws-neuron-sdk: what AWS lists together
+# for a chip, in the releases of the SDK from 2.31 on.
+XLA = {"torch-neuronx": "2.9.0.2.15.32035"}
+SDK_2_31 = {"nki": "0.5.0", "neuronx-cc": "2.26.6360.0", **XLA}
+SDK_2_32 = {"nki": "0.6.0", "neuronx-cc": "2.27.5334.0"}
+SDK_2_33 = {"nki": "0.7.0", "neuronx-cc": "2.28.7631.0", "nrtpy": "2.35.30"}
+NATIVE = {"torch-neuronx": "2.13.3.0"}
+PLACEHOLDERS = {"nki": "0.0.1", "neuronx-cc": "1.0.post1", "torch-neuronx": "1.0"}
+PUBLISHED = [PLACEHOLDERS, SDK_2_31, SDK_2_32, SDK_2_33, NATIVE, {"torch-neuronx": "2.14.3.0"}]
+
+
+@pytest.mark.parametrize(
+    ("extra", "release"),
+    [("neuron", SDK_2_32), ("torch-neuronx", SDK_2_31), ("trn2", SDK_2_33 | NATIVE)],
+)
+def test_each_install_in_the_manual_can_only_give_one_release_of_the_sdk(wheel, extra, release):
+    (name,) = (name for name in wheel.namelist() if name.endswith("/METADATA"))
+    allowed = {
+        each.name: list(each.specifier.filter(s[each.name] for s in PUBLISHED if each.name in s))
+        for each in Metadata.from_email(wheel.read(name), validate=False).requires_dist
+        if each.marker and each.marker.evaluate({"extra": extra})
+    }
+    assert allowed == {package: [version] for package, version in release.items()}
+    assert f'".[{extra},test]"' in (ROOT / "docs/hardware.md").read_text("utf-8")

@@ -11,6 +11,7 @@ import nki_vision as nv
 from nki_vision import golden, runtime
 from nki_vision.cli.output import FIGURE_ENDINGS, FILE, check_writable, replacing, say
 from nki_vision.cli.photo_reading import read
+from nki_vision.cli.real_calls import tolerance
 from nki_vision.testing import benchmark
 
 BATCH, CHANNELS = 8, 64
@@ -51,15 +52,15 @@ def check(op: Callable[..., Any], *args: np.ndarray, **kwargs: Any) -> Checked:
 
     wanted = getattr(golden, op.__name__)(*args, **kwargs)
     error = float(np.abs(result - wanted).max() / np.abs(wanted).max())
-    tolerance = 1e-5 + 2.4e-7 * max(args[0].shape[2:])
-    agrees = error <= tolerance
+    allowed = tolerance(result.dtype, max(args[0].shape[2:]))
+    agrees = error <= allowed
 
     shapes = " -> ".join(" x ".join(map(str, array.shape)) for array in (args[-1], result))
     source = "measured p99" if latency.source == "measured" else "modelled, not measured"
     verdict = "matches" if agrees else "DIFFERS"
     say("")
     say(f"{op.__name__}: {shapes}, {result.dtype}")
-    say(f"  golden   {verdict} (relative error {error:.1e}, allowed {tolerance:.1e})")
+    say(f"  golden   {verdict} (relative error {error:.1e}, allowed {allowed:.1e})")
     say(f"  latency  {p99_us:.1f} us ({source})")
     say(f"  floor    {floor_us:.1f} us (latency is {p99_us / floor_us:.2f} x floor)")
     return Checked(result, agrees)

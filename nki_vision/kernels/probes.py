@@ -3,11 +3,28 @@
 Tensors are [cores, P, F], and each core answers for its own [P, F].
 """
 
+from dataclasses import dataclass
+
 import nki
 import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.kernels.common.launch import Launch
+
+
+@dataclass(frozen=True)
+class Fill(nl.NKIObject):
+    """`value` for the range of `columns`, unless `action` says otherwise or there is no range."""
+
+    action: str
+    columns: tuple
+    value: float
+
+
+@dataclass(frozen=True)
+class Fills(nl.NKIObject):
+    fills: tuple
+    enabled: bool
 
 
 def _tile(like_hbm: nl.NkiTensor, dtype: object, buffer: object) -> nl.NkiTensor:
@@ -20,7 +37,7 @@ def _load(x_hbm: nl.NkiTensor) -> nl.NkiTensor:
     return x_sb
 
 
-def _seated(x_hbm: nl.NkiTensor) -> nl.NkiTensor:
+def _in_psum(x_hbm: nl.NkiTensor) -> nl.NkiTensor:
     x_psum = _tile(x_hbm, nl.float32, nl.psum)
     nisa.activation(x_psum, nl.copy, _load(x_hbm))
     return x_psum
@@ -46,22 +63,34 @@ def both(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> tuple:
 
 
 @nki.jit
-def fill_from_plan(x_hbm: nl.NkiTensor, unused_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    """x, with the columns that `steps` name filled. `unused_hbm` is never read."""
-    (steps,) = launch.program
+def fill(x_hbm: nl.NkiTensor, absent_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+    """x after the program's `Fills`. `absent_hbm` is None, as a table that is not in use is."""
+    assert absent_hbm == None
     x_sb = _load(x_hbm)
-    for step in steps:
-        op, columns, value = step
-        if op == "fill" and len(columns) > 0:
-            nisa.memset(x_sb[:, columns[0] : columns[-1]], value)
+    for each in launch.program.fills:
+        if launch.program.enabled and each.action == "fill" and each.columns != None:
+            start, end = each.columns
+            nisa.memset(x_sb[:, start:end], each.value)
     return _store(x_sb)
+
+
+@nki.jit
+def copy_on_first_core(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+    """x, with no instruction for a second core."""
+    y_hbm = nl.ndarray(x_hbm.shape, x_hbm.dtype, buffer=nl.shared_hbm)
+    if nl.program_id(0) == 0:
+        for core in range(x_hbm.shape[0]):
+            x_sb = _tile(x_hbm, x_hbm.dtype, nl.sbuf)
+            nisa.dma_copy(x_sb, x_hbm[core])
+            nisa.dma_copy(y_hbm[core], x_sb)
+    return y_hbm
 
 
 @nki.jit
 def through_psum(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """x, copied into PSUM by the Scalar engine and out again by Vector."""
     y_sb = _tile(x_hbm, x_hbm.dtype, nl.sbuf)
-    nisa.tensor_copy(y_sb, _seated(x_hbm), engine=nisa.engine.vector)
+    nisa.tensor_copy(y_sb, _in_psum(x_hbm), engine=nisa.engine.vector)
     return _store(y_sb)
 
 
@@ -69,7 +98,7 @@ def through_psum(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
 def maximum(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """max(a, b), with b in PSUM."""
     y_sb = _tile(a_hbm, a_hbm.dtype, nl.sbuf)
-    nisa.tensor_tensor(y_sb, _load(a_hbm), _seated(b_hbm), nl.maximum)
+    nisa.tensor_tensor(y_sb, _load(a_hbm), _in_psum(b_hbm), nl.maximum)
     return _store(y_sb)
 
 
@@ -87,11 +116,11 @@ def window_maximum(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
 def comparisons(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """a > b in the low byte of a uint16, and b > a in the high byte."""
     partitions, size = a_hbm.shape[1], a_hbm.shape[2]
-    a_sb, b_psum = _load(a_hbm), _seated(b_hbm)
+    a_sb, b_psum = _load(a_hbm), _in_psum(b_hbm)
     bytes_sb = nl.ndarray((partitions, 2 * size), nl.uint8, buffer=nl.sbuf)
-    lane = [[2 * size, partitions], [2, size]]
-    nisa.tensor_tensor(bytes_sb.ap(lane, offset=0), a_sb, b_psum, nl.greater)
-    nisa.tensor_tensor(bytes_sb.ap(lane, offset=1), b_psum, a_sb, nl.greater)
+    every_other = [[2 * size, partitions], [2, size]]
+    nisa.tensor_tensor(bytes_sb.ap(every_other, offset=0), a_sb, b_psum, nl.greater)
+    nisa.tensor_tensor(bytes_sb.ap(every_other, offset=1), b_psum, a_sb, nl.greater)
     y_sb = _tile(a_hbm, nl.uint16, nl.sbuf)
     nisa.activation(y_sb, nl.copy, bytes_sb.view(nl.uint16))
     return _store(y_sb)
@@ -110,8 +139,8 @@ def is_one(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
 
 @nki.jit
 def winning_index(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    """`origin` plus the column where a > b, and 0 elsewhere, as int32."""
-    (origin,) = launch.program
+    """The program, a number, plus the column where a > b, and 0 elsewhere, as int32."""
+    origin = launch.program
     partitions, size = a_hbm.shape[1], a_hbm.shape[2]
     index_sb, y_sb = _tile(a_hbm, nl.int32, nl.sbuf), _tile(a_hbm, nl.int32, nl.sbuf)
     origin_sb = nl.ndarray((partitions, 1), nl.int32, buffer=nl.sbuf)
@@ -120,29 +149,23 @@ def winning_index(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> n
     origins = origin_sb.ap([[1, partitions], [0, size]], offset=0)
     nisa.tensor_tensor(index_sb, index_sb, origins, nl.add)
     wins_psum = _tile(a_hbm, nl.uint32, nl.psum)
-    nisa.tensor_tensor(wins_psum, _load(a_hbm), _seated(b_hbm), nl.greater)
+    nisa.tensor_tensor(wins_psum, _load(a_hbm), _in_psum(b_hbm), nl.greater)
     nisa.memset(y_sb, 0)
     nisa.tensor_copy_predicated(y_sb, index_sb, wins_psum)
     return _store(y_sb)
 
 
 @nki.jit
-def products(x_hbm: nl.NkiTensor, taps_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    """(even columns of x + odd columns).T @ taps, as `sums` sums side by side in one bank."""
-    (sums,) = launch.program
+def product(x_hbm: nl.NkiTensor, taps_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+    """(even columns of x + odd columns).T @ taps."""
     x_sb, taps_sb = _load(x_hbm), _load(taps_hbm)
-    height, width = x_hbm.shape[2] // 2, taps_hbm.shape[2] // sums
-    sums_psum = nl.ndarray((height, sums * width), nl.float32, buffer=nl.psum)
-    for start in range(0, sums * width, width):
-        for part in range(2):
-            nisa.nc_matmul(
-                dst=sums_psum[:, start : start + width],
-                stationary=x_sb.ap([[2 * height, x_hbm.shape[1]], [2, height]], offset=part),
-                moving=taps_sb[:, start : start + width],
-                accumulate=part > 0,
-            )
-    y_sb = nl.ndarray(sums_psum.shape, nl.float32, buffer=nl.sbuf)
-    nisa.activation(y_sb, nl.copy, sums_psum)
+    partitions, height = x_hbm.shape[1], x_hbm.shape[2] // 2
+    sum_psum = nl.ndarray((height, taps_hbm.shape[2]), nl.float32, buffer=nl.psum)
+    for part in range(2):
+        columns = x_sb.ap([[2 * height, partitions], [2, height]], offset=part)
+        nisa.nc_matmul(sum_psum, columns, taps_sb, accumulate=part > 0)
+    y_sb = nl.ndarray(sum_psum.shape, nl.float32, buffer=nl.sbuf)
+    nisa.activation(y_sb, nl.copy, sum_psum)
     return _store(y_sb)
 
 
@@ -156,36 +179,42 @@ def to_bytes(x_hbm: nl.NkiTensor, launch: Launch) -> tuple:
 
 
 @nki.jit
-def repeat_rows(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    """Each row twice over, stored to scratch by a DMA with a stride of 0 and then read back."""
+def square_less_one(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+    """x times its first column, less 1, in one instruction."""
+    x_sb, y_sb = _load(x_hbm), _tile(x_hbm, x_hbm.dtype, nl.sbuf)
+    nisa.tensor_scalar(y_sb, x_sb, nl.multiply, x_sb[:, 0:1], op1=nl.add, operand1=-1.0)
+    return _store(y_sb)
+
+
+def _rows(table_hbm: nl.NkiTensor, size: int, index_sb: nl.NkiTensor) -> nl.NkiTensor:
+    pattern = [[size, index_sb.shape[0]], [1, size]]
+    return table_hbm.ap(pattern, offset=0, vector_offset=index_sb, indirect_dim=0)
+
+
+@nki.jit
+def gather_rows(x_hbm: nl.NkiTensor, rows_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+    """Store x to scratch and at once gather `rows` of it. A row out of bounds keeps its own x.
+
+    The program is the number of x's columns in a row of the scratch.
+    """
+    x_sb, width = _load(x_hbm), launch.program
     partitions, size = x_hbm.shape[1], x_hbm.shape[2]
-    scratch_hbm = nl.ndarray((partitions * 2 * size, 1), x_hbm.dtype, buffer=nl.private_hbm)
-    nisa.dma_copy(
-        scratch_hbm.ap([[2 * size, partitions], [size, 2], [1, size]], offset=0),
-        _load(x_hbm).ap([[size, partitions], [0, 2], [1, size]], offset=0),
-    )
-    y_sb = nl.ndarray((partitions, 2 * size), x_hbm.dtype, buffer=nl.sbuf)
-    nisa.dma_copy(y_sb, scratch_hbm.ap([[2 * size, partitions], [1, 2 * size]], offset=0))
+    scratch_hbm = nl.ndarray((partitions * size // width, width), x_sb.dtype, buffer=nl.private_hbm)
+    nisa.dma_copy(scratch_hbm.ap([[size, partitions], [1, size]], offset=0), x_sb)
+    y_sb = _load(x_hbm)
+    nisa.dma_copy(y_sb, _rows(scratch_hbm, size, _load(rows_hbm)), oob_mode=nisa.oob_mode.skip)
     return _store(y_sb)
 
 
 @nki.jit
-def move_rows(x_hbm: nl.NkiTensor, starts_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    """Scatter x's rows into flat scratch at starts[:, 0], and gather rows from starts[:, 1]."""
-    partitions, size = x_hbm.shape[1], x_hbm.shape[2]
-    scratch_hbm = nl.ndarray((partitions * size, 1), x_hbm.dtype, buffer=nl.private_hbm)
-    starts_sb, y_sb = _load(starts_hbm), _tile(x_hbm, x_hbm.dtype, nl.sbuf)
-    rows = [[size, partitions], [1, size]]
-    scattered = scratch_hbm.ap(rows, offset=0, vector_offset=starts_sb[:, 0:1], indirect_dim=0)
-    nisa.dma_copy(scattered, _load(x_hbm))
-    gathered = scratch_hbm.ap(rows, offset=0, vector_offset=starts_sb[:, 1:2], indirect_dim=0)
-    nisa.dma_copy(y_sb, gathered)
-    return _store(y_sb)
-
-
-@nki.jit
-def pick(x_hbm: nl.NkiTensor, picks_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    """x[p, picks[p, i]], with int32 picks read as uint32."""
-    y_sb = _tile(picks_hbm, x_hbm.dtype, nl.sbuf)
-    nisa.nc_n_gather(y_sb, _load(x_hbm), _load(picks_hbm).view(nl.uint32))
+def add_rows(x_hbm: nl.NkiTensor, rows_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+    """x, to which x is scatter-added once for each column of `rows`."""
+    x_sb, rows_sb = _load(x_hbm), _load(rows_hbm)
+    scratch_hbm = nl.ndarray(x_sb.shape, x_sb.dtype, buffer=nl.private_hbm)
+    nisa.dma_copy(scratch_hbm, x_sb)
+    for column in range(rows_hbm.shape[2]):
+        rows = _rows(scratch_hbm, x_hbm.shape[2], rows_sb[:, column : column + 1])
+        nisa.dma_compute(rows, [rows, x_sb], nl.add, oob_mode=nisa.oob_mode.skip)
+    y_sb = _tile(x_hbm, x_hbm.dtype, nl.sbuf)
+    nisa.dma_copy(y_sb, scratch_hbm)
     return _store(y_sb)

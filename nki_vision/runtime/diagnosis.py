@@ -5,15 +5,23 @@ import platform
 from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from nki_vision.hardware import Target
 from nki_vision.plan.common.plan import Plan
 from nki_vision.runtime import advice, child, device, host, sdk
 from nki_vision.runtime.errors import NeuronError
-from nki_vision.runtime.probes import LAUNCH, PROBES, Probe
+from nki_vision.runtime.probes import LAUNCH
 
-PACKAGES = ("nki-vision", "neuronx-cc", "torch-neuronx", "torch-xla", "torch", "numpy", "ml_dtypes")
+PACKAGES = (
+    *("nki-vision", "neuronx-cc", "nrtpy", "torch-neuronx", "libtorch_neuronx_lite", "torch-xla"),
+    *("torch", "numpy", "ml_dtypes"),
+)
+COMPILERS: dict[tuple[int, ...], tuple[int, ...]] = {
+    (0, 5): (2, 26),
+    (0, 6): (2, 27),
+    (0, 7): (2, 28),
+}
 # By name: a report is pasted in public, and other variables may hold addresses or keys.
 VARIABLES = (
     host.BACKEND,
@@ -29,11 +37,16 @@ VARIABLES = (
 )
 
 
-class ProbeResult(NamedTuple):
-    """`status` is "holds", "differs" or "error"."""
+class Check(Protocol):
+    """A probe, or a real call."""
 
-    name: str
-    assumption: str
+    def difference(self, target: Target) -> str:
+        """Run on the current backend. Empty if the results are the expected ones."""
+
+
+class Outcome(NamedTuple):
+    """`status` is "ok", "differs" or "error"."""
+
     status: str
     detail: str
 
@@ -56,6 +69,20 @@ def host_facts() -> dict[str, str]:
         **{name: _installed(name) for name in PACKAGES},
         **{name: os.environ[name] for name in VARIABLES if name in os.environ},
     }
+
+
+def install_problems() -> list[str]:
+    """What AWS's manifest (`src/helperscripts/n2-manifest.json`) does not list together."""
+    nki, compiler, torch = (
+        sdk.release(_installed(name)) for name in ("nki", "neuronx-cc", "torch-neuronx")
+    )
+    problems = []
+    if compiler and COMPILERS.get(nki, compiler) != compiler:
+        ours, needed = ("{}.{}".format(*each) for each in (nki, COMPILERS[nki]))
+        problems.append(f"nki {ours} goes with neuronx-cc {needed}, not {_installed('neuronx-cc')}")
+    if torch > (2, 9) and _answer(_devices).endswith("trn1"):
+        problems.append("torch-neuronx after 2.9 is for trn2 and trn3, and not for this chip")
+    return problems
 
 
 def _answer(question: Callable[[], str]) -> str:
@@ -98,49 +125,46 @@ def _nki_version() -> str:
 
 def backend_problem() -> str | None:
     """Why the current backend cannot run a kernel, if it cannot. This claims no core for good."""
-    (result,) = run_probes([LAUNCH])
-    return result.detail or None
+    (outcome,) = run_checks([LAUNCH])
+    return outcome.detail or None
 
 
-def run_probes(probes: Sequence[Probe] = PROBES) -> Iterator[ProbeResult]:
-    """One result for each probe, on the current backend. Only a device settles anything."""
+def run_checks(checks: Sequence[Check]) -> Iterator[Outcome]:
+    """One outcome for each check, on the current backend. Only a device settles anything."""
     try:
         backend, target = host.current_backend(), host.configured_target()
         if backend == "device":
             sdk.supported_nki()
     except Exception as error:
-        yield from (_result(probe, "error", _describe(error)) for probe in probes)
+        yield from [Outcome("error", _describe(error))] * len(checks)
         return
-    yield from (_isolated if backend == "device" else _results)(probes, target)
+    yield from (_isolated if backend == "device" else _outcomes)(checks, target)
 
 
-def _result(probe: Probe, status: str, detail: str) -> ProbeResult:
-    return ProbeResult(probe.name, probe.assumption, status, detail)
-
-
-def _results(probes: Sequence[Probe], target: Target) -> Iterator[ProbeResult]:
-    for probe in probes:
+def _outcomes(checks: Sequence[Check], target: Target) -> Iterator[Outcome]:
+    for check in checks:
         try:
-            difference = probe.difference(target)
+            difference = check.difference(target)
         except Exception as error:
-            yield _result(probe, "error", _describe(error))
+            yield Outcome("error", _describe(error))
         else:
-            yield _result(probe, "differs" if difference else "holds", difference)
+            yield Outcome("differs" if difference else "ok", difference)
 
 
-def _isolated(probes: Sequence[Probe], target: Target) -> Iterator[ProbeResult]:
-    """Run in a child, and go on in another if a probe brings the Neuron runtime down."""
-    waiting = list(probes)
+def _isolated(checks: Sequence[Check], target: Target) -> Iterator[Outcome]:
+    """Run in a child, and go on in another if a check brings the Neuron runtime down."""
+    waiting = list(checks)
     while waiting:
         failure = "it gave no answer"
         try:
-            for result in child.stream(_results, (waiting, target), {host.BACKEND: "device"}):
+            for outcome in child.stream(_outcomes, (waiting, target), {host.BACKEND: "device"}):
                 waiting.pop(0)
-                yield result
+                yield outcome
         except OSError as error:
             failure = str(error)
         if waiting:
-            yield _result(waiting.pop(0), "error", f"the probe's process ended: {failure}")
+            waiting.pop(0)
+            yield Outcome("error", f"its process ended: {failure}")
 
 
 def has_compiler() -> bool:

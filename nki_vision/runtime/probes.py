@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from nki_vision import emulator
 from nki_vision.hardware import PARTITIONS, Target, TensorSpec
 from nki_vision.plan.common.plan import Plan
-from nki_vision.plan.max_pool.steps import CHUNK
+from nki_vision.plan.common.records import KERNELS
 from nki_vision.runtime.backends import Arrays
 from nki_vision.runtime.dispatch import launch
 from nki_vision.runtime.timing import timed
@@ -17,14 +18,20 @@ from nki_vision.runtime.timing import timed
 
 @dataclass(frozen=True)
 class Probe:
-    """A kernel of kernels/probes.py, one core's inputs, and the results that we assume."""
+    """A kernel of kernels/probes.py, one core's inputs, and the results that we assume.
+
+    `affects` names the calls that rest on the assumption, and `way_out` what their users can do.
+    """
 
     name: str
     assumption: str
+    affects: str
+    way_out: str
     kernel: str
     inputs: Arrays = field(repr=False)
     expected: Arrays = field(repr=False)
-    constants: tuple[Any, ...] = ()
+    program: Any = field(default=None, repr=False)
+    tables: tuple[None, ...] = ()
     rtol: float = 0.0
     is_timed: bool = False
 
@@ -36,7 +43,7 @@ class Probe:
         )
         specs = [tuple(TensorSpec(a.shape, a.dtype) for a in each) for each in (inputs, expected)]
         kernel = f"probes.{self.kernel}"
-        plan = Plan(kernel, target, specs[0], specs[1], (), self.constants, self.name, 0.0)
+        plan = Plan(kernel, target, specs[0], specs[1], self.tables, self.program, self.name, 0.0)
         got, want = (
             np.concatenate([array.astype(np.float64).ravel() for array in arrays])
             for arrays in (self._results(plan, inputs), expected)
@@ -65,15 +72,30 @@ def _row(values: Any, dtype: Any = np.float32) -> np.ndarray:
     return np.tile(np.array(values, dtype), (PARTITIONS, 1))
 
 
+def _leave(*operators: str) -> str:
+    return f"leave them to PyTorch, with accelerate(model, skip={list(operators)})"
+
+
 def _launching() -> list[Probe]:
-    x = _noise(16)
-    steps = (("fill", (0, 4), -np.inf), ("fill", (), 0.0), ("skip", (4, 8), 0.0))
+    x, records = _noise(16), emulator.load(f"{KERNELS}.probes")
+    fills = [("fill", (0, 4), -np.inf), ("fill", None, 0.0), ("keep", (4, 8), 0.0)]
+    reinstall = "install the SDK that docs/hardware.md gives for this chip, in a new environment"
     return [
-        Probe("launch", "A kernel compiles and runs on this chip.", "copy", (x,), (x,)),
+        Probe(
+            "launch",
+            "A kernel compiles and runs on this chip.",
+            "every call",
+            reinstall,
+            "copy",
+            (x,),
+            (x,),
+        ),
         Probe(
             "timing",
             "A saved NEFF can be timed on the device's clock, gives one duration a run, and names "
             "its outputs in order.",
+            "benchmark, `nki-vision bench` and `pytest -m perf`, but no result",
+            "time with nrtpy in a second environment, through NKI_VISION_NRTPY_PYTHON",
             "both",
             (x, -x),
             (x, -x),
@@ -81,11 +103,23 @@ def _launching() -> list[Probe]:
         ),
         Probe(
             "arguments",
-            "A kernel takes nested tuples, strings, -inf, and a tensor that it never reads.",
-            "fill_from_plan",
-            (x, x),
+            "A kernel takes None, and nested records that hold tuples, strings, None and -inf.",
+            "every call",
+            reinstall,
+            "fill",
+            (x,),
             (np.where(np.arange(16) < 4, np.float32(-np.inf), x),),
-            (steps,),
+            records.Fills(tuple(records.Fill(*each) for each in fills), enabled=True),
+            tables=(None,),
+        ),
+        Probe(
+            "idle_core",
+            "One of two cores may have no instructions.",
+            "small calls on two cores",
+            "set NEURON_LOGICAL_NC_CONFIG=1",
+            "copy_on_first_core",
+            (x,),
+            (x,),
         ),
     ]
 
@@ -94,25 +128,23 @@ def _pooling() -> list[Probe]:
     values = [np.nan, np.inf, -np.inf, 3.4e38, -3.4e38, 1, 1 + 2**-23, 0, 1e-40, 2e-40, np.nan, -1]
     x, a, b = _row(values), _row(np.repeat(values, len(values))), _row(values * len(values))
     words, origin = _row([0, 1, 256, 257], np.uint16), 2**30 + 1
-    wide = _noise(CHUNK)
+    leave = _leave("max_pool1d", "max_pool2d", "max_pool3d")
+    odd = "on input that holds NaN, an infinity or a subnormal"
     return [
         Probe(
             "scalar_copy",
             "The Scalar engine copies NaN, infinities and subnormals unchanged.",
+            f"max-pools and their gradients, {odd}",
+            leave,
             "through_psum",
             (x,),
             (x,),
-        ),
-        Probe(
-            "two_banks",
-            "The Scalar and Vector engines take a PSUM tile that spans two banks.",
-            "through_psum",
-            (wide,),
-            (wide,),
         ),
         Probe(
             "maximum",
             "The maximum of two values is exact, and NaN if either is.",
+            f"max-pools and their gradients, {odd}",
+            leave,
             "maximum",
             (a, b),
             (np.maximum(a, b),),
@@ -120,6 +152,8 @@ def _pooling() -> list[Probe]:
         Probe(
             "reduce_maximum",
             "A reduction over overlapping windows is exact, and NaN if the window holds one.",
+            f"max-pools, {odd}",
+            leave,
             "window_maximum",
             (x,),
             (np.maximum(x[:, :-1], x[:, 1:]),),
@@ -127,6 +161,8 @@ def _pooling() -> list[Probe]:
         Probe(
             "compare",
             "A comparison with NaN is false, and two masks can share the bytes of a uint16.",
+            "max-pool gradients and select_and_scatter",
+            leave,
             "comparisons",
             (a, b),
             (((a > b) + 256 * (b > a)).astype(np.uint16),),
@@ -134,6 +170,8 @@ def _pooling() -> list[Probe]:
         Probe(
             "activations",
             "abs and relu are exact on small integers.",
+            "max-pool gradients and select_and_scatter",
+            leave,
             "is_one",
             (words,),
             ((words == 1).astype(np.uint8),),
@@ -141,70 +179,93 @@ def _pooling() -> list[Probe]:
         Probe(
             "indices",
             "An int32 sum on GpSimd and a predicated copy are exact past 2**24.",
+            "max-pools with return_indices",
+            leave,
             "winning_index",
             (a, b),
             (np.where(a > b, origin + np.arange(a.shape[1]), 0).astype(np.int32),),
-            (origin,),
+            origin,
         ),
     ]
 
 
 def _resizing() -> list[Probe]:
     x, taps = _noise(32), np.eye(PARTITIONS, 24, dtype=np.float32) * _noise(24)
-    product = (x[:, ::2] + x[:, 1::2]).T @ taps
     levels = _row([-3, 0.4, 0.5, 1.5, 2.5, 2.6, 254.5, 255.4, 300])
     rounded = np.rint(levels).clip(0, 255).astype(np.uint8)
-    starts = np.stack([np.arange(PARTITIONS)[::-1] * 32, np.arange(PARTITIONS) * 7], axis=1)
-    line, picks = _noise(1100), _row(np.arange(600) * 37 % 1100, np.int32)
+    starts = np.arange(PARTITIONS, dtype=np.int32)[::-1, None] * 7
     return [
         Probe(
             "matmul",
             "A float32 matmul keeps float32 precision, with a strided stationary operand.",
-            "products",
+            "interpolate, the average pools and the gradients of sampling, in float32",
+            "accept the error shown, or " + _leave("interpolate", "grid_sample"),
+            "product",
             (x, taps),
-            (product,),
-            (1,),
+            ((x[:, ::2] + x[:, 1::2]).T @ taps,),
             rtol=1e-6,
-        ),
-        Probe(
-            "shared_bank",
-            "Starting a sum leaves the finished sums in the same PSUM bank alone.",
-            "products",
-            (x, taps),
-            (product,),
-            (3,),
-            rtol=1e-2,
         ),
         Probe(
             "rounding",
             "The Scalar engine and DMA cast to uint8 by rounding to nearest even, and saturate.",
+            "interpolate on uint8 with a filter, and `nki-vision resize`",
+            "convert the image to float32 first",
             "to_bytes",
             (levels,),
             (rounded, rounded),
         ),
         Probe(
-            "scratch",
-            "DMA repeats data with a stride of 0, and a load of scratch waits for its store.",
-            "repeat_rows",
-            (x,),
-            (np.tile(x, 2),),
-        ),
-        Probe(
-            "indirect_dma",
-            "Indirect DMA works on this chip, from any element of a flat tensor.",
-            "move_rows",
-            (x, starts.astype(np.int32)),
-            (x[::-1].ravel()[starts[:, 1:] + np.arange(32)],),
-        ),
-        Probe(
-            "gather",
-            "nc_n_gather works on this chip, on rows of more than 512 elements.",
-            "pick",
-            (line, picks),
-            (np.take_along_axis(line, picks, axis=1),),
+            "long_rows",
+            "An indirect load may run past one row of its base.",
+            "interpolate and the adaptive pools, at uneven ratios",
+            _leave("interpolate"),
+            "gather_rows",
+            (x, starts),
+            (x.ravel()[starts + np.arange(32)],),
+            1,
         ),
     ]
 
 
-PROBES = (*_launching(), *_pooling(), *_resizing())
+def _sampling() -> list[Probe]:
+    x, own = np.rint(_noise(32) * 100), np.arange(PARTITIONS, dtype=np.int32)[:, None]
+    # Every third index is out of bounds. The rest differ within a column, and meet across columns.
+    rows = np.where(own % 3 == 0, PARTITIONS, (5 * own + np.int32([1, 2, 3, 4])) % PARTITIONS)
+    sums = np.vstack([x, x[:1]])
+    np.add.at(sums, rows, x[:, None])
+    near_one = _row([1 + 2**-12, 1 + 3 * 2**-12])
+    leave = _leave("grid_sample", "ms_deform_attn")
+    return [
+        Probe(
+            "gather",
+            "An indirect load waits for the store before it, and skips an index out of bounds.",
+            "grid_sample and ms_deform_attn",
+            leave,
+            "gather_rows",
+            (x, rows[:, :1]),
+            (x[np.where(rows[:, :1] < PARTITIONS, rows[:, :1], own).ravel()],),
+            x.shape[1],
+        ),
+        Probe(
+            "scatter_add",
+            "Successive scatter-adds to a row all land, and skip an index out of bounds.",
+            "the gradients of grid_sample's input and of ms_deform_attn's value",
+            f"in training, {leave}",
+            "add_rows",
+            (x, rows),
+            (sums[:-1],),
+        ),
+        Probe(
+            "unfused",
+            "A multiply and an add in one instruction round twice.",
+            "grid_sample, for points within a rounding error of a tie between two pixels",
+            "nothing, unless such ties must fall as in golden; otherwise " + _leave("grid_sample"),
+            "square_less_one",
+            (near_one,),
+            (near_one * near_one[:, :1] - 1,),
+        ),
+    ]
+
+
+PROBES = (*_launching(), *_pooling(), *_resizing(), *_sampling())
 LAUNCH = PROBES[0]

@@ -1,59 +1,71 @@
-import ast
-import cProfile
-import pstats
-from pathlib import Path
+from dataclasses import replace
 
-from nki_vision import kernels, runtime
+import pytest
+
+from nki_vision import runtime
 from nki_vision.cli import doctor
-from nki_vision.runtime import diagnosis
+from nki_vision.cli.real_calls import real_call
+from nki_vision.runtime.probes import PROBES
+
+POOL = real_call("max_pool2d", (2, 3, 8, 10), kernel_size=2)
+RESIZE = real_call("interpolate", (2, 3, 8, 10), size=13, mode="bicubic")
 
 
-def test_the_samples_reach_every_public_function_of_the_kernels(cli):
-    with cProfile.Profile() as calls:
-        for _, plan in doctor.sample_plans():
-            runtime.price(plan)
-    reached = {(Path(file).name, name) for file, _, name in pstats.Stats(calls).stats}
-    defined = {
-        (path.name, node.name)
-        for path in Path(kernels.__file__).parent.rglob("*.py")
-        for node in ast.parse(path.read_text("utf-8")).body
-        if isinstance(node, ast.FunctionDef) and node.name[0] != "_" and path.stem != "probes"
-    }
-    assert defined
-    assert defined - reached == set(), "add a call that reaches these to doctor.SAMPLES"
+@pytest.fixture
+def two_calls(monkeypatch):
+    monkeypatch.setattr(doctor, "doctor_calls", lambda: [POOL, RESIZE])
+    monkeypatch.setattr(doctor, "PROBES", ())
 
 
-def test_without_an_sdk_the_report_says_what_it_could_not_check(cli, fake_sdk):
+def kernel_of(call):
+    (plan,) = call.plans(runtime.current_target())
+    return plan.kernel.rpartition(".")[2]
+
+
+def test_on_a_device_every_probe_and_call_runs_there(cli, fake_sdk):
+    sdk = fake_sdk(chip="trn2")
+    done = cli("doctor")
+    assert (done.status, done.out.splitlines()[-1]) == (0, "No check failed."), done.out
+    calls = doctor.doctor_calls()
+    assert done.out.count("\n  ok ") == 1 + len(PROBES) + len(calls)
+    kernels = {plan.kernel for call in calls for plan in call.plans(runtime.current_target())}
+    assert {name.rpartition(".")[2] for name in kernels} <= {e["kernel"] for e in sdk.events("run")}
+
+
+def test_without_an_sdk_the_report_says_what_it_could_not_check(cli, fake_sdk, two_calls):
     fake_sdk(chip=None, version=None, compiler=False)
     done = cli("doctor")
     assert done.status == 0
     assert "only a device can settle them" in done.out
-    assert done.out.count("\n  holds ") == len(diagnosis.PROBES)
     assert "skipped there is no Neuron compiler" in done.out
 
 
-def test_a_compiler_needs_no_device_and_its_failure_is_shown(cli, fake_sdk, monkeypatch):
-    monkeypatch.setattr(doctor, "SAMPLES", (doctor.SAMPLES[0], doctor.SAMPLES[-1]))
-    good, bad = (plan.kernel for _, plan in doctor.sample_plans())
-    fake_sdk(chip=None, fails_to_compile=(bad.rpartition(".")[2],))
+def test_a_compiler_needs_no_device_and_its_failure_is_shown(cli, fake_sdk, two_calls):
+    fake_sdk(chip=None, fails_to_compile=[kernel_of(RESIZE)])
     done = cli("doctor")
-    assert done.status == 1
-    assert f"ok      {good} (" in done.out
-    assert f"FAILED  {bad} (" in done.out
-    assert done.out.endswith("Checks that failed: 1.\n")
+    compiles = done.out.partition("\nCompiler\n")[2]
+    assert f"ok      {POOL.name} (" in compiles and f"FAILED  {RESIZE.name} (" in compiles
+    assert done.status == 1 and "Checks that failed: 1." in done.out
 
 
-def test_a_probe_that_differs_on_the_device_fails_the_report(cli, fake_sdk, monkeypatch):
-    fake_sdk()
-    differs = diagnosis.ProbeResult("ties", "The first wins.", "differs", "got [bold]2")
-    monkeypatch.setattr(doctor, "SAMPLES", ())
-    monkeypatch.setattr(diagnosis, "backend_problem", lambda: None)
-    monkeypatch.setattr(diagnosis, "run_probes", lambda: [differs])
+@pytest.mark.parametrize(("fault", "status"), [("miscomputes", "DIFFERS"), ("crashes", "ERROR  ")])
+def test_a_call_that_fails_on_the_device_is_named(cli, fake_sdk, two_calls, fault, status):
+    fake_sdk(**{fault: [kernel_of(POOL)]})
     done = cli("doctor")
-    assert done.status == 1
-    assert (
-        "Probes (on the device)\n  DIFFERS ties: The first wins.\n          got [bold]2" in done.out
-    )
+    assert f"{status} {POOL.name} (" in done.out and f"ok      {RESIZE.name} (" in done.out
+    assert "Affects: calls of max_pool2d" in done.out
+    assert "accelerate(model, skip=['max_pool2d'])" in done.out
+    assert done.status == 1 and "Checks that failed: 1." in done.out
+
+
+def test_a_probe_that_differs_names_its_calls_and_a_way_out(cli, monkeypatch, two_calls):
+    (probe,) = (each for each in PROBES if each.name == "rounding")
+    wrong = replace(probe, expected=tuple(each + 1 for each in probe.expected))
+    monkeypatch.setattr(doctor, "PROBES", [wrong])
+    done = cli("doctor")
+    assert done.status == 1 and "DIFFERS rounding: " in done.out
+    assert "Affects: interpolate on uint8" in done.out
+    assert "What to do: convert the image to float32" in done.out
 
 
 def test_a_neuron_host_with_a_placeholder_sdk_is_told_what_to_install(cli, fake_sdk):

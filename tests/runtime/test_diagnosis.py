@@ -1,7 +1,4 @@
-"""What doctor reports, and pytest's own header and --require-device."""
-
-import subprocess
-import sys
+"""What doctor reports."""
 
 import pytest
 
@@ -16,35 +13,54 @@ from tests.support.fake_sdk import REPOSITORY
 def test_the_emulator_makes_every_probed_assumption(monkeypatch, chip, cores):
     monkeypatch.setenv(host.TARGET, chip)
     monkeypatch.setenv(host.CORES, cores)
-    results = [(result.name, result.status, result.detail) for result in diagnosis.run_probes()]
-    assert results == [(probe.name, "holds", "") for probe in PROBES]
+    outcomes = dict(zip((probe.name for probe in PROBES), diagnosis.run_checks(PROBES)))
+    assert outcomes == {probe.name: ("ok", "") for probe in PROBES}
 
 
 def test_every_probe_can_tell_a_wrong_answer(fake_sdk):
     fake_sdk(miscomputes=[probe.kernel for probe in PROBES])
-    results = list(diagnosis.run_probes())
-    assert [result.status for result in results] == ["differs"] * len(PROBES)
-    assert "the first is 1, where" in results[0].detail
+    outcomes = list(diagnosis.run_checks(PROBES))
+    assert [outcome.status for outcome in outcomes] == ["differs"] * len(PROBES)
+    assert "the first is 1, where" in outcomes[0].detail
 
 
 def test_a_probe_that_fails_or_kills_its_process_stops_no_other(fake_sdk):
     *_, refused, fatal = {probe.kernel: probe for probe in PROBES}.values()
     fake_sdk(fails_to_compile=[refused.kernel], crashes=[fatal.kernel])
-    results = list(diagnosis.run_probes([refused, fatal, LAUNCH]))
-    assert [result.status for result in results] == ["error", "error", "holds"]
-    assert "NCC_FAKE001" in results[0].detail
-    assert "exit status 134" in results[1].detail
+    outcomes = list(diagnosis.run_checks([refused, fatal, LAUNCH]))
+    assert [outcome.status for outcome in outcomes] == ["error", "error", "ok"]
+    assert "NCC_FAKE001" in outcomes[0].detail
+    assert "exit status 134" in outcomes[1].detail
 
 
 def test_the_timing_probe_reports_several_durations_for_a_run(fake_sdk):
     fake_sdk(events_per_run=2)
-    (result,) = diagnosis.run_probes([probe for probe in PROBES if probe.is_timed])
-    assert "2 durations for each run" in result.detail
+    (outcome,) = diagnosis.run_checks([probe for probe in PROBES if probe.is_timed])
+    assert "2 durations for each run" in outcome.detail
 
 
-def test_every_probe_has_its_row_in_the_manual():
+def test_the_manual_has_a_row_for_each_probe_and_no_other():
     page = (REPOSITORY / "docs/hardware.md").read_text(encoding="utf-8")
-    assert [probe.name for probe in PROBES if f"| `{probe.name}` |" not in page] == []
+    table = page.partition("| Probe |")[2].partition("\n\n")[0]
+    rows = [line.split("`")[1] for line in table.splitlines()[2:]]
+    assert rows == [probe.name for probe in PROBES]
+
+
+@pytest.mark.parametrize(
+    ("chip", "nki", "compiler", "torch", "words"),
+    [
+        ("trn1", "0.6.0", "2.27.5334.0", "2.9.0.2.15.32035", None),
+        ("trn2", "0.7.0", "2.28.7631.0", "2.14.3.0.281+dc70ffa", None),
+        ("trn1", "0.9.0", "2.30.1.0", "not installed", None),
+        ("trn1", "0.6.0", "2.28.7631.0", "not installed", "nki 0.6 goes with neuronx-cc 2.27"),
+        ("inf2", "0.7.0", "2.28.7631.0", "2.14.3.0", "is for trn2 and trn3"),
+    ],
+)
+def test_packages_that_do_not_go_together(fake_sdk, monkeypatch, chip, nki, compiler, torch, words):
+    fake_sdk(chip=chip)
+    versions = {"nki": nki, "neuronx-cc": compiler, "torch-neuronx": torch}
+    monkeypatch.setattr(diagnosis.metadata, "version", versions.get)
+    assert [words in problem for problem in diagnosis.install_problems()] == [True] * bool(words)
 
 
 def test_facts_name_the_host_and_no_other_variable(fake_sdk, monkeypatch):
@@ -65,7 +81,7 @@ def test_a_broken_host_is_reported_and_not_raised(fake_sdk, monkeypatch):
     assert "placeholder" in diagnosis.backend_problem()
     monkeypatch.setenv(host.TARGET, "gpu")
     assert "'gpu'" in diagnosis.host_facts()["target"]
-    assert {result.status for result in diagnosis.run_probes()} == {"error"}
+    assert {outcome.status for outcome in diagnosis.run_checks(PROBES)} == {"error"}
 
 
 def test_compiling_needs_no_device(fake_sdk):
@@ -77,19 +93,3 @@ def test_compiling_needs_no_device(fake_sdk):
     assert [event["chip"] for event in sdk.events("compile")] == ["trn1"]
     fake_sdk(chip=None, fails_to_compile=[plans[0].kernel.rpartition(".")[2]])
     assert "NCC_FAKE001" in diagnosis.compile_problem(plans[0])
-
-
-@pytest.mark.parametrize(
-    ("options", "status", "message"),
-    [
-        ({"chip": "trn2"}, 0, "device (latency is measured); chip trn2, 2 cores; SDK: nki 0.6.0"),
-        ({"chip": None}, 4, "--require-device: the backend is emulator"),
-        ({"version": "0.3.0"}, 4, "--require-device: nki 0.3.0 is too old"),
-    ],
-)
-def test_require_device(fake_sdk, options, status, message):
-    fake_sdk(**options)
-    command = [sys.executable, "-m", "pytest", "--require-device", "--collect-only", __file__]
-    done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
-    assert message in done.stdout + done.stderr
-    assert done.returncode == status

@@ -134,6 +134,9 @@ def fake_sdk(tmp_path_factory, monkeypatch):
         remove()
         for name in [name for name in os.environ if name.startswith(("NEURON_", "NKI_"))]:
             monkeypatch.delenv(name)
+        # Each child would otherwise spend a second on compiling its imports, where none are cached.
+        monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
         installed.append(FakeSdk(tmp_path_factory.mktemp("sdk"), monkeypatch, **options))
         return installed[0]
 
