@@ -11,11 +11,18 @@ MODES = ("bilinear", "nearest", "bicubic")
 PADDINGS = ("zeros", "border", "reflection")
 
 
+def _brief(call):
+    parts = (f"{x.dtype}{list(x.shape)}" if isinstance(x, np.ndarray) else str(x) for x in call)
+    return f"{type(call).__name__}({', '.join(parts)})"
+
+
 class GridCall(NamedTuple):
     input: np.ndarray
     grid: np.ndarray
     grad_output: np.ndarray
     options: dict
+
+    __repr__ = _brief
 
 
 class AttentionCall(NamedTuple):
@@ -24,6 +31,8 @@ class AttentionCall(NamedTuple):
     sampling_locations: np.ndarray
     attention_weights: np.ndarray
     grad_output: np.ndarray
+
+    __repr__ = _brief
 
 
 def coordinates(shape, dtype, reach=1.3, seed=0):

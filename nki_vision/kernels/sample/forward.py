@@ -1,0 +1,55 @@
+"""The forward pass of one job."""
+
+import nki.language as nl
+
+from nki_vision.kernels.sample.arithmetic import filled, nans, pairwise
+from nki_vision.kernels.sample.gather import clear_misses, sum_pixels
+from nki_vision.kernels.sample.records import Job, Program
+from nki_vision.kernels.sample.samples import (
+    Fetcher,
+    Operands,
+    Samples,
+    attended_weights,
+    groups_of,
+    prepare,
+)
+from nki_vision.kernels.sample.tiles import (
+    Stored,
+    channel_blocks,
+    part_of,
+    spans,
+    store_values,
+    tiles_of,
+)
+
+
+def forward(result_hbm: nl.NkiTensor, operands: Operands, program: Program, job: Job) -> None:
+    """Each tile is prepared ahead of the gathers of the one before, so that those never pause."""
+    fetcher = Fetcher(operands.image, program, job)
+    tiles = tiles_of(job.tiling, program.static)
+    queue = [prepare(tiles[0], operands, program, fetcher)]
+    for at in range(len(tiles)):
+        if at + 1 < len(tiles):
+            queue.append(prepare(tiles[at + 1], operands, program, fetcher))
+        _sample_tile(Stored(result_hbm, program.result), queue.pop(0), program, fetcher)
+
+
+def _sample_tile(result: Stored, samples: Samples, program: Program, fetcher: Fetcher) -> None:
+    tile, job, levels = samples.tile, fetcher.job, program.levels
+    weights = attended_weights(samples, program, nans(tile.partitions, samples.unusable.shape[1]))
+    dtype = result.hbm.dtype if len(levels) == 1 else nl.float32
+    zero_sb = filled(tile.partitions, 1, 0.0, nl.float32)
+    for block in channel_blocks(job.tiling):
+        for run in spans(0, tile.run, job.part):
+            part, total_sb = part_of(tile, run), None
+            for level in range(len(levels)):
+                sums_sb = nl.ndarray((part.partitions, part.items * block.size), dtype)
+                misses, planar = samples.windows[level].misses, fetcher.is_planar(level)
+                for group in groups_of(tile, run, block, level, fetcher):
+                    windows_sb = fetcher.fetch(samples, level, group)
+                    clear_misses(windows_sb, misses, zero_sb, planar, group)
+                    sum_pixels(
+                        sums_sb, part, result.layout, windows_sb, weights[level], planar, group
+                    )
+                total_sb = sums_sb if level == 0 else pairwise(total_sb, nl.add, sums_sb)
+            store_values(part, result, block, total_sb)

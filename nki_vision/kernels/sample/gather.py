@@ -1,0 +1,148 @@
+"""Fetching the windows of a group of columns, and the two sums over them.
+
+A partition's windows are `[column, pixel, channel]`, or `[column, channel, pixel]` if they come
+from planes. Weights and gradients are broadcast from PSUM, which on trn1 doubles Vector's rate.
+"""
+
+from dataclasses import dataclass
+
+import nki.isa as nisa
+import nki.language as nl
+
+from nki_vision.kernels.sample.arithmetic import counting, pairwise
+from nki_vision.kernels.sample.records import Layout, Level, Source
+from nki_vision.kernels.sample.tiles import (
+    Span,
+    Tile,
+    channel_offset,
+    is_planar,
+    item_pairs,
+    merged,
+    reduce_last,
+    spans,
+    view,
+)
+from nki_vision.kernels.sample.windows import over_window
+
+_ON_CHIP_GATHER_MAX = 512  # results of one nc_n_gather; past it a real chip is silently wrong
+
+
+@dataclass(frozen=True)
+class Group(nl.NKIObject):
+    """Some `items` of a part of a tile, their `columns` in the tile, and a block of `channels`."""
+
+    partitions: int
+    items: Span
+    columns: Span
+    channels: Span
+    level: Level
+
+
+def gather(
+    buffer_sb: nl.NkiTensor, base: nl.NkiTensor, rows_sb: nl.NkiTensor, source: Source, group: Group
+) -> None:
+    """Fill the start of `buffer_sb` with the windows at `rows_sb` of `base`."""
+    layout, columns = source.layout, group.columns
+    size = group.level.window * group.channels.size
+    channels = [[layout.strides.channel, group.channels.size]]
+    window = list(source.window)
+    pairs = merged(channels + window if is_planar(layout) else window + channels)
+    offset = channel_offset(layout, group.channels.start)
+    if source.on_chip:
+        offsets_sb = counting(group.partitions, pairs, offset, nl.float32)
+        starts = view(rows_sb, [[1, columns.size], [0, size]], columns.start)
+        offsets = view(offsets_sb, [[0, columns.size], [1, size]])
+        index_sb = pairwise(starts, nl.add, offsets, nl.uint32)
+        for part in spans(0, columns.size * size, _ON_CHIP_GATHER_MAX):
+            results = nl.ds(part.start, part.size)
+            nisa.nc_n_gather(buffer_sb[0 : group.partitions, results], base, index_sb[:, results])
+        return
+    pattern = [[base.shape[1], group.partitions]] + pairs
+    for at in range(columns.size):
+        index = rows_sb[:, nl.ds(columns.start + at, 1)]
+        windows = base.ap(pattern, offset=offset, vector_offset=index, indirect_dim=0)
+        nisa.dma_copy(buffer_sb[0 : group.partitions, nl.ds(at * size, size)], windows)
+
+
+def clear_misses(
+    buffer_sb: nl.NkiTensor, misses: list, zero_sb: nl.NkiTensor, planar: bool, group: Group
+) -> None:
+    """Zero the pixels that are no taps. A weight of 0 would turn an infinite one into NaN."""
+    misses_psum = over_window(misses, group.level, group.columns, nl.maximum, nl.uint32, nl.psum)
+    channels, row, dtype = group.channels.size, buffer_sb.shape[1], buffer_sb.dtype
+    if dtype != nl.float32 and channels % 2 == 0 and not planar:
+        channels, row, dtype = channels // 2, row // 2, nl.float32  # two channels in each word
+    size = misses_psum.shape[1] * channels
+    windows = buffer_sb.ap([[row, group.partitions], [1, size]], offset=0, dtype=dtype)
+    zeros = zero_sb.ap(
+        [[1 if dtype == nl.float32 else 2, group.partitions], [0, size]], offset=0, dtype=dtype
+    )
+    nisa.tensor_copy_predicated(
+        windows, zeros, _in_each_channel(misses_psum, planar, group, channels)
+    )
+
+
+def sum_pixels(
+    result_sb: nl.NkiTensor,
+    tile: Tile,
+    layout: Layout,
+    buffer_sb: nl.NkiTensor,
+    weights: list,
+    planar: bool,
+    group: Group,
+) -> None:
+    """Write each item's weighted sum over its windows into a result laid out as `layout`."""
+    channels, items = group.channels.size, group.items.size
+    weights_psum = over_window(
+        weights, group.level, group.columns, nl.multiply, nl.float32, nl.psum
+    )
+    terms_sb = _times(buffer_sb, _in_each_channel(weights_psum, planar, group, channels))
+    terms = weights_psum.shape[1] // items
+    by_item = [terms * channels, items]
+    by_channel = [terms if planar else 1, channels]
+    in_result = item_pairs(tile, layout, items, channels)
+    first = group.items.start * in_result[0][0]
+    kept = [by_item, by_channel]
+    if is_planar(layout):  # the result's innermost stride is then 1
+        kept, in_result = [by_channel, by_item], [in_result[1], in_result[0]]
+    pairs = kept + [[1 if planar else channels, terms]]
+    reduce_last(view(result_sb, in_result, first), nl.add, terms_sb, pairs)
+
+
+def sum_channels(
+    dots_sb: nl.NkiTensor,
+    buffer_sb: nl.NkiTensor,
+    gradient_psum: nl.NkiTensor,
+    planar: bool,
+    group: Group,
+) -> None:
+    """Write each pixel's dot product with its item's gradient, as `[column, pixel]`."""
+    channels, window, columns = group.channels.size, group.level.window, group.columns
+    terms_sb = _times(buffer_sb, in_each_pixel(gradient_psum, planar, group))
+    pairs = [[channels, columns.size * window], [1, channels]]
+    if planar:
+        pairs = [[window * channels, columns.size], [1, window], [window, channels]]
+    dots = dots_sb[:, nl.ds(columns.start * window, columns.size * window)]
+    reduce_last(dots, nl.add, terms_sb, pairs)
+
+
+def in_each_pixel(by_item: nl.NkiTensor, planar: bool, group: Group) -> nl.NkiTensor:
+    """An `[item, channel]` tile, broadcast over the item's windows."""
+    channels, items = group.channels.size, group.items.size
+    pixels = [0, group.level.window * group.columns.size // items]
+    inner = [[1, channels], pixels] if planar else [pixels, [1, channels]]
+    return view(by_item, [[channels, items]] + inner)
+
+
+def _in_each_channel(
+    by_pixel: nl.NkiTensor, planar: bool, group: Group, channels: int
+) -> nl.NkiTensor:
+    """A `[column, pixel]` tile, broadcast over the channels."""
+    window = group.level.window
+    inner = [[0, channels], [1, window]] if planar else [[1, window], [0, channels]]
+    return view(by_pixel, [[window, group.columns.size]] + inner)
+
+
+def _times(buffer_sb: nl.NkiTensor, factors: nl.NkiTensor) -> nl.NkiTensor:
+    partitions = factors.shape[0]
+    return pairwise(buffer_sb[0:partitions, 0 : factors.size // partitions], nl.multiply, factors)

@@ -1,0 +1,79 @@
+"""The kernels of grid_sample and of multi-scale deformable attention.
+
+Every tensor is 2-D, and the program's layouts say what lies where. Coordinates, weights and sums
+are float32, and a result is rounded once. A sample with a coordinate that is out of the program's
+reach, or NaN, is NaN in all channels, gets NaN for its own gradients and adds nothing to the
+image's. Backward returns the gradients that the program needs, in the order of the arguments, and
+takes None for a tensor that those do not depend on.
+"""
+
+import nki
+import nki.language as nl
+
+from nki_vision.kernels.common.launch import Launch
+from nki_vision.kernels.sample.backward import backward
+from nki_vision.kernels.sample.forward import forward
+from nki_vision.kernels.sample.records import Program
+from nki_vision.kernels.sample.samples import Operands
+from nki_vision.kernels.sample.splat import splat
+
+
+@nki.jit
+def grid_sample(x_hbm: nl.NkiTensor, grid_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+    return _forward(Operands(x_hbm, grid_hbm, None), launch.program)
+
+
+@nki.jit
+def grid_sample_backward(
+    dy_hbm: nl.NkiTensor, x_hbm: nl.NkiTensor, grid_hbm: nl.NkiTensor, launch: Launch
+) -> tuple:
+    return _backward(dy_hbm, Operands(x_hbm, grid_hbm, None), launch.program)
+
+
+@nki.jit
+def ms_deform_attn(
+    value_hbm: nl.NkiTensor, locations_hbm: nl.NkiTensor, weights_hbm: nl.NkiTensor, launch: Launch
+) -> nl.NkiTensor:
+    return _forward(Operands(value_hbm, locations_hbm, weights_hbm), launch.program)
+
+
+@nki.jit
+def ms_deform_attn_backward(
+    dy_hbm: nl.NkiTensor,
+    value_hbm: nl.NkiTensor,
+    locations_hbm: nl.NkiTensor,
+    weights_hbm: nl.NkiTensor,
+    launch: Launch,
+) -> tuple:
+    return _backward(dy_hbm, Operands(value_hbm, locations_hbm, weights_hbm), launch.program)
+
+
+def _forward(operands: Operands, program: Program) -> nl.NkiTensor:
+    result_hbm = nl.ndarray(program.result_shape, operands.image.dtype, buffer=nl.shared_hbm)
+    for job in program.shares[nl.program_id(0)].jobs:
+        forward(result_hbm, operands, program, job)
+    return result_hbm
+
+
+def _backward(dy_hbm: nl.NkiTensor, operands: Operands, program: Program) -> tuple:
+    needs, results = program.needs, []
+    gradients = Operands(
+        _result(results, program.image_shape, dy_hbm.dtype) if needs.image else None,
+        _like(results, operands.coordinates) if needs.coordinates else None,
+        _like(results, operands.attention) if needs.attention else None,
+    )
+    share = program.shares[nl.program_id(0)]
+    for job in share.jobs:
+        backward(gradients, dy_hbm, operands, program, job)
+    for job in share.splats:
+        splat(gradients.image, dy_hbm, operands.coordinates, program, job)
+    return tuple(results)
+
+
+def _result(results: list, shape: tuple, dtype: object) -> nl.NkiTensor:
+    results.append(nl.ndarray(shape, dtype, buffer=nl.shared_hbm))
+    return results[-1]
+
+
+def _like(results: list, argument_hbm: nl.NkiTensor) -> nl.NkiTensor:
+    return _result(results, argument_hbm.shape, argument_hbm.dtype)

@@ -1,0 +1,225 @@
+"""What the sampling kernels are told.
+
+Every tensor is seen as `[batch, position, head, channel]`. A position is a pixel of the image, or a
+query of the other tensors. grid_sample is the case of one head, one level and one point a query.
+"""
+
+from dataclasses import dataclass
+
+import nki.language as nl
+
+
+@dataclass(frozen=True)
+class Index(nl.NKIObject):
+    """One number for each of the four axes."""
+
+    batch: int
+    position: int
+    head: int
+    channel: int
+
+
+@dataclass(frozen=True)
+class Box(nl.NKIObject):
+    start: Index
+    size: Index
+
+
+@dataclass(frozen=True)
+class Layout(nl.NKIObject):
+    """`strides` are in elements, and `origin` is the index of a tensor's first element."""
+
+    strides: Index
+    origin: Index
+
+
+@dataclass(frozen=True)
+class Cut(nl.NKIObject):
+    """`repeats` tiles along an image's positions, each of `chunks` partitions of `run` of them."""
+
+    chunks: int
+    run: int
+    repeats: int
+
+
+@dataclass(frozen=True)
+class Stack(nl.NKIObject):
+    """`repeats` times over, `images` images share the partitions and go through all the `cuts`."""
+
+    images: int
+    repeats: int
+    cuts: tuple
+
+
+@dataclass(frozen=True)
+class Tiling(nl.NKIObject):
+    """How `box` is covered by tiles, each of which goes through it `channels` channels at a time.
+
+    An image is an item of the batch with all its heads or, if `across_heads`, one head of it.
+    """
+
+    box: Box
+    stacks: tuple
+    channels: int
+    across_heads: bool
+
+
+@dataclass(frozen=True)
+class Axis(nl.NKIObject):
+    """One spatial axis. Coordinate g is at pixel `(g + 1) * scale + shift`.
+
+    A sample's taps lie in a window of `window` pixels that is wholly inside the axis. `stride` is
+    in pixels, and `period` is that of the reflections.
+    """
+
+    size: int
+    stride: int
+    window: int
+    scale: float
+    shift: float
+    period: int
+
+
+@dataclass(frozen=True)
+class Level(nl.NKIObject):
+    """One image of the pyramid. `axes` run from the slowest to x, and `window` counts the pixels
+    of a sample's window. `layout` is that of the image and of its gradient."""
+
+    axes: tuple
+    window: int
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Filter(nl.NKIObject):
+    """Tap m is at pixel `floor(u) + first + m`, or at the pixel nearest to u if it is the only one.
+
+    Its weight is the polynomial `weights[m]` in `u - floor(u)`, highest power first, and
+    `slopes[m]` is the derivative. The padding moves each tap if `pads_taps`, and otherwise u.
+    """
+
+    first: int
+    weights: tuple
+    slopes: tuple
+    padding: str
+    pads_taps: bool
+
+
+@dataclass(frozen=True)
+class Table(nl.NKIObject):
+    """Scratch of `shape`, with a row for each pixel and head of a level.
+
+    A row is `[line, width, channel]`: `width` pixels along x, from each of the `lines`, which are
+    offsets in pixels from the row's own. `tiling` is that of the copy into or out of it.
+    """
+
+    shape: tuple
+    layout: Layout
+    lines: tuple
+    width: int
+    tiling: Tiling
+
+
+@dataclass(frozen=True)
+class Source(nl.NKIObject):
+    """Where one level's windows are gathered from: the `table`, if there is one, or the image.
+
+    If `on_chip`, each partition holds a copy of its image. `layout` is that of what is gathered
+    from, and `window` the (stride, count) pairs of a window's pixels in it.
+    """
+
+    table: Table
+    on_chip: bool
+    layout: Layout
+    window: tuple
+
+
+@dataclass(frozen=True)
+class Accumulator(nl.NKIObject):
+    """Where one level's gradient is summed: `copies` float32 tables, which are used in turn.
+
+    A row may hold only part of a window. `pieces` has the (stride in rows, count) pairs of the rows
+    that make up a whole one. If `whole_rows`, a line is read back with the rest of its row. A table
+    is cleared from a tile of `zeros` elements a partition.
+    """
+
+    table: Table
+    copies: int
+    pieces: tuple
+    whole_rows: bool
+    zeros: int
+
+
+@dataclass(frozen=True)
+class Job(nl.NKIObject):
+    """A pass over some of the queries, heads and channels, `group` queries and heads at a time.
+
+    `sources` and `accumulators` have an entry for each level, and are empty if the job gathers no
+    window or makes no gradient of the image. If `of_points`, it makes the other gradients. Windows
+    are gathered into `buffers` tiles in turn. The result, or its gradient, moves in parts of a tile
+    that have `part` queries in a partition.
+    """
+
+    tiling: Tiling
+    part: int
+    group: int
+    buffers: int
+    sources: tuple
+    accumulators: tuple
+    of_points: bool
+
+
+@dataclass(frozen=True)
+class Splat(nl.NKIObject):
+    """The gradient of the small 2-D images in `box`, by matmuls.
+
+    A tile has up to `run` columns from each of `images` images, and they are weighed `group` at a
+    time. An image's queries go into several tiles only if `images` is 1.
+    """
+
+    box: Box
+    images: int
+    run: int
+    group: int
+
+
+@dataclass(frozen=True)
+class Share(nl.NKIObject):
+    """What one core does."""
+
+    jobs: tuple
+    splats: tuple
+
+
+@dataclass(frozen=True)
+class Needs(nl.NKIObject):
+    """The gradients to return."""
+
+    image: bool
+    coordinates: bool
+    attention: bool
+
+
+@dataclass(frozen=True)
+class Program(nl.NKIObject):
+    """`shares` has an entry for each core.
+
+    A query has `points` samples in each level. If `unit_range`, coordinates run from 0 to 1 across
+    an image, and otherwise from -1. A sample is NaN unless all its coordinates are within `reach`.
+    `result` is the layout of the result and of its gradient. If `static`, the runtime builds the
+    descriptors of the plain transfers at load.
+    """
+
+    levels: tuple
+    points: int
+    filter: Filter
+    unit_range: bool
+    reach: float
+    image_shape: tuple
+    result_shape: tuple
+    result: Layout
+    coordinates: Layout
+    attention: Layout
+    needs: Needs
+    shares: tuple
+    static: bool

@@ -1,0 +1,89 @@
+"""Sharing a call between two cores, which cannot exchange sums.
+
+So the image's gradient is never split along the queries, nor the points' along the channels.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, reduce
+
+from nki_vision.hardware import Chip, Target
+from nki_vision.plan.common.records import sample as records
+from nki_vision.plan.sample.jobs import Planned, Work, plan_job
+from nki_vision.plan.sample.problem import Problem
+from nki_vision.plan.sample.sources import MAX_SCRATCH_BYTES
+from nki_vision.plan.sample.splat import plan_splat
+
+Split = tuple[tuple[Work, ...], tuple[Work, ...]]  # what each core does
+
+
+def plan_cores(problem: Problem, work: Work, target: Target) -> list[Planned]:
+    chip = target.chip
+    if target.cores == 1:
+        return [_on_one_core(problem, work, chip)]
+
+    @cache
+    def planned(part: Work) -> Planned:
+        return _on_one_core(problem, part, chip)
+
+    def in_turn(parts: tuple[Work, ...]) -> Planned:
+        return reduce(Planned.then, map(planned, parts), Planned())
+
+    def slower_core(split: Split) -> tuple[float, float]:
+        # A part costs the same wherever it starts, so equal halves are planned once.
+        origin = records.Index(0, 0, 0, 0)
+        moved = (
+            tuple(part._replace(box=replace(part.box, start=origin)) for part in parts)
+            for parts in split
+        )
+        return max(_rank(in_turn(parts)) for parts in moved)
+
+    return [in_turn(parts) for parts in min(_splits(work), key=slower_core)]
+
+
+def _rank(planned: Planned) -> tuple[float, float]:
+    return max(planned.cost.scratch, MAX_SCRATCH_BYTES), planned.cost.ns
+
+
+def _on_one_core(problem: Problem, work: Work, chip: Chip) -> Planned:
+    options = [plan_job(problem, work, chip)]
+    splat = plan_splat(problem, work.box, chip) if work.of_image else None
+    if splat is not None and work.of_points:
+        options.append(plan_job(problem, work._replace(of_image=False), chip).then(splat))
+    elif splat is not None:
+        options.append(splat)
+    return min(options, key=_rank)
+
+
+def _splits(work: Work) -> Iterator[Split]:
+    size = work.box.size
+    if size.batch % 2 == 0:  # The cores then share nothing, and no other split does better.
+        yield _halves(work, "batch")
+        return
+    yield (work,), ()
+    axes = (
+        ["batch", "head"] + ["position"] * (not work.of_image) + ["channel"] * (not work.of_points)
+    )
+    yield from (_halves(work, axis) for axis in axes if getattr(size, axis) > 1)
+    if size.batch > 1:
+        first, second = _halves(_part(work, "batch", 0, size.batch - 1), "batch")
+        for last in _splits(_part(work, "batch", size.batch - 1, 1)):
+            yield first + last[0], second + last[1]
+    elif work.of_image and work.of_points and size.head % 2:
+        of_image, of_points = work._replace(of_points=False), work._replace(of_image=False)
+        yield (of_image,), (of_points,)
+        if size.channel > 1 and size.position > 1:
+            channels, queries = _halves(of_image, "channel"), _halves(of_points, "position")
+            yield channels[0] + queries[0], channels[1] + queries[1]
+
+
+def _halves(work: Work, axis: str) -> Split:
+    length = getattr(work.box.size, axis)
+    half = length - length // 2
+    return (_part(work, axis, 0, half),), (_part(work, axis, half, length - half),)
+
+
+def _part(work: Work, axis: str, first: int, length: int) -> Work:
+    start, size = work.box.start, work.box.size
+    start = replace(start, **{axis: getattr(start, axis) + first})
+    return work._replace(box=records.Box(start, replace(size, **{axis: length})))

@@ -1,0 +1,155 @@
+"""Where a job can gather its windows from, and add their gradients to."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+from nki_vision import cost
+from nki_vision.hardware import MAX_FREE_COUNT, PARTITIONS, Chip
+from nki_vision.plan.common import transfers
+from nki_vision.plan.common.patterns import Pattern, ceil_div, packed_strides
+from nki_vision.plan.common.records import sample as records
+from nki_vision.plan.sample import tables
+from nki_vision.plan.sample.problem import Problem, is_planar, pixels_of
+from nki_vision.plan.sample.tilings import Cost
+
+# A table's elements are then counted in 31 bits, and the tensors keep most of the HBM.
+MAX_SCRATCH_BYTES = 4 << 30
+# An image that each partition copies may take this share of SBUF. The rest suffices for its tiles.
+_IMAGE_SHARE = 0.6
+
+
+class Gathering(NamedTuple):
+    """A source for each level, and the cost of their tables.
+
+    `in_rows` says that no gather runs past one row of its base.
+    """
+
+    name: str
+    sources: tuple[records.Source, ...]
+    tables: Cost
+    in_rows: bool
+
+    @property
+    def on_chip(self) -> bool:
+        return any(source.on_chip for source in self.sources)
+
+
+NO_GATHERING = Gathering("", (), Cost(), in_rows=True)
+
+
+def gatherings(problem: Problem, box: records.Box, chip: Chip) -> Iterator[Gathering]:
+    levels, planar = problem.levels, is_planar(problem.image.layout)
+    single = problem.window == 1
+    direct = tuple(_source(level, level.layout) for level in levels)
+    yield Gathering("direct", direct, Cost(), in_rows=single and not planar)
+    if planar:
+        yield _from_tables("channels-last", problem, box, 0, chip)
+    if not single:
+        yield _from_tables("windows", problem, box, problem.rank, chip)
+    pixels, channels = pixels_of(levels[0]), box.size.channel
+    fits = min(MAX_FREE_COUNT, _IMAGE_SHARE * chip.sbuf_bytes / problem.itemsize)
+    if problem.attention is None and pixels * channels <= fits:
+        strides = records.Index(0, 1, 0, pixels) if planar else records.Index(0, channels, 0, 1)
+        layout = records.Layout(strides, records.Index(0, 0, 0, box.start.channel))
+        yield Gathering("on-chip", (_source(levels[0], layout, on_chip=True),), Cost(), True)
+
+
+def _source(
+    level: records.Level,
+    layout: records.Layout,
+    table: records.Table | None = None,
+    on_chip: bool = False,
+) -> records.Source:
+    windows = [axis.window for axis in level.axes]
+    strides = [axis.stride * layout.strides.position for axis in level.axes]
+    if table is not None and len(table.lines) * table.width > 1:
+        strides = [stride * table.tiling.box.size.channel for stride in packed_strides(windows)]
+    return records.Source(table, on_chip, layout, tuple(zip(strides, windows)))  # type: ignore[arg-type]
+
+
+def _from_tables(name: str, problem: Problem, box: records.Box, held: int, chip: Chip) -> Gathering:
+    sources, total = [], Cost()
+    for level in problem.levels:
+        table, building = tables.window_table(problem, level, box, held, chip)
+        sources.append(_source(level, table.layout, table))
+        total = total.plus(building)
+    return Gathering(name, tuple(sources), total, in_rows=held > 0 or problem.window == 1)
+
+
+def gather_ns(problem: Problem, source: records.Source, channels: int, chip: Chip) -> float:
+    """For one column, on DMA or, on chip, on GpSimd."""
+    in_channels = ((source.layout.strides.channel, channels),)
+    pattern = (
+        in_channels + source.window if is_planar(source.layout) else source.window + in_channels
+    )
+    if source.on_chip:
+        return cost.GATHER_CYCLES * prod(count for _, count in pattern) / chip.gpsimd_ghz
+    return max(cost.DMA_INDIRECT_ISSUE_NS, _engine_ns(pattern, problem.itemsize, chip))
+
+
+def _engine_ns(pattern: Pattern, itemsize: int, chip: Chip) -> float:
+    elements = prod(count for _, count in pattern)
+    run = transfers.run_length(pattern, ((1, elements),))
+    return cost.dma_engine_ns(chip, PARTITIONS * elements // run, run * itemsize, PARTITIONS)
+
+
+class Scattering(NamedTuple):
+    """An accumulator for each level, and the cost of their tables.
+
+    `column` is the cost of the scatter-adds for one column of every level.
+    """
+
+    accumulators: tuple[records.Accumulator, ...] = ()
+    tables: Cost = Cost()
+    column: Cost = Cost()
+
+
+class Accumulators:
+    """The accumulators that each level could have. Planning them once serves every gathering."""
+
+    def __init__(self, problem: Problem, box: records.Box, chip: Chip) -> None:
+        self.chip = chip
+        size = box.size
+        self.columns = ceil_div(size.batch * size.position * size.head * problem.points, PARTITIONS)
+        self.channels = size.channel
+        self.options = [
+            [
+                option
+                for held in range(problem.rank + 1)
+                for option in tables.accumulators(problem, level, box, held, chip)
+            ]
+            for level in problem.levels
+        ]
+
+    def best(self, channels: int, between_ns: float, scratch: float) -> Scattering:
+        """For blocks of `channels`, with `between_ns` of gathers in each column, and `scratch`
+        bytes left. Where nothing fits those, the smallest tables."""
+        chosen = Scattering()
+        columns = self.columns * ceil_div(self.channels, channels)
+        least = [min(each.scratch for _, each in options) for options in self.options]
+        for at, options in enumerate(self.options):
+            room = max(least[at], scratch - chosen.tables.scratch - sum(least[at + 1 :]))
+            priced = [
+                (accumulator, fixed, self._column(accumulator, channels, between_ns))
+                for accumulator, fixed in options
+                if fixed.scratch <= room
+            ]
+            accumulator, fixed, column = min(
+                priced, key=lambda each: each[1].ns + columns * each[2].ns
+            )
+            chosen = Scattering(
+                (*chosen.accumulators, accumulator),
+                chosen.tables.plus(fixed),
+                chosen.column.plus(column),
+            )
+        return chosen
+
+    def _column(self, accumulator: records.Accumulator, channels: int, between_ns: float) -> Cost:
+        table, pieces = accumulator.table, prod(count for _, count in accumulator.pieces)
+        pattern = (self.channels, len(table.lines) * table.width), (1, channels)
+        # Each byte is read and written.
+        ns = pieces * max(cost.DMA_COMPUTE_ISSUE_NS, _engine_ns(pattern, 2 * 4, self.chip))
+        if accumulator.copies == 1:  # Each waits for the one before, unless a gather is between.
+            ns += (pieces - (between_ns > 0)) * cost.DMA_LATENCY_NS
+        return Cost(ns, pieces)

@@ -1,0 +1,139 @@
+"""Sampling calls planned for a chosen chip and method, run on the emulator, and held to golden."""
+
+import math
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+
+from nki_vision import golden
+from nki_vision.hardware import CHIPS, Target
+from nki_vision.plan import sample
+from nki_vision.plan.sample import cores, jobs, tables
+from nki_vision.runtime.backends import emulate
+from tests.support.compare import assert_close
+
+
+def target_of(chip="trn1", cores=1, sbuf_bytes=None):
+    chip = CHIPS[chip]
+    return Target(replace(chip, sbuf_bytes=sbuf_bytes or chip.sbuf_bytes), cores)
+
+
+@contextmanager
+def forcing(source=None, held=None, copies=None, splat=None):
+    """Leave the planner one choice, wherever that one applies. Plans are then not to be cached."""
+    gatherings, accumulators, plan_splat = jobs.gatherings, tables.accumulators, cores.plan_splat
+
+    def some_gatherings(*arguments):
+        options = list(gatherings(*arguments))
+        return [option for option in options if option.name == source] or options
+
+    def some_accumulators(problem, level, box, offered, chip):
+        axes = offered if held is None else min(held, problem.rank)
+        options = accumulators(problem, level, box, axes, chip)
+        return [option for option in options if copies in (None, option[0].copies)]
+
+    def free_splat(*arguments):
+        planned = plan_splat(*arguments) if splat else None
+        return planned and planned._replace(cost=planned.cost._replace(ns=-1e12))
+
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(jobs, "gatherings", some_gatherings))
+        stack.enter_context(mock.patch.object(tables, "accumulators", some_accumulators))
+        if splat is not None:
+            stack.enter_context(mock.patch.object(cores, "plan_splat", free_splat))
+        yield
+
+
+def grid_request(shape, points, dtype="float32", grid_dtype="float32", last=False, **options):
+    options = {"mode": "bilinear", "padding_mode": "zeros", "align_corners": False, **options}
+    return sample.GridSample(
+        *shape[:2],
+        sizes=tuple(shape[2:]),
+        points=points,
+        channels_last=last,
+        dtype=np.dtype(dtype),
+        grid_dtype=np.dtype(grid_dtype),
+        **options,
+    )
+
+
+def attention_request(batch, queries, heads, channels, levels, points, dtypes=("float32",) * 3):
+    shapes = tuple(map(tuple, levels))
+    return sample.DeformableAttention(
+        batch, queries, heads, channels, shapes, points, *map(np.dtype, dtypes)
+    )
+
+
+def plan_of(request, needs=None, target=None):
+    """A fresh plan: of the result, or of the gradients that `needs` names."""
+    name = "grid_sample" if isinstance(request, sample.GridSample) else "ms_deform_attn"
+    if needs is None:
+        return getattr(sample, f"plan_{name}").__wrapped__(request, target or target_of())
+    planner = getattr(sample, f"plan_{name}_backward").__wrapped__
+    return planner(request, needs, target or target_of())
+
+
+def run_grid(call, needs=None, target=None, last=False):
+    """The plan, and its channels-first results."""
+    x, grid, dy, options = call
+    points = math.prod(grid.shape[1:-1])
+    plan = plan_of(
+        grid_request(x.shape, points, x.dtype, grid.dtype, last, **options), needs, target
+    )
+    axis = -1 if last else 1
+    x, dy = np.moveaxis(x, 1, axis), np.moveaxis(dy, 1, axis)
+    results = iter(emulate(plan, (x, grid) if needs is None else (dy, x, grid)))
+    images = [dy] if needs is None else [x] * needs[0]
+    images = [np.moveaxis(next(results).reshape(like.shape), axis, 1) for like in images]
+    return plan, [*images, *(result.reshape(grid.shape) for result in results)]
+
+
+def run_attention(call, needs=None, target=None):
+    value, levels, locations, weights, dy = call
+    arrays = value, locations, weights
+    batch, queries, heads, _, points = weights.shape
+    dtypes = [array.dtype for array in arrays]
+    request = attention_request(batch, queries, heads, value.shape[-1], levels, points, dtypes)
+    plan = plan_of(request, needs, target)
+    results = emulate(plan, arrays if needs is None else (dy, *arrays))
+    shapes = [dy] if needs is None else needed(arrays, needs)
+    return plan, [result.reshape(like.shape) for result, like in zip(results, shapes, strict=True)]
+
+
+def needed(arrays, needs):
+    return [array for array, need in zip(arrays, needs, strict=True) if need]
+
+
+def golden_grid(call, needs=None):
+    if needs is None:
+        return [golden.grid_sample(call.input, call.grid, **call.options)]
+    gradients = golden.grid_sample_backward(call.grad_output, *call[:2], **call.options)
+    return needed(gradients, needs)
+
+
+def golden_attention(call, needs=None):
+    if needs is None:
+        return [golden.ms_deform_attn(*call[:4])]
+    return needed(golden.ms_deform_attn_backward(call.grad_output, *call[:4]), needs)
+
+
+def assert_all_close(results, expected):
+    """Golden has the kernels' float32 positions, so the tolerance need not grow with an axis."""
+    for got, want in zip(results, expected, strict=True):
+        if abs(want.astype(np.float32)).max() < 1e-3:  # The terms of a flat image's slope cancel.
+            got, want = got + np.ones_like(got), want + np.ones_like(want)
+        assert_close(got, want, 1)
+
+
+def check_grid(call, needs=None, target=None, last=False):
+    plan, results = run_grid(call, needs, target, last)
+    assert_all_close(results, golden_grid(call, needs))
+    return plan
+
+
+def check_attention(call, needs=None, target=None):
+    plan, results = run_attention(call, needs, target)
+    assert_all_close(results, golden_attention(call, needs))
+    return plan
