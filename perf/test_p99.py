@@ -3,8 +3,6 @@
 Each test's name says which.
 """
 
-from math import prod
-
 import numpy as np
 import pytest
 
@@ -13,26 +11,43 @@ from nki_vision.cli import workloads
 from nki_vision.testing import benchmark, bfloat16, static_cast
 from perf import budgets
 from tests.support.compare import assert_close
+from tests.support.device_run import on_device
 
 pytestmark = pytest.mark.perf
 
 SOURCE = "measured" if runtime.current_backend() == "device" else "modelled"
+SEED = workloads.named("resnet_stem-float32-cf-bwd")
+SEED_IN_BFLOAT16 = workloads.named("resnet_stem-bfloat16-cf-bwd")
+
+
+def short_list():
+    """Those with published budgets, and the smallest of each kind, which compiles soonest."""
+    largest_first = sorted(workloads.load(), key=lambda each: each.nbytes, reverse=True)
+    smallest = {(each.op, each.direction, each.dtype, each.layout): each for each in largest_first}
+    return [each for each in workloads.load() if each.device_budget_us or each in smallest.values()]
 
 
 def timed_workloads():
-    """On a device, all. Elsewhere, those with published budgets and the smallest of each kind.
+    """Only a device times the rest, under --exhaustive.
 
     `benchmark` does a call's arithmetic, which is slow off a device, and test_regression.py
     already holds every modelled latency far under its provisional budget.
     """
-    if SOURCE == "measured":
-        return workloads.load()
-    largest_first = sorted(workloads.load(), key=lambda each: prod(each.shape), reverse=True)
-    smallest = {(each.op, each.direction, each.layout): each for each in largest_first}.values()
-    return [each for each in workloads.load() if each.device_budget_us or each in smallest]
+    listed = short_list()
+    rest = [each for each in workloads.load() if each not in listed and SOURCE == "measured"]
+    return [
+        *(on_device(each, each, name=f"{SOURCE}-{each.name}") for each in listed),
+        *(pytest.param(each, id=f"{SOURCE}-{each.name}") for each in rest),
+    ]
 
 
-@pytest.mark.parametrize("workload", timed_workloads(), ids=lambda each: f"{SOURCE}-{each.name}")
+def test_a_device_makes_at_most_60_launches_with_both_published_thresholds():
+    listed = [*short_list(), SEED, SEED_IN_BFLOAT16]
+    assert sum(2 if each.direction == "step" else 1 for each in listed) <= 60
+    assert {4500, 1740} <= {each.device_budget_us for each in listed}
+
+
+@pytest.mark.parametrize("workload", timed_workloads())
 def test_p99_is_within_the_device_budget(workload, record_property):
     fn, args, kwargs = workload.call()
     bench = benchmark(warmup=10, iters=100)(fn)
@@ -50,7 +65,11 @@ def test_p99_is_within_the_device_budget(workload, record_property):
 
 
 @pytest.mark.parametrize(
-    "dtype", [np.float32, bfloat16], ids=lambda dtype: f"{SOURCE}-{dtype.__name__}"
+    "dtype",
+    [
+        on_device(SEED, np.float32, name=f"{SOURCE}-float32"),
+        on_device(SEED_IN_BFLOAT16, bfloat16, name=f"{SOURCE}-bfloat16"),
+    ],
 )
 def test_select_and_scatter_in_the_idiom_of_nki_kernel_tests(dtype):
     rng = np.random.default_rng(0)
