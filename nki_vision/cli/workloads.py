@@ -3,18 +3,17 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
-from math import prod
+from inspect import signature
+from itertools import takewhile
 from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
-import numpy as np
 
 import nki_vision as nv
-from nki_vision import runtime
 from nki_vision.hardware import Target
-from nki_vision.ops.windows import pooling_windows
+from nki_vision.ops.cases import Case
 from nki_vision.plan.common.plan import Plan
 
 VERSION = 1
@@ -43,53 +42,30 @@ class Workload:
     aws_trn2_us: float | None = None
     device_budget_us: float | None = None
 
+    @cached_property
+    def case(self) -> Case:
+        return Case(self.op, [self.shape], self.dtype, self.layout, self.direction, self.kwargs)
+
     def call(self) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
         """`(fn, args, kwargs)` for `profile` or `benchmark`.
 
         The arrays are untouched zeros, which take no memory until something reads them.
         """
-        kwargs = {**self.kwargs, "data_format": self.layout}
-        x = self._zeros(self.shape)
-        if self.direction == "forward":
-            return getattr(nv, self.op), (x,), kwargs
-        grad = self._zeros(self._output_shape())
-        forward_input = x if self.op.startswith("max_pool") else x.shape
-        return getattr(nv, f"{self.op}_backward"), (grad, forward_input), kwargs
+        if self.direction == "step":
+            return self.case.run, (self.case.arrays(),), {}
+        fn, kwargs = next(self.case.invocations(nv, self.case.arrays()))
+        options = {*self.kwargs, "data_format"}
+        leading = takewhile(lambda name: name in kwargs.keys() - options, signature(fn).parameters)
+        return fn, tuple([kwargs.pop(name) for name in leading]), kwargs
 
     def plans(self, target: Target) -> list[Plan]:
         """What the call would launch on `target`."""
-        fn, args, kwargs = self.call()
-        with runtime.dry_run(target) as plans:
-            fn(*args, **kwargs)
-        return plans
+        return self.case.plans(target)
 
     @property
     def nbytes(self) -> int:
         """The size of the call's tensor arguments and results, which sets its floor."""
-        inputs = 2 if self.direction == "backward" and self.op.startswith("max_pool") else 1
-        size = inputs * prod(self.shape) + prod(self._output_shape())
-        return size * np.dtype(self.dtype).itemsize
-
-    def _zeros(self, shape: tuple[int, ...]) -> np.ndarray:
-        if self.layout == "channels_last":
-            shape = (shape[0], *shape[2:], shape[1])
-        return np.zeros(shape, self.dtype)
-
-    def _output_shape(self) -> tuple[int, ...]:
-        get = self.kwargs.get
-        if "kernel_size" not in self.kwargs:
-            size = get("size", get("output_size"))
-            return tuple(nv.interpolate_output_shape(self.shape, size, get("scale_factor")))
-        windows = pooling_windows(
-            self.op,
-            self.shape[2:],
-            self.kwargs["kernel_size"],
-            get("stride"),
-            get("padding", 0),
-            get("dilation", 1),
-            get("ceil_mode", False),
-        )
-        return (*self.shape[:2], *(window.out_len for window in windows))
+        return self.case.nbytes
 
 
 @cache

@@ -1,111 +1,180 @@
-"""Checks that the operators share. Each error names the value, the rule and a way out."""
+"""A call's arguments, and the checks that operators share.
+
+Each error names the value, the rule and a way out.
+"""
 
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32, UINT8, TensorSpec
-from nki_vision.ops.call import Dims
+from nki_vision.plan.common.plan import View
 
 Ints = int | Sequence[int]
+Dtypes = tuple[np.dtype[Any], ...]
 
 FLOATS = (FLOAT32, BFLOAT16, FLOAT16)
 FLOATS_AND_BYTES = (*FLOATS, UINT8)
 DATA_FORMATS = ("channels_first", "channels_last")
+_PLAIN = (int, bool, float, str, type(None))
 
 
-def spec_of(op: str, name: str, array: Any) -> TensorSpec:
-    """The shape and dtype of a NumPy argument."""
-    if not isinstance(array, np.ndarray):
-        raise TypeError(
-            f"{op}: {name} is a {type(array).__name__}, and must be a NumPy array; convert it "
-            "with numpy.asarray, or use nki_vision.torch for PyTorch tensors."
-        )
-    return TensorSpec(array.shape, array.dtype)
+class ArgumentValueError(ValueError):
+    """A refused value. With the next class, it tells a refusal from a fault in a check."""
 
 
-def check_dtype(op: str, name: str, dtype: np.dtype[Any], allowed: Sequence[np.dtype[Any]]) -> None:
+class ArgumentTypeError(TypeError):
+    """A refused type or dtype."""
+
+
+class Given(NamedTuple):
+    """A call's tensors, without their contents. `op` is the function's name, for messages.
+
+    `shape` and `dtype` are those of the forward operator's image, which has `rank` spatial axes and
+    is listed as `channels_last` says. `adjoint` asks a linear operator for its transpose.
+    """
+
+    op: str
+    tensors: Mapping[str, TensorSpec]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    rank: int
+    channels_last: bool = False
+    adjoint: bool = False
+
+    @property
+    def batch(self) -> int:
+        return self.shape[0] if len(self.shape) > self.rank + 1 else 1
+
+    @property
+    def channels(self) -> int:
+        return self.shape[-1 if self.channels_last else -self.rank - 1]
+
+    @property
+    def spatial(self) -> tuple[int, ...]:
+        return self.shape[-self.rank - 1 : -1] if self.channels_last else self.shape[-self.rank :]
+
+    def resized(self, spatial: Sequence[int]) -> TensorSpec:
+        """The image, with other lengths of its spatial axes."""
+        axes = (*spatial, self.channels) if self.channels_last else (self.channels, *spatial)
+        return TensorSpec((*self.shape[: -self.rank - 1], *axes), self.dtype)
+
+    def axis_order(self, channels_last: bool) -> tuple[int, ...]:
+        """The permutation that puts an image's axes in the given storage order."""
+        axes = list(range(len(self.shape)))
+        first = len(axes) - self.rank - 1
+        channel = axes.pop(-1 if self.channels_last else first)
+        axes.insert(len(axes) if channels_last else first, channel)
+        return tuple(axes)
+
+    def view(self, channels_last: bool) -> View:
+        if channels_last:
+            return View(self.batch, self.spatial, self.channels)
+        return View(self.batch * self.channels, self.spatial, 1)
+
+
+def plain(value: Any) -> Any:
+    """An option in Python's own types, with tuples for sequences. The checks see only these."""
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, (tuple, list)):
+        return tuple([plain(each) for each in value])
+    if isinstance(value, np.ndarray):
+        return plain(value.tolist())
+    if isinstance(value, np.generic):
+        return value.item()
+    return operator.index(value) if hasattr(value, "__index__") else value
+
+
+def check_dtype(op: str, name: str, dtype: np.dtype[Any], allowed: Dtypes) -> None:
     if dtype not in allowed:
         order = "" if dtype.isnative else " in foreign byte order"
-        raise TypeError(
+        raise ArgumentTypeError(
             f"{op}: {name} has dtype {dtype.name}{order}, and the kernel takes "
             f"{', '.join(each.name for each in allowed)}; cast it to float32 first."
         )
 
 
-def check_gradient(op: str, name: str, given: TensorSpec, expected: TensorSpec) -> None:
+def check_gradient(given: Given, name: str, expected: TensorSpec) -> None:
     """Refuse a gradient that is not shaped and typed like the forward result."""
-    if given.shape != expected.shape:
-        raise ValueError(
-            f"{op}: {name} has shape {given.shape}, and must have the forward result's shape "
+    shape, dtype = given.tensors[name]
+    if shape != expected.shape:
+        raise ArgumentValueError(
+            f"{given.op}: {name} has shape {shape}, and must have the forward result's shape "
             f"{expected.shape}; pass the same sizes and data_format as to the forward call."
         )
-    if given.dtype != expected.dtype:
-        raise TypeError(
-            f"{op}: {name} has dtype {given.dtype.name}, and must match the input's; "
+    if dtype != expected.dtype:
+        raise ArgumentTypeError(
+            f"{given.op}: {name} has dtype {dtype.name}, and must match the input's; "
             f"cast it to {expected.dtype.name}."
         )
 
 
-def is_sequence(value: Any) -> bool:
-    return isinstance(value, (tuple, list)) or (isinstance(value, np.ndarray) and value.ndim > 0)
-
-
 def integer(op: str, name: str, value: Any) -> int:
-    if isinstance(value, (bool, np.bool_)) or not hasattr(value, "__index__") or is_sequence(value):
-        raise TypeError(f"{op}: {name} holds {value!r}, and takes integers only; pass an int.")
-    return operator.index(value)
+    if type(value) is not int:
+        raise ArgumentTypeError(
+            f"{op}: {name} holds {value!r}, and takes integers only; pass an int."
+        )
+    return value
 
 
 def flag(op: str, name: str, value: Any) -> bool:
-    if not isinstance(value, (bool, np.bool_)):
-        raise TypeError(f"{op}: {name}={value!r} is not a bool; pass True or False.")
-    return bool(value)
+    if not isinstance(value, bool):
+        raise ArgumentTypeError(f"{op}: {name}={value!r} is not a bool; pass True or False.")
+    return value
+
+
+def spread(value: Any, rank: int) -> tuple[Any, ...]:
+    """A value for each axis, unchecked. A scalar, or a sequence of one, sets them all."""
+    values = tuple(value) if isinstance(value, (tuple, list)) else (value,)
+    return values * rank if len(values) == 1 else values
 
 
 def per_axis(op: str, name: str, value: Any, rank: int) -> tuple[int, ...]:
-    """A pooling argument as one int for each axis. An int, or a list of one, sets them all."""
-    values = list(value) if is_sequence(value) else [value]
-    if len(values) not in (1, rank):
-        raise ValueError(
+    """A pooling argument as one int for each axis."""
+    values = spread(value, rank)
+    if len(values) != rank:
+        raise ArgumentValueError(
             f"{op}: {name}={value!r} has {len(values)} entries for {rank} spatial axes; "
             "pass one int, or one for each axis."
         )
-    return tuple(integer(op, name, each) for each in values) * (rank // len(values))
+    return tuple(integer(op, name, each) for each in values)
 
 
-def dims_of(op: str, shape: Any, data_format: str, rank: int | None = None) -> Dims:
-    """Name the axes of `shape`.
-
-    With a spatial `rank` the batch axis is optional. Without one it is required, and 1 to 3
-    spatial axes may follow.
-    """
+def is_channels_last(op: str, data_format: Any) -> bool:
     if not isinstance(data_format, str) or data_format not in DATA_FORMATS:
-        raise ValueError(
+        raise ArgumentValueError(
             f"{op}: data_format={data_format!r} is unknown; use one of {DATA_FORMATS}."
         )
-    if not is_sequence(shape):
-        raise TypeError(f"{op}: input_shape={shape!r} is not a shape; pass a tuple of ints.")
-    sizes = tuple(integer(op, "input_shape", size) for size in shape)
-    if rank is None and len(sizes) not in (3, 4, 5):
-        raise ValueError(
-            f"{op}: the input has shape {sizes}, and needs a batch axis, a channel axis and 1 to 3 "
+    return data_format == "channels_last"
+
+
+def check_shape(op: str, shape: Any, rank: int | None) -> None:
+    """With a spatial `rank` the batch axis is optional. Without one, 1 to 3 axes follow N and C."""
+    if not isinstance(shape, tuple):
+        raise ArgumentTypeError(
+            f"{op}: input_shape={shape!r} is not a shape; pass a tuple of ints."
+        )
+    for size in shape:
+        integer(op, "input_shape", size)
+    if rank is None and len(shape) not in (3, 4, 5):
+        raise ArgumentValueError(
+            f"{op}: the input has shape {shape}, and needs a batch axis, a channel axis and 1 to 3 "
             "spatial axes; add axes of length 1 for those it lacks."
         )
-    if rank is not None and len(sizes) not in (rank + 1, rank + 2):
-        raise ValueError(
-            f"{op}: the input has shape {sizes}, and needs {rank + 2} axes, or {rank + 1} without "
+    if rank is not None and len(shape) not in (rank + 1, rank + 2):
+        raise ArgumentValueError(
+            f"{op}: the input has shape {shape}, and needs {rank + 2} axes, or {rank + 1} without "
             "a batch; reshape it, or use the operator of its rank."
         )
-    batch = None if len(sizes) - 1 == rank else sizes[0]
-    rest = sizes if batch is None else sizes[1:]
-    if min(rest) < 1 or (batch or 0) < 0:
-        raise ValueError(
-            f"{op}: the input has shape {sizes}, and only the batch may be empty; "
+
+
+def check_lengths(given: Given, min_channels: int) -> None:
+    if given.batch < 0 or given.channels < min_channels or min(given.spatial) < 1:
+        exempt = "the batch" if min_channels else "the batch or the channels"
+        raise ArgumentValueError(
+            f"{given.op}: the input has shape {given.shape}, and only {exempt} may be empty; "
             "give every other axis a length of at least 1."
         )
-    if data_format == "channels_last":
-        return Dims(batch, rest[-1], rest[:-1], channels_last=True)
-    return Dims(batch, rest[0], rest[1:], channels_last=False)

@@ -1,113 +1,194 @@
 """A checked operator call, described by shapes alone so that every framework can run it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
 
-import numpy as np
-
-from nki_vision import runtime
 from nki_vision.hardware import MAX_KERNEL_INT, Target, TensorSpec
+from nki_vision.ops import arguments
+from nki_vision.ops.arguments import ArgumentTypeError, ArgumentValueError, Given, plain
+from nki_vision.ops.specification import Image, Opaque, Operator, Work
 from nki_vision.plan.common.limits import SizeLimitError
-from nki_vision.plan.common.plan import Plan, View
+from nki_vision.plan.common.plan import Plan
+
+# A model repeats its calls in every step. One takes about 2 KiB, and holds no plan.
+_CACHED_CALLS = 4096
 
 
-@dataclass(frozen=True)
-class Dims:
-    """The axes of a tensor by role. `batch` is None for unbatched input."""
-
-    batch: int | None
-    channels: int
-    spatial: tuple[int, ...]
-    channels_last: bool
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        lead = () if self.batch is None else (self.batch,)
-        if self.channels_last:
-            return (*lead, *self.spatial, self.channels)
-        return (*lead, self.channels, *self.spatial)
-
-    def resized(self, spatial: Sequence[int]) -> "Dims":
-        return replace(self, spatial=tuple(spatial))
-
-    def axis_order(self, channels_last: bool) -> tuple[int, ...]:
-        """The permutation that puts this tensor's axes in the given storage order."""
-        axes = list(range(len(self.shape)))
-        first = 0 if self.batch is None else 1
-        channel = axes.pop(-1 if self.channels_last else first)
-        axes.insert(len(axes) if channels_last else first, channel)
-        return tuple(axes)
-
-    def view(self, channels_last: bool) -> View:
-        batch = 1 if self.batch is None else self.batch
-        if channels_last:
-            return View(batch, self.spatial, self.channels)
-        return View(batch * self.channels, self.spatial, 1)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Call:
-    """An operator with its arguments checked.
+    """`results` holds those that are asked for and not opaque, in the caller's `data_format`."""
 
-    `dims` describes the forward operator's input. `operands` are the tensors in the kernel's order;
-    the first one decides the storage order. All shapes are in the caller's `data_format`.
-    """
+    operator: Operator
+    given: Given
+    options: Mapping[str, Any]
+    results: Mapping[str, TensorSpec]
+    work: Work
+    _derived: dict[Any, "Call"] = field(default_factory=dict, repr=False)
 
-    name: str
-    dims: Dims
-    operands: tuple[TensorSpec, ...]
-    results: tuple[TensorSpec, ...]
-    planner: Callable[[View, Target], Plan]
+    @cached_property
+    def tensors(self) -> tuple[TensorSpec, ...]:
+        return (*self.given.tensors.values(), *self.results.values())
 
-    @property
+    @cached_property
+    def nbytes(self) -> int:
+        """What the call cannot avoid moving, which sets its floor."""
+        return sum(tensor.nbytes for tensor in self.tensors)
+
+    @cached_property
     def is_empty(self) -> bool:
-        return self.dims.batch == 0
+        """Such a call launches nothing, and its results are zeros."""
+        return not self.results or any(tensor.size == 0 for tensor in self.tensors)
+
+    @cached_property
+    def _largest(self) -> TensorSpec:
+        return max(self.tensors, key=lambda tensor: tensor.size)
 
     def plan(self, channels_last: bool, target: Target) -> Plan:
-        """The plan for tensors stored channels-last or channels-first. Not for an empty call."""
-        self._check_size(target)
-        try:
-            return self.planner(self.dims.view(channels_last), target)
-        except SizeLimitError as error:
-            raise SizeLimitError(f"{self.name}: {error}") from error
-
-    def _check_size(self, target: Target) -> None:
-        tensors = self.operands + self.results
+        """The plan for images stored channels-last or channels-first. Not for an empty call."""
         way_out = "split the batch or the channels over several calls, or use a smaller size."
-        for tensor in tensors:
-            if tensor.size > MAX_KERNEL_INT:
+        chip = target.chip
+        try:
+            if self._largest.size > MAX_KERNEL_INT:
                 raise SizeLimitError(
-                    f"{self.name}: a tensor of shape {tensor.shape} has {tensor.size:,} elements, "
+                    f"a tensor of shape {self._largest.shape} has {self._largest.size:,} elements, "
                     f"and a kernel addresses at most {MAX_KERNEL_INT:,}; {way_out}"
                 )
-        nbytes, chip = sum(tensor.nbytes for tensor in tensors), target.chip
-        if nbytes > chip.hbm_bytes:
-            raise SizeLimitError(
-                f"{self.name}: the arguments and results take {nbytes / 2**30:.1f} GiB, and a "
-                f"{chip.name} core has {chip.hbm_bytes >> 30} GiB of HBM; {way_out}"
-            )
+            if self.nbytes > chip.hbm_bytes:
+                raise SizeLimitError(
+                    f"the arguments and results take {self.nbytes / 2**30:.1f} GiB, and a "
+                    f"{chip.name} core has {chip.hbm_bytes >> 30} GiB of HBM; {way_out}"
+                )
+            return self.work.plan(channels_last, target)
+        except SizeLimitError as error:
+            raise SizeLimitError(f"{self.given.op}: {error}") from error
+
+    def outputs(self, channels_last: bool, target: Target) -> dict[str, TensorSpec]:
+        """`results`, and the opaque ones that the plan has."""
+        opaque = [name for name, role in self.operator.results.items() if isinstance(role, Opaque)]
+        saved = self.plan(channels_last, target).outputs[len(self.results) :] if opaque else ()
+        return {**self.results, **dict(zip(opaque, saved))}
+
+    def in_training(self, channels_last: bool, target: Target) -> "Call":
+        """The forward call that autograd makes: one that saves something, where its plan does."""
+        operator = self.operator.in_training
+        if operator is None or self.is_empty or self.work.copy_of:
+            return self
+        call = self._derive(operator, self.given.tensors)
+        return call if len(call.outputs(channels_last, target)) > len(call.results) else self
+
+    def backward(self, needs: Sequence[bool], saved: Mapping[str, TensorSpec]) -> "Call":
+        """The call for the gradients that `needs` marks. `saved` has any opaque results."""
+        known, output = {**self.given.tensors, **saved}, next(iter(self.results.values()))
+        operator = self.operator.backward
+        tensors = {name: known.get(name, output) for name in operator.inputs}
+        return self._derive(operator, tensors, tuple(needs))
+
+    def _derive(
+        self, operator: Operator, tensors: Mapping[str, TensorSpec], needs: tuple[bool, ...] = ()
+    ) -> "Call":
+        key = operator, *tensors.values(), needs
+        if key not in self._derived:
+            given = self.given
+            known = {**self.options, "input_shape": given.shape, "output_mask": needs}
+            options = {name: known[name] for name in (*operator.options, "input_shape")}
+            rank = given.rank if operator.takes_rank else None
+            data_format = arguments.DATA_FORMATS[given.channels_last]
+            self._derived[key] = checked(operator, tensors, options, rank, data_format)
+        return self._derived[key]
 
 
-def stored_channels_last(dims: Dims, array: np.ndarray) -> bool:
-    """The storage order that needs no copy of `array`; failing that, the declared one."""
-    declared = dims.channels_last
-    if (
-        not array.flags.c_contiguous
-        and array.transpose(dims.axis_order(not declared)).flags.c_contiguous
+def checked(
+    operator: Operator,
+    tensors: Mapping[str, TensorSpec],
+    options: Mapping[str, Any],
+    rank: int | None = None,
+    data_format: str = "channels_first",
+) -> Call:
+    """Check a call, or raise `ArgumentValueError` or `ArgumentTypeError`.
+
+    `options` are those of the public function, and may include `input_shape` and `return_indices`.
+    """
+    values = plain(tuple(options.values()))
+    # To a cache 2.0 equals 2 and True equals 1, but the checks tell them apart: hence the repr.
+    key = operator, tuple(tensors.items()), tuple(options), values, repr(values), rank, data_format
+    try:
+        hash(key)
+    except TypeError:
+        return _check.__wrapped__(*key)
+    return _check(*key)
+
+
+@lru_cache(maxsize=_CACHED_CALLS)
+def _check(
+    operator: Operator,
+    tensors: Sequence[tuple[str, TensorSpec]],
+    names: Sequence[str],
+    values: Sequence[Any],
+    spelling: str,
+    rank: int | None,
+    data_format: str,
+) -> Call:
+    op, options = operator.function.format(rank=rank), dict(zip(names, values))
+    indices = options.pop("return_indices", False) if operator.with_indices else False
+    if arguments.flag(op, "return_indices", indices) and operator.with_indices:
+        operator = operator.with_indices
+    channels_last = arguments.is_channels_last(op, data_format)
+    specs, shape = dict(tensors), options.pop("input_shape", None)
+    for name, role in operator.inputs.items():
+        if not isinstance(role, Opaque):
+            arguments.check_dtype(op, name, specs[name].dtype, role.dtypes)
+    if operator.image:
+        shape = specs[operator.image].shape if operator.image in specs else shape
+        arguments.check_shape(op, shape, rank)
+    given = describe(operator, specs, shape, rank, channels_last)
+    if operator.image:
+        image = operator.inputs.get(operator.image)
+        arguments.check_lengths(given, image.min_channels if isinstance(image, Image) else 1)
+    options = _with_defaults(op, operator, options)
+    work = operator.check(given, **options)
+    return Call(operator, given, options, results_of(operator, given, options), work)
+
+
+def _with_defaults(op: str, operator: Operator, options: Mapping[str, Any]) -> dict[str, Any]:
+    complete = {name: options.get(name, each.default) for name, each in operator.options.items()}
+    for name in options.keys() - complete.keys():
+        raise ArgumentTypeError(f"{op}: there is no option {name}; use {', '.join(complete)}.")
+    for name, each in operator.options.items():
+        if complete[name] is each.empty:
+            raise ArgumentTypeError(f"{op}: {name} has no default; pass it.")
+    mask, count = complete.get("output_mask"), len(operator.results)
+    if "output_mask" in complete and (
+        not isinstance(mask, tuple) or [type(each) for each in mask] != [bool] * count
     ):
-        return not declared
-    return declared
+        raise ArgumentValueError(
+            f"{op}: output_mask={mask!r} does not say which of {', '.join(operator.results)} to "
+            f"compute; pass {count} bools."
+        )
+    return complete
 
 
-def run(call: Call, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Launch `call` on NumPy arrays. The results are laid out as the first array is."""
-    if call.is_empty:
-        return tuple(np.empty(spec.shape, spec.dtype) for spec in call.results)
-    channels_last = stored_channels_last(call.dims, arrays[0])
-    plan = call.plan(channels_last, runtime.current_target())
-    order = call.dims.axis_order(channels_last)
-    outputs = runtime.launch(plan, [array.transpose(order) for array in arrays])
-    return tuple(
-        output.reshape([spec.shape[axis] for axis in order]).transpose(np.argsort(order))
-        for output, spec in zip(outputs, call.results)
-    )
+def describe(
+    operator: Operator,
+    tensors: Mapping[str, TensorSpec],
+    input_shape: Any,
+    rank: int | None,
+    channels_last: bool = False,
+) -> Given:
+    """What `check` and `shapes` are given. Nothing is checked, so sizes may be symbolic."""
+    tensors = {name: tensors[name] for name in operator.inputs}
+    if operator.image == "input_shape":
+        shape, dtype = tuple(input_shape), tensors["grad_output"].dtype
+    else:
+        shape, dtype = tensors[operator.image or next(iter(tensors))]
+    op = operator.function.format(rank=rank)
+    return Given(op, tensors, shape, dtype, rank or len(shape) - 2, channels_last)
+
+
+def results_of(
+    operator: Operator, given: Given, options: Mapping[str, Any]
+) -> dict[str, TensorSpec]:
+    results = zip(operator.results, operator.shapes(given, **options))
+    mask = options.get("output_mask", [True] * len(operator.results))
+    return {name: spec for (name, spec), wanted in zip(results, mask) if wanted}

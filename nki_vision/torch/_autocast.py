@@ -1,24 +1,38 @@
 """Autocast's rules differ by device and by release, so PyTorch is asked for each."""
 
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensorMode
 
-from nki_vision.torch._requests import Request
+from nki_vision.torch import _private
+from nki_vision.torch._catalogue import Row
+
+FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 
 
-def cast(request: Request) -> tuple[Tensor, ...]:
-    """The request's tensors, in the dtype in which PyTorch's own function would run."""
-    input = request.tensors[0]
-    device = input.device.type
-    if request.probe is None or device == "meta" or not torch.is_autocast_enabled(device):
-        return request.tensors
-    low = torch.get_autocast_dtype(device)
-    return (input.to(_dtype(request.name, request.probe, input.dim(), input.dtype, device, low)),)
+def dtypes(
+    row: Row, function: str, tensors: Sequence[Tensor], options: Mapping[str, Any]
+) -> list[torch.dtype]:
+    """The dtypes of `tensors` in which `torch.nn.functional`'s `function` would run."""
+    device, rule = tensors[0].device.type, row.operator.autocast
+    own = [each.dtype for each in tensors]
+    if rule == "unchanged" or device == "meta" or not torch.is_autocast_enabled(device):
+        return own
+    if not all(each in FLOATS for each in own):
+        return own
+    dtype = torch.float32
+    if rule == "stock":
+        # Modes and flags may choose another of PyTorch's kernels; sizes do not.
+        chosen = [(name, each) for name, each in options.items() if type(each) in (str, bool)]
+        kinds = tuple([(each.dim(), each.dtype) for each in tensors])
+        low = torch.get_autocast_dtype(device)
+        dtype = _dtype(function, (*row.probe.items(), *chosen), kinds, device, low)
+    # Coordinates are never narrowed.
+    return [dtype] * len(own) if dtype == torch.float32 else [dtype, *own[1:]]
 
 
 @torch.compiler.assume_constant_result
@@ -33,13 +47,11 @@ def _probe_once(*call: Any) -> torch.dtype:
         return thread.submit(_probe, *call).result()
 
 
-def _probe(
-    name: str, args: tuple[Any, ...], axes: int, dtype: torch.dtype, device: str, low: torch.dtype
-) -> torch.dtype:
-    if not dtype.is_floating_point:
-        return dtype
+def _probe(function: str, options: Any, kinds: Any, device: str, low: torch.dtype) -> torch.dtype:
+    # As long as there are spatial axes, so that a grid's last axis fits too.
+    length = max(kinds[0][0] - 2, 2)
     # Outside inference mode, torch-xla's own autograd kernels would be given the fake tensor.
-    with torch.inference_mode(), FakeTensorMode(), torch.autocast(device, low):
-        input = torch.empty((2,) * axes, dtype=dtype, device=device)
-        result = getattr(torch.nn.functional, name)(input, *args)
+    with torch.inference_mode(), _private.FakeTensorMode(), torch.autocast(device, low):
+        tensors = [torch.empty((length,) * axes, dtype=each, device=device) for axes, each in kinds]
+        result = getattr(torch.nn.functional, function)(*tensors, **dict(options))
     return (result if isinstance(result, Tensor) else result[0]).dtype

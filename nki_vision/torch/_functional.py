@@ -6,20 +6,25 @@ from typing import Any
 from torch import Tensor
 
 from nki_vision.ops.arguments import Ints
-from nki_vision.torch import _autocast, _support
-from nki_vision.torch import _requests as requests
+from nki_vision.ops.xla_windows import window_rank
+from nki_vision.torch import _support
+from nki_vision.torch._requests import FUNCTIONS, Request
 from nki_vision.torch._usage import active_recorder
 
 # None keeps an axis's length.
 OutputSize = int | Sequence[int | None] | None
 
 
-def _run(request: requests.Request) -> Any:
+def _call(name: str, *args: Any) -> Any:
+    return _run(FUNCTIONS[name](*args))
+
+
+def _run(request: Request) -> Any:
     _support.check(request)
     recorder = active_recorder()
     if recorder is not None:
         recorder.record_direct(request)
-    return request.operator(*_autocast.cast(request), *request.options)
+    return request.run()
 
 
 def interpolate(
@@ -32,8 +37,16 @@ def interpolate(
     antialias: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.interpolate`, on the kernels."""
-    options = mode, align_corners, recompute_scale_factor, antialias
-    return _run(requests.interpolate(input, size, scale_factor, *options))
+    return _call(
+        "interpolate",
+        input,
+        size,
+        scale_factor,
+        mode,
+        align_corners,
+        recompute_scale_factor,
+        antialias,
+    )
 
 
 def max_pool1d(
@@ -46,10 +59,8 @@ def max_pool1d(
     return_indices: bool = False,
 ) -> Any:
     """`torch.nn.functional.max_pool1d`, on the kernels."""
-    return _run(
-        requests.max_pool(
-            1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
-        )
+    return _call(
+        "max_pool1d", input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
     )
 
 
@@ -63,10 +74,8 @@ def max_pool2d(
     return_indices: bool = False,
 ) -> Any:
     """`torch.nn.functional.max_pool2d`, on the kernels."""
-    return _run(
-        requests.max_pool(
-            2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
-        )
+    return _call(
+        "max_pool2d", input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
     )
 
 
@@ -80,10 +89,8 @@ def max_pool3d(
     return_indices: bool = False,
 ) -> Any:
     """`torch.nn.functional.max_pool3d`, on the kernels."""
-    return _run(
-        requests.max_pool(
-            3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
-        )
+    return _call(
+        "max_pool3d", input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
     )
 
 
@@ -96,9 +103,7 @@ def avg_pool1d(
     count_include_pad: bool = True,
 ) -> Tensor:
     """`torch.nn.functional.avg_pool1d`, on the kernels."""
-    return _run(
-        requests.avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
-    )
+    return _call("avg_pool1d", input, kernel_size, stride, padding, ceil_mode, count_include_pad)
 
 
 def avg_pool2d(
@@ -111,10 +116,15 @@ def avg_pool2d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """`torch.nn.functional.avg_pool2d`, on the kernels."""
-    return _run(
-        requests.avg_pool(
-            2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
-        )
+    return _call(
+        "avg_pool2d",
+        input,
+        kernel_size,
+        stride,
+        padding,
+        ceil_mode,
+        count_include_pad,
+        divisor_override,
     )
 
 
@@ -128,26 +138,31 @@ def avg_pool3d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """`torch.nn.functional.avg_pool3d`, on the kernels."""
-    return _run(
-        requests.avg_pool(
-            3, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
-        )
+    return _call(
+        "avg_pool3d",
+        input,
+        kernel_size,
+        stride,
+        padding,
+        ceil_mode,
+        count_include_pad,
+        divisor_override,
     )
 
 
 def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
     """`torch.nn.functional.adaptive_avg_pool1d`, on the kernels."""
-    return _run(requests.adaptive_avg_pool(1, input, output_size))
+    return _call("adaptive_avg_pool1d", input, output_size)
 
 
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     """`torch.nn.functional.adaptive_avg_pool2d`, on the kernels."""
-    return _run(requests.adaptive_avg_pool(2, input, output_size))
+    return _call("adaptive_avg_pool2d", input, output_size)
 
 
 def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
     """`torch.nn.functional.adaptive_avg_pool3d`, on the kernels."""
-    return _run(requests.adaptive_avg_pool(3, input, output_size))
+    return _call("adaptive_avg_pool3d", input, output_size)
 
 
 def select_and_scatter(
@@ -158,6 +173,8 @@ def select_and_scatter(
     padding: int | str | Sequence[Ints] = (1, 1),
 ) -> Tensor:
     """Add each window's `source` value at the first maximum of `operand` in that window."""
-    return _run(
-        requests.select_and_scatter(operand, source, window_dimensions, window_strides, padding)
+    request = FUNCTIONS["select_and_scatter"](
+        operand, source, window_dimensions, window_strides, padding
     )
+    request.rank = window_rank(operand.dim(), request.options["window_dimensions"])
+    return _run(request)

@@ -1,85 +1,102 @@
-"""Gradients of the operators, and of their gradients."""
+"""Autograd for every op, from its specification, and the second derivatives of max-pool."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nki_vision.ops.call import Call
+from nki_vision.ops.specification import Opaque
 from nki_vision.ops.xla_windows import xla_windows
-from nki_vision.torch import _operators as operators
-from nki_vision.torch._operator import Operator
 
+if TYPE_CHECKING:
+    from nki_vision.torch._operator import Op
+
+Ops = Mapping[str, "Op"]
 Grads = tuple[Tensor | None, ...]
 
 
-def _pair(forward: Operator, adjoint: Operator) -> None:
-    """A linear operator and its adjoint are each other's gradient, and save no tensor."""
+class Gradient:
+    """The two callbacks of `register_autograd`. Tensors and options are passed on by name."""
 
-    def save_layout(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
-        ctx.shape, ctx.options = inputs[0].shape, inputs[1:]
-        ctx.channels_last = forward.result(*inputs)[1]
+    def __init__(self, op: "Op", ops: Ops) -> None:
+        self.op, self.ops = op, ops
+        operator = op.operator
+        # An op that reads opaque results cannot be differentiated, so `create_graph` takes the
+        # gradient of the operator that this one stands in for.
+        usual = [each.operator for each in ops.values() if each.operator.in_training is operator]
+        self.fastest = ops.get(operator.gradient or "")
+        self.differentiable = ops[usual[0].backward.name] if usual else self.fastest
+        readers = filter(None, (self.fastest, self.differentiable))
+        read = {name for each in readers for name in each.operator.inputs}
+        if op.name in SECOND_DERIVATIVES:
+            read = {str(operator.image)}
+        self.saves = [name for name in (*operator.inputs, *operator.results) if name in read]
 
-    def apply_adjoint(ctx: Any, grad: Tensor) -> Grads:
-        grad_input = adjoint(grad, ctx.shape, ctx.channels_last, *ctx.options)
-        return grad_input, *(None for _ in ctx.options)
+    def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        operator = self.op.operator
+        arguments = dict(zip(self.op.schema.types, inputs))
+        results = dict(zip(operator.results, output if isinstance(output, tuple) else [output]))
+        ctx.save_for_backward(*[(arguments | results)[name] for name in self.saves])
+        ctx.mark_non_differentiable(
+            *[results[name] for name, role in operator.results.items() if isinstance(role, Opaque)]
+        )
+        ctx.set_materialize_grads(False)
+        ctx.options = {
+            name: each for name, each in arguments.items() if name not in operator.inputs
+        }
+        if self.fastest and self.fastest.operator.image == "input_shape" != operator.image:
+            ctx.options["input_shape"] = arguments[str(operator.image)].shape
+            ctx.options["channels_last"] = self.op.channels_last(arguments)
 
-    def save_options(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
-        ctx.options = inputs[3:]
+    def backward(self, ctx: Any, *grads: Tensor | None) -> Grads:
+        found = self._of_inputs(ctx, grads[0]) if any(each is not None for each in grads) else ()
+        needed = [each if needs else None for each, needs in zip(found, ctx.needs_input_grad)]
+        return *needed, *[None] * (len(self.op.schema.types) - len(needed))
 
-    def apply_forward(ctx: Any, grad: Tensor) -> Grads:
-        return forward(grad, *ctx.options), None, None, *(None for _ in ctx.options)
-
-    def describe_backward(call: Call, *options: Any) -> Call:
-        return adjoint.describe(call.results[0], call.operands[0].shape, False, *options)
-
-    forward.register_autograd(save_layout, apply_adjoint)
-    adjoint.register_autograd(save_options, apply_forward)
-    forward.describe_backward = describe_backward
-
-
-def _save_input(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-    ctx.save_for_backward(inputs[0])
-    ctx.options = [each for each in inputs if not isinstance(each, Tensor)]
-
-
-def _max_pool_backward(ctx: Any, grad: Tensor, *_: Tensor) -> Grads:
-    grad_input = operators.max_pool_backward(*ctx.saved_tensors, grad, *ctx.options)
-    return grad_input, *(None for _ in ctx.options)
+    def _of_inputs(self, ctx: Any, grad: Tensor | None) -> Grads:
+        known = ctx.options | dict(zip(self.saves, ctx.saved_tensors))
+        if self.op.name in SECOND_DERIVATIVES:
+            return SECOND_DERIVATIVES[self.op.name](self.ops, grad, known)
+        op = self.differentiable if torch.is_grad_enabled() else self.fastest
+        if op is None:
+            raise NotImplementedError(
+                f"{self.op.name}: the kernels cannot differentiate this gradient; for a second "
+                "derivative use PyTorch's own function, as with accelerate(model, skip=...)."
+            )
+        known["output_mask"] = list(ctx.needs_input_grad[: len(self.op.operator.inputs)])
+        found = op(*[known.get(name, grad) for name in op.schema.types])
+        return found if isinstance(found, tuple) else (found,)
 
 
-def _describe_max_pool_backward(call: Call, *options: Any) -> Call:
-    return operators.max_pool_backward.describe(call.operands[0], call.results[0], *options)
-
-
-def _at_winners(values: Tensor, input: Tensor, rank: int, *window: Any) -> Tensor:
+def _at_winners(ops: Ops, values: Tensor, input: Tensor, rank: int, *window: Any) -> Tensor:
     """For each window of `input`, the element of `values` where its maximum lies."""
-    _, indices = operators.max_pool_with_indices(input.detach(), rank, *window)
-    picked = values.flatten(-rank).gather(-1, indices.flatten(-rank))
-    return picked.view_as(indices)
+    _, indices = ops["max_pool_with_indices"](input.detach(), rank, *window)
+    # Of PyTorch's ways to flatten, only `reshape` passes under `is_grads_batched`.
+    planes = values.reshape(*values.shape[:-rank], prod(input.shape[-rank:]))
+    return planes.gather(-1, indices.flatten(-rank)).reshape(indices.shape)
 
 
-def _max_pool_double_backward(ctx: Any, grad: Tensor) -> Grads:
-    (input,) = ctx.saved_tensors
-    picked = _at_winners(grad, input, *ctx.options)
-    *_, dilation, _ = ctx.options
-    if max(dilation) > 1:
+def _of_max_pool_backward(ops: Ops, grad: Tensor, options: dict[str, Any]) -> Grads:
+    input = options.pop("input")
+    picked = _at_winners(ops, grad, input, *options.values())
+    if max(options["dilation"]) > 1:
         # A dilated window can lie wholly in padding, and then has no winner.
-        empty = operators.max_pool(torch.zeros_like(input), *ctx.options).isinf()
+        empty = ops["max_pool"](torch.zeros_like(input), *options.values()).isinf()
         picked = picked.masked_fill(empty, 0)
-    return torch.zeros_like(input), picked, *(None for _ in ctx.options)
+    return torch.zeros_like(input), picked
 
 
 def _last_axis_first(low: Sequence[int], high: Sequence[int]) -> list[int]:
     return [side for pair in zip(low[::-1], high[::-1]) for side in pair]
 
 
-def _select_and_scatter_backward(ctx: Any, grad: Tensor) -> Grads:
+def _of_select_and_scatter(ops: Ops, grad: Tensor, options: dict[str, Any]) -> Grads:
     """Max-pool cannot pad unevenly, so the padding is made here."""
-    (operand,) = ctx.saved_tensors
-    rank, sizes, strides, low, high, named = ctx.options
+    operand = options.pop("operand")
+    rank, sizes, strides, low, high, named = options.values()
     if named is not None:
         windows = xla_windows("select_and_scatter", operand.shape[-rank:], sizes, strides, named)
         low, high = [each.low for each in windows], [each.high for each in windows]
@@ -90,15 +107,12 @@ def _select_and_scatter_backward(ctx: Any, grad: Tensor) -> Grads:
     far = [side - part for side, part in zip(low, near)]
     spread = F.pad(grad, _last_axis_first(near, [0] * rank), mode="replicate")
     spread = F.pad(spread, _last_axis_first(far, high))
-    picked = _at_winners(spread, padded, rank, sizes, strides, [0] * rank, [1] * rank, False)
-    return torch.zeros_like(operand), picked, *(None for _ in ctx.options)
+    picked = _at_winners(ops, spread, padded, rank, sizes, strides, [0] * rank, [1] * rank, False)
+    return torch.zeros_like(operand), picked
 
 
-_pair(operators.interpolate, operators.interpolate_backward)
-_pair(operators.avg_pool, operators.avg_pool_backward)
-_pair(operators.adaptive_avg_pool, operators.adaptive_avg_pool_backward)
-for _pool in (operators.max_pool, operators.max_pool_with_indices):
-    _pool.register_autograd(_save_input, _max_pool_backward)
-    _pool.describe_backward = _describe_max_pool_backward
-operators.max_pool_backward.register_autograd(_save_input, _max_pool_double_backward)
-operators.select_and_scatter.register_autograd(_save_input, _select_and_scatter_backward)
+# These have no kernel of their own, and are made of PyTorch's functions and our indices.
+SECOND_DERIVATIVES: dict[str, Callable[..., Grads]] = {
+    "max_pool_backward": _of_max_pool_backward,
+    "select_and_scatter": _of_select_and_scatter,
+}

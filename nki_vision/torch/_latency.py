@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from nki_vision import runtime
+from nki_vision.hardware import Target
 from nki_vision.ops.call import Call
-from nki_vision.torch import _autocast, _support
-from nki_vision.torch._operator import empty, launch
+from nki_vision.runtime import host
+from nki_vision.torch import _support
 from nki_vision.torch._requests import Request
 from nki_vision.torch._router import Router
 from nki_vision.torch._table import Table
@@ -39,9 +41,9 @@ class _Launch(NamedTuple):
 class _Survey(Router):
     """Notes the launches that the kernels would make, and leaves the arithmetic to PyTorch."""
 
-    def __init__(self, backward: bool) -> None:
+    def __init__(self, backward: bool, target: Target) -> None:
         super().__init__(Scope())
-        self.backward = backward
+        self.backward, self.target = backward, target
         self.layers = [""]
         self.launches: list[_Launch] = []
 
@@ -54,12 +56,14 @@ class _Survey(Router):
         """A survey is no part of the model's own report."""
 
     def record_direct(self, request: Request) -> None:
-        args = *_autocast.cast(request), *request.options
-        channels_last = request.operator.result(*args)[1]
-        backward = self.backward and args[0].is_floating_point()
-        for call in request.operator.calls(args, backward):
-            if not call.is_empty:
-                self.launches.append(_Launch(self.layers[-1], call, args[0].dtype, channels_last))
+        tensors = [
+            x.detach().requires_grad_(self.backward and x.is_floating_point())
+            for x in request.tensors
+        ]
+        with torch.enable_grad():
+            for call in replace(request, tensors=tensors).calls(self.target):
+                dtype, channels_last = request.dtypes()[0], request.channels_last()
+                self.launches.append(_Launch(self.layers[-1], call, dtype, channels_last))
 
     @contextmanager
     def following(self, name: str, module: nn.Module) -> Iterator[None]:
@@ -83,7 +87,7 @@ def profile_layers(
     launch. Returns a tuple of named tuples, which prints as a table.
     """
     runtime.profile(lambda: None, target=target)  # refuse an unknown chip before the model runs
-    survey = _Survey(backward)
+    survey = _Survey(backward, host.target_for(host.chip_named(target, "target")))
     with ExitStack() as stack, torch.no_grad(), torch.random.fork_rng(devices=[]):
         for name, module in model.named_modules():
             if not isinstance(module, torch.jit.ScriptModule):
@@ -96,7 +100,10 @@ def profile_layers(
 
 def _price(each: _Launch, target: str) -> LayerCost:
     call = each.call
-    operands = [empty(spec.shape, each.dtype, "cpu", each.channels_last) for spec in call.operands]
-    cost = runtime.profile(launch, call, operands, each.channels_last, target=target)
+
+    def launch() -> None:
+        runtime.launch(call.plan(each.channels_last, runtime.current_target()), [])
+
+    cost = runtime.profile(launch, target=target)
     times = cost.latency_us, cost.floor_us, cost.latency_us / cost.floor_us
-    return LayerCost(each.layer, call.name, call.dims.shape, each.dtype, *times)
+    return LayerCost(each.layer, call.given.op, call.given.shape, each.dtype, *times)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch._higher_order_ops.wrap import tag_activation_checkpoint
 
-from nki_vision.torch import _autocast, _checkpoints, _support
+from nki_vision.torch import _checkpoints, _support
 from nki_vision.torch._relatives import relative_name
 from nki_vision.torch._requests import Request
 from nki_vision.torch._routes import ROUTES
@@ -52,7 +52,7 @@ class Router(Recorder):
         self.record(request.name, request.tensors[0], reason)
         if reason is not None:
             return stock(*args, **kwargs)
-        return request.operator(*_autocast.cast(request), *request.options)
+        return request.run_as_stock()
 
     def refusal(self, request: Request) -> str | None:
         if is_skipped(request.name, self.scope.skip):

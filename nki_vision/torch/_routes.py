@@ -1,4 +1,4 @@
-"""PyTorch's pooling and resize functions, under every name by which a model can reach them."""
+"""The functions of the catalogue, under every name by which a model can reach PyTorch's."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,47 +8,45 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nki_vision.torch import _requests as requests
-from nki_vision.torch._requests import Request
+from nki_vision.torch import _private
+from nki_vision.torch._requests import FUNCTIONS, Request, Route
 
-Route = Callable[..., Request]
+Routes = dict[Any, Callable[..., Request]]
 
 _aten = torch.ops.aten
+_interpolate = FUNCTIONS["interpolate"]
 
 
-def _with_indices(rank: int, *args: Any, **kwargs: Any) -> Request:
-    return requests.max_pool(rank, *args[:6], **{**kwargs, "return_indices": True})
+def _with_indices(route: Route, /, *args: Any, **kwargs: Any) -> Request:
+    return route(*args, **{**kwargs, "return_indices": True})
+
+
+def _by_name() -> Routes:
+    routes: Routes = {}
+    for name, route in FUNCTIONS.items():
+        spellings: Routes = {name: route, f"{name}_with_indices": partial(_with_indices, route)}
+        for spelling, each in spellings.items():
+            for space in (F, torch, _private.nn_functions, _aten):
+                if hasattr(space, spelling):
+                    routes[getattr(space, spelling)] = each
+            if hasattr(_aten, spelling):
+                routes[getattr(_aten, spelling).default] = each
+    return routes
 
 
 def _nearest(mode: str, input: Tensor, output_size: Any, scale_factors: Any) -> Request:
-    return requests.interpolate(input, output_size, scale_factors, mode)
+    return _interpolate(input, output_size, scale_factors, mode)
 
 
 def _filtered(
-    mode: str, antialias: bool, input: Tensor, size: Any, align_corners: bool, scales: Any
+    mode: str, aa: bool, input: Tensor, output_size: Any, align_corners: bool, scale_factors: Any
 ) -> Request:
-    return requests.interpolate(input, size, scales, mode, align_corners, None, antialias)
+    return _interpolate(input, output_size, scale_factors, mode, align_corners, None, aa)
 
 
-def _pooling_routes(rank: int) -> dict[Any, Route]:
-    routes: dict[str, Route] = {
-        f"max_pool{rank}d": partial(requests.max_pool, rank),
-        f"max_pool{rank}d_with_indices": partial(_with_indices, rank),
-        f"avg_pool{rank}d": partial(requests.avg_pool, rank),
-        f"adaptive_avg_pool{rank}d": partial(requests.adaptive_avg_pool, rank),
-    }
-    found = {}
-    for name, route in routes.items():
-        found[getattr(_aten, name).default] = route
-        for space in (F, torch, torch._C._nn, _aten):
-            if hasattr(space, name):
-                found[getattr(space, name)] = route
-    return found
-
-
-def _resize_routes() -> dict[Any, Route]:
-    """`F.interpolate`, which `F.upsample` and its kin call, and what `torch.export` makes of it."""
-    routes: dict[Any, Route] = {F.interpolate: requests.interpolate}
+def _upsampling() -> Routes:
+    """What `torch.export` makes of `F.interpolate`."""
+    routes: Routes = {}
     for rank, linear in ((1, "linear"), (2, "bilinear"), (3, "trilinear")):
         for name, route in (
             ("upsample_nearest", partial(_nearest, "nearest")),
@@ -62,12 +60,4 @@ def _resize_routes() -> dict[Any, Route]:
     return routes
 
 
-ROUTES = _resize_routes() | _pooling_routes(1) | _pooling_routes(2) | _pooling_routes(3)
-
-# Relatives without a kernel, so that the report can list them as left to PyTorch.
-UNROUTED = {
-    function: name
-    for space in (F, torch, torch._C._nn)
-    for name, function in vars(space).items()
-    if ("pool" in name or "upsample_" in name) and callable(function) and function not in ROUTES
-}
+ROUTES = _by_name() | _upsampling()

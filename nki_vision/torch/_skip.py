@@ -3,16 +3,17 @@
 import difflib
 from collections.abc import Collection, Iterable
 
+from torch.nn import functional as F
+
 from nki_vision.torch._fusions import FUSIONS
+from nki_vision.torch._requests import FUNCTIONS
 
 Skip = str | Iterable[str]
 
 # What a skipped layer skips, in place of a list of today's operators.
 EVERY_OPERATOR = "*"
 _INDICES = "_with_indices"
-_ROUTED = ["interpolate"] + [
-    f"{pool}{rank}d" for pool in ("max_pool", "avg_pool", "adaptive_avg_pool") for rank in (1, 2, 3)
-]
+_ROUTED = [name for name in FUNCTIONS if hasattr(F, name)]
 
 
 def is_skipped(operator: str, skip: tuple[str, ...]) -> bool:

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
 from nki_vision.torch._requests import Request
-from nki_vision.torch._support import is_static
 from nki_vision.torch._table import Table
+from nki_vision.torch._tensors import is_static
 
 LOG = "_nki_vision_log"
 MAX_ROWS = 64  # more than a module makes at one input size; bounds the log when sizes vary

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 import nki_vision.torch as nvt
 from nki_vision import runtime
-from nki_vision.torch._operator import OPERATORS
+from nki_vision.torch._operator import OPS as OPERATORS
 from tests.torch.helpers import (
     CASES,
     IMAGE,

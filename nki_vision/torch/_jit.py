@@ -1,0 +1,43 @@
+"""Sizes that `torch.jit.trace` must not freeze.
+
+While it traces, a size that comes from a shape is a tensor. PyTorch's own functions keep that link,
+but a custom op would record the number. So the op is called from a line of TorchScript, which reads
+the tensors each time that it runs.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nki_vision.torch import _private
+from nki_vision.torch._operator import Op
+
+
+def traced_call(op: Op, args: Sequence[Any]) -> Any:
+    """`args` must have passed the checks, as the others are written into the script."""
+    tensors: list[Tensor] = []
+
+    def source(value: Any, kind: Any) -> str:
+        if isinstance(value, list):
+            return f"[{', '.join(source(each, kind) for each in value)}]"
+        text = repr(value)
+        if isinstance(value, Tensor):
+            text = f"tensors[{len(tensors)}]"
+            tensors.append(value)
+        if kind is Tensor or not isinstance(value, (Tensor, int)):
+            return text
+        return next(f"{name}({text})" for name in ("float", "bool", "int") if name in str(kind))
+
+    arguments = ", ".join(map(source, args, op.schema.types.values()))
+    if len(tensors) == len(op.operator.inputs):
+        return op(*args)
+    twin = op.neuron_op if args[0].device.type == "neuron" else op.op
+    return _scripted(f"torch.ops.{_private.overloads_of(twin)}({arguments})").call(tensors)
+
+
+@lru_cache(maxsize=256)
+def _scripted(call: str) -> Any:
+    return torch.jit.CompilationUnit(f"def call(tensors: List[Tensor]):\n    return {call}\n")

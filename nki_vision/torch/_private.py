@@ -1,0 +1,35 @@
+"""The names that PyTorch does not promise to keep. Check each against a new release."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._prims_common import suggest_memory_format
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+__all__ = ["FakeTensorMode", "suggest_memory_format"]
+
+nn_functions = torch._C._nn
+transforms_are_active = torch._C._are_functorch_transforms_active
+
+
+def example_of(symbol: torch.SymInt | torch.SymFloat) -> Any:
+    """Its value in the run that is being traced, with no guard. None if that depends on data."""
+    return symbol.node.hint
+
+
+def overloads_of(op: Any) -> Any:
+    """The entry in `torch.ops` of what `torch.library.custom_op` returned."""
+    return op._opoverload.overloadpacket
+
+
+@contextmanager
+def jit_trace_paused() -> Iterator[None]:
+    """While `torch.jit.trace` runs, every size is a tensor. In this block it is an int."""
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]

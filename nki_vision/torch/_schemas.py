@@ -1,0 +1,94 @@
+"""How an option of a specification is spelt in an op's schema, which knows only a few types.
+
+Exported programs name the ops and hold their arguments, so a schema must never change.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from nki_vision.ops.adaptive_avg_pool import Sizes, output_lengths
+from nki_vision.ops.arguments import Ints, spread
+from nki_vision.ops.interpolate import Factors
+from nki_vision.ops.specification import Operator
+from nki_vision.ops.windows import Stride
+from nki_vision.ops.xla_windows import Padding, sides
+
+IntList = Sequence[int]
+
+
+class Spelling(NamedTuple):
+    """`encode(option, spatial lengths)` gives a value for each of `types`; `decode` undoes that.
+
+    `types` has the schema's parameters, in whose names `{}` stands for that of the option.
+    """
+
+    types: Mapping[str, Any]
+    encode: Callable[[Any, IntList], tuple[Any, ...]] = lambda option, lengths: (option,)
+    decode: Callable[..., Any] = lambda value: value
+
+
+def _each_axis(option: Any, lengths: IntList) -> tuple[Any, ...]:
+    return (None if option is None else list(spread(option, len(lengths))),)
+
+
+def _padding(option: Any, lengths: IntList) -> tuple[Any, ...]:
+    named = option if isinstance(option, str) else None
+    pairs = sides(option if named is None else 0, len(lengths))
+    return [pair[0] for pair in pairs], [pair[1] for pair in pairs], named
+
+
+# By the option's annotation. Any other stands in the schema as it is.
+SPELLINGS: dict[Any, Spelling] = {
+    Ints: Spelling({"{}": IntList}, _each_axis),
+    Ints | None: Spelling({"{}": IntList | None}, _each_axis),
+    Factors | None: Spelling({"{}": Sequence[float] | None}, _each_axis),
+    Stride: Spelling(
+        {"{}": IntList},
+        lambda option, lengths: _each_axis(() if option is None else option, lengths),
+    ),
+    Sizes: Spelling({"{}": IntList}, lambda option, lengths: (output_lengths(option, lengths),)),
+    Padding: Spelling(
+        {"low": IntList, "high": IntList, "named_{}": str | None},
+        _padding,
+        lambda low, high, named: list(zip(low, high)) if named is None else named,
+    ),
+    Sequence[Sequence[int]]: Spelling(  # pairs, one after another
+        {"{}": IntList},
+        lambda option, lengths: ([each for pair in option for each in pair],),
+        lambda values: list(zip(values[::2], values[1::2])),
+    ),
+}
+
+
+class Schema:
+    """Tensors, a gradient's `input_shape` and `channels_last`, `rank`, and then the options."""
+
+    def __init__(self, operator: Operator) -> None:
+        self.types: dict[str, Any] = dict.fromkeys(operator.inputs, Tensor)
+        if operator.image == "input_shape":
+            self.types |= {"input_shape": IntList, "channels_last": bool}
+        if operator.takes_rank:
+            self.types["rank"] = int
+        self._options = []
+        for name, option in operator.options.items():
+            spelling = SPELLINGS.get(option.annotation) or Spelling({"{}": option.annotation})
+            types = {each.format(name): kind for each, kind in spelling.types.items()}
+            self._options.append((name, spelling, tuple(types)))
+            self.types |= types
+
+    def encode(self, options: Mapping[str, Any], lengths: IntList) -> list[Any]:
+        """The op's last arguments."""
+        return [
+            value
+            for name, spelling, _ in self._options
+            for value in spelling.encode(options[name], lengths)
+        ]
+
+    def decode(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The options, from the op's arguments by name."""
+        return {
+            name: spelling.decode(*[arguments[each] for each in names])
+            for name, spelling, names in self._options
+        }
