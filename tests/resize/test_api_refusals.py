@@ -170,7 +170,7 @@ class TestArrays:
         resize((4096, 1024, 8, 8), size=1000, mode="bilinear"),
         resize((1, 1, 50_000, 50_000), size=224, mode="bilinear", antialias=True),
         resize(SIGNAL, size=2**25 + 1, mode="linear"),
-        Problem("avg_pool1d", (1, 1, 10**6), {"kernel_size": 10**4, "stride": 1}),
+        Problem("avg_pool1d", (1, 1, 10**6), {"kernel_size": 10**5, "stride": 1}),
         Problem("avg_pool1d", (1, 1, 2**32), {"kernel_size": 2}),
         Problem("adaptive_avg_pool2d", IMAGE, {"output_size": 10**9}),
     ],

@@ -26,7 +26,6 @@ STRATEGIES = [
     (resize((3, 240, 21, 20), size=(26, 20), mode="bicubic", antialias=True), LAST, "rows"),
     (resize((3, 1, 20_011), size=13_001, mode="linear"), FIRST, "gather"),
     (resize((37, 7, 1201), size=1709, mode="linear"), FIRST, "folded"),
-    (resize((131, 1, 4001), size=2377, mode="linear"), FIRST, "folded"),
     (Problem("adaptive_avg_pool1d", (3, 1, 100_000), {"output_size": 1}), FIRST, "strided+strided"),
 ]
 

@@ -21,13 +21,24 @@ KERNELS = "nki_vision.kernels"
 
 if TYPE_CHECKING:
     from nki_vision.kernels.common import launch, transfers
+    from nki_vision.kernels.resize.periodic import records as periodic
     from nki_vision.kernels.sample import records as sample
 else:
     launch = emulator.load(f"{KERNELS}.common.launch")
+    periodic = emulator.load(f"{KERNELS}.resize.periodic.records")
     transfers = emulator.load(f"{KERNELS}.common.transfers")
     sample = emulator.load(f"{KERNELS}.sample.records")
 
-__all__ = ["KERNELS", "digest", "held_bytes", "launch", "rebuilt", "sample", "transfers"]
+__all__ = [
+    "KERNELS",
+    "digest",
+    "held_bytes",
+    "launch",
+    "periodic",
+    "rebuilt",
+    "sample",
+    "transfers",
+]
 
 _SCALARS = frozenset((int, float, str, bool, type(None)))
 

@@ -17,6 +17,7 @@ from nki_vision.plan.resize.estimate import score
 from nki_vision.plan.resize.matmul import folded
 from nki_vision.plan.resize.matmul import tilings as matmul
 from nki_vision.plan.resize.modes import Nearest, Rule
+from nki_vision.plan.resize.periodic.planner import periodic_or
 from nki_vision.plan.resize.problem import Problem
 from nki_vision.plan.resize.sections import Pass
 from nki_vision.plan.resize.strided import tilings as strided
@@ -147,6 +148,10 @@ def _in_passes(problem: Problem) -> list[list[Leg]] | None:
 
 @cached_plans
 def plan_resize(request: Request, target: Target) -> Plan:
+    return periodic_or(_plan_whole_axes, request, target)
+
+
+def _plan_whole_axes(request: Request, target: Target) -> Plan:
     view, rules = request.view, request.rules
     for rule in rules:
         _check_axis(rule)

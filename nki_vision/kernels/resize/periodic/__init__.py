@@ -1,0 +1,1 @@
+"""The kernel for one long axis whose taps repeat."""

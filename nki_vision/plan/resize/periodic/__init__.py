@@ -1,0 +1,1 @@
+"""One long axis whose taps repeat: the period is planned, and never the whole axis."""

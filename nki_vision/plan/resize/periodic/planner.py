@@ -1,0 +1,133 @@
+"""Which calls repeat along one long axis, in which ways, and when that beats planning the axis."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from math import prod
+from typing import TYPE_CHECKING
+
+from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32, UINT8, Target
+from nki_vision.plan.common.limits import SizeLimitError
+from nki_vision.plan.common.plan import Plan
+from nki_vision.plan.resize.modes import Box, Linear, Nearest, Rule
+from nki_vision.plan.resize.periodic import stretches
+from nki_vision.plan.resize.periodic.patterns import Blend, Pattern, Period, step_of
+from nki_vision.plan.resize.periodic.problem import Problem
+from nki_vision.plan.resize.periodic.sections import Sections, sections
+from nki_vision.plan.resize.periodic.stretches import Stretch
+
+if TYPE_CHECKING:
+    from nki_vision.plan.resize.planner import Request
+
+Planner = Callable[["Request", Target], Plan]
+
+_LONG = 1024  # positions. The table of a shorter axis is no larger than that of a few periods.
+_MOST_PATTERNS = 256  # that one search tries, each in about 2 ms
+_STRETCH_NS = 1500  # about what one more stretch costs: five transfers
+_MOST_SHIFTS_BYTES = 64 << 20  # a quarter of the cache of plans
+_WIDEST_IDENTITY = 8  # taps of a rule that may change nothing; lanczos has 7
+# Planning a whole axis takes about a second for each 2 million taps. It is tried on this many for
+# each floor by which the periodic plan misses the floor, which is all that it could win.
+_TAPS_FOR_A_FLOOR = 1 << 19
+
+
+def periodic_or(general: Planner, request: "Request", target: Target) -> Plan:
+    """The periodic plan, or that of `general` if there is none or if that is faster."""
+    problem = _along_one_axis(request, target)
+    if problem is None:
+        return general(request, target)
+    ways = [each for found in _cuts(problem) if (each := sections(problem, found))]
+    if problem.backward and problem.dtype == FLOAT32 and any(map(_rounds_weights, ways)):
+        # float32 is fine enough to show it unless backward has the very weights of forward.
+        forward = periodic_or(general, request._replace(backward=False), target)
+        if forward.strategy == ways[0].strategy:
+            return ways[0].plan()
+        ways = ways[1:]
+    if not ways:
+        return general(request, target)
+    plan = min(ways, key=lambda each: each.price.score).plan()
+    excess = plan.estimate_us / target.floor_us(problem.nbytes) - 1
+    if problem.rule.out_len * problem.rule.width > excess * _TAPS_FOR_A_FLOOR:
+        return plan
+    try:
+        return min(general(request, target), plan, key=lambda each: each.estimate_us)
+    except SizeLimitError:
+        return plan
+
+
+def _along_one_axis(request: "Request", target: Target) -> Problem | None:
+    """Unchanged axes join the rows or the inner axis."""
+    view, rules = request.view, request.rules
+    at = max(range(len(rules)), key=lambda at: max(rules[at].in_len, rules[at].out_len))
+    rule, others = rules[at], rules[:at] + rules[at + 1 :]
+    if max(rule.in_len, rule.out_len) < _LONG or not all(map(_is_unchanged, others)):
+        return None
+    if request.dtype == UINT8 and not isinstance(rule, Nearest):
+        return None
+    rows, inner = view.outer * prod(view.spatial[:at]), prod(view.spatial[at + 1 :]) * view.inner
+    planes = rows // request.items
+    return Problem(
+        rule, rows, planes, inner, request.dtype, request.backward, target.chip, target.cores
+    )
+
+
+def _is_unchanged(rule: Rule) -> bool:
+    return (
+        rule.in_len == rule.out_len and rule.width <= _WIDEST_IDENTITY and rule.taps().is_identity
+    )
+
+
+def _rounds_weights(way: Sections) -> bool:
+    """Whether its weights may differ from the rule's, by the slack."""
+    rule, (_, _, period, pattern) = way.problem.rule, way.repeating[0]
+    is_exact = isinstance(rule, (Box, Nearest)) or isinstance(pattern, Blend)
+    return not is_exact and _drift(rule, period) > 0
+
+
+def _slack(problem: Problem) -> float:
+    """By how much, in all, an output's weights may differ from PyTorch's.
+
+    A result then moves by that share of the largest input at most. It is an eighth of the tolerance
+    in docs/api.md for the 16-bit types, whose rounding needs the rest, and a quarter for float32,
+    where it never passes bfloat16's.
+    """
+    rule = problem.rule
+    if isinstance(rule, Box):
+        return 0
+    float32 = min((1e-5 + 2.4e-7 * max(rule.in_len, rule.out_len)) / 4, 2**-9)
+    return {BFLOAT16: 2**-9, FLOAT16: 2**-12}.get(problem.dtype, float32)
+
+
+def _drift(rule: Rule, period: Period) -> float:
+    """By how many inputs the rule leaves the period behind, over the whole axis."""
+    return (
+        abs(float(step_of(rule) * period.outputs - period.inputs)) * rule.out_len / period.outputs
+    )
+
+
+def _cuts(problem: Problem) -> Iterator[list[Stretch]]:
+    """The stretches of a `Pattern` and then, unless those are few, the stretches of a `Blend`."""
+    rule, periods = problem.rule, sorted(stretches.periods(problem.rule))
+    if not periods:
+        return
+
+    def cut(kind: type[Pattern], most: int) -> list[Stretch] | None:
+        def count(period: Period) -> float:
+            """A pattern ends where any phase crosses an input, and a blend after a whole input."""
+            return 1 + _drift(rule, period) * (1 if kind is Blend else period.outputs)
+
+        # Loading a stretch's matrix takes a few nanoseconds for each of its columns.
+        column_ns = (6 if kind is Blend else 2) * problem.inner
+        period = min(
+            periods, key=lambda each: count(each) * (_STRETCH_NS + column_ns * each.outputs)
+        )
+        pattern_at = partial(kind.at, rule, period, slack=_slack(problem))
+        return stretches.repeating(rule, period, pattern_at, most) if count(period) < most else None
+
+    may_blend = isinstance(rule, Linear) and rule.in_len != rule.out_len
+    may_blend &= rule.out_len * problem.table_dtype.itemsize <= _MOST_SHIFTS_BYTES
+    # A blend takes about twice the floor, which pays for only so many stretches.
+    worthwhile = 8 + int(problem.nbytes / problem.chip.bytes_per_ns / _STRETCH_NS)
+    if found := cut(Pattern, min(worthwhile, _MOST_PATTERNS) if may_blend else _MOST_PATTERNS):
+        yield found
+    if may_blend and (not found or len(found) > 2) and (found := cut(Blend, _MOST_PATTERNS)):
+        yield found
