@@ -1,4 +1,4 @@
-"""Modelled figures for one trn1 core, worked out once for each workload in a test run."""
+"""Modelled figures, worked out once for each workload in a test run."""
 
 import os
 from functools import cache
@@ -7,6 +7,7 @@ from unittest import mock
 
 import nki_vision as nv
 from nki_vision.cli import workloads
+from nki_vision.hardware import CHIPS, Target
 
 
 class Price(NamedTuple):
@@ -29,7 +30,8 @@ def price_call(fn, *args, target="trn1", cores=1, **kwargs):
 @cache
 def _price(workload, target, cores):
     fn, args, kwargs = workload.call()
-    return price_call(fn, *args, target=target, cores=cores, **kwargs)
+    priced = price_call(fn, *args, target=target, cores=cores, **kwargs)
+    return priced._replace(floor_us=workload.floor_us(Target(CHIPS[target], cores)))
 
 
 def price(workload, target="trn1", cores=1):

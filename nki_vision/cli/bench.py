@@ -1,8 +1,6 @@
 """`nki-vision bench`: price workloads, and on a device time them too."""
 
-import inspect
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,56 +15,10 @@ from nki_vision.cli import results as report
 from nki_vision.cli import workloads
 from nki_vision.cli.output import FIGURE_ENDINGS, FILE, check_writable, replacing, say
 from nki_vision.cli.results import Measured, Result
+from nki_vision.cli.shape_flags import flag_of, from_flags, shape_options
 from nki_vision.cli.workloads import Workload
 from nki_vision.hardware import CHIPS
 from nki_vision.testing import benchmark
-
-OPS = ("interpolate", "max_pool", "avg_pool", "adaptive_avg_pool")
-DTYPES = ("float32", "bfloat16", "float16", "uint8")
-
-
-def numbers(kind: Callable[[str], Any], example: str) -> Callable[[str], Any]:
-    """A parser of `8,64,112` or `8x64x112`. One number alone stands for every axis."""
-
-    def parse(text: str) -> Any:
-        try:
-            values = tuple(kind(part) for part in re.split("[,x×]", text.strip("()[]")))
-        except ValueError:
-            raise click.BadParameter(f"{text!r} is not a list like {example}.") from None
-        return values[0] if len(values) == 1 else values
-
-    return parse
-
-
-def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def from_flags(flags: dict[str, Any]) -> Workload:
-    """The workload that `--shape` and its companions describe."""
-    kwargs = dict(flags)
-    shape = kwargs.pop("shape")
-    if not isinstance(shape, tuple) or not 3 <= len(shape) <= 5 or min(shape) < 1:
-        raise click.UsageError(
-            f"--shape is {shape}, and takes N,C and 1 to 3 spatial lengths, each at least 1; "
-            "write it like 8,64,112,112."
-        )
-    family = kwargs.pop("op", "max_pool" if "kernel_size" in kwargs else "interpolate")
-    op = family if family == "interpolate" else f"{family}{len(shape) - 2}d"
-    dtype, layout = kwargs.pop("dtype", "float32"), kwargs.pop("layout", "channels_first")
-    direction = "backward" if kwargs.pop("backward", False) else "forward"
-    _check_flags(op, kwargs)
-    name = "-".join([op, "x".join(map(str, shape)), dtype, layout, direction])
-    return Workload(name, op, shape, dtype, layout, direction, kwargs)
-
-
-def _check_flags(op: str, kwargs: dict[str, Any]) -> None:
-    parameters = dict(list(inspect.signature(getattr(nv, op)).parameters.items())[1:])
-    for name in kwargs.keys() - parameters.keys():
-        raise click.UsageError(f"{op} takes no {flag_of(name)}; drop it, or choose another --op.")
-    for name, parameter in parameters.items():
-        if parameter.default is parameter.empty and name not in kwargs:
-            raise click.UsageError(f"{op} needs {flag_of(name)}.")
 
 
 def choose(filters: Sequence[str], flags: dict[str, Any]) -> list[Workload]:
@@ -79,7 +31,7 @@ def choose(filters: Sequence[str], flags: dict[str, Any]) -> list[Workload]:
     chosen = [
         workload
         for workload in workloads.load()
-        if all(word in f"{workload.name} {workload.op}" for word in filters)
+        if all(word in f"{workload.name} {workload.op} {workload.suite}" for word in filters)
     ]
     if not chosen:
         wanted = " and ".join(map(repr, filters))
@@ -155,7 +107,7 @@ def save(
     "--filter",
     "filters",
     multiple=True,
-    help="Keep the workloads whose name or operator holds this text. Repeat to narrow.",
+    help="Keep the workloads whose name, operator or suite holds this text. Repeat to narrow.",
 )
 @click.option("--list", "names_only", is_flag=True, help="Print the workloads' names, and stop.")
 @click.option(
@@ -192,35 +144,7 @@ def save(
     show_default=True,
     help="Timed runs, on a device.",
 )
-@click.option(
-    "--shape",
-    type=numbers(int, "8,64,112,112"),
-    metavar="N,C,...",
-    help="Run one input (channels-first whatever the layout), described by the flags below.",
-)
-@click.option(
-    "--op", type=click.Choice(OPS), help="Default: max_pool with --kernel-size, else interpolate."
-)
-@click.option(
-    "--backward", is_flag=True, help="The gradient. For max_pool it is select_and_scatter."
-)
-@click.option("--dtype", type=click.Choice(DTYPES))
-@click.option("--layout", type=click.Choice(["channels_first", "channels_last"]))
-@click.option(
-    "--size", type=numbers(int, "224,224"), metavar="H,W", help="In the order of --shape."
-)
-@click.option("--scale-factor", type=numbers(float, "1.5,2"), metavar="H,W")
-@click.option("--mode")
-@click.option("--align-corners", is_flag=True)
-@click.option("--antialias", is_flag=True)
-@click.option("--kernel-size", type=numbers(int, "3,3"), metavar="H,W")
-@click.option("--stride", type=numbers(int, "2,2"), metavar="H,W")
-@click.option("--padding", type=numbers(int, "1,1"), metavar="H,W")
-@click.option("--dilation", type=numbers(int, "2,2"), metavar="H,W")
-@click.option("--ceil-mode", is_flag=True)
-@click.option(
-    "--output-size", type=numbers(int, "7,7"), metavar="H,W", help="For adaptive_avg_pool."
-)
+@shape_options
 def bench(
     filters: tuple[str, ...],
     names_only: bool,
@@ -237,7 +161,8 @@ def bench(
     Runs the listed workloads, or one --shape. On a device, measured figures stand beside the
     modelled ones.
     """
-    chosen = choose(filters, {k: v for k, v in flags.items() if v is not None and v is not False})
+    given = {k: v for k, v in flags.items() if v not in (None, ()) and v is not False}
+    chosen = choose(filters, given)
     if names_only:
         click.echo("\n".join(workload.name for workload in chosen))
         return 0

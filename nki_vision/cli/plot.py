@@ -1,6 +1,6 @@
 """The picture of a `bench` run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import cycle
 from pathlib import Path
 
@@ -10,11 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
 from nki_vision.cli.output import replacing
-from nki_vision.cli.results import Result, by_family, chip_of
+from nki_vision.cli.results import Result, chip_of, grouped
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7")
-MARKERS = ("o", "s", "^", "D")
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
+MARKERS = {"forward": "o", "backward": "^", "step": "s"}
+
+Point = tuple[float, float]
 
 
 def draw(results: Sequence[Result], path: Path) -> None:
@@ -32,16 +34,21 @@ def draw(results: Sequence[Result], path: Path) -> None:
         figure.savefig(draft, dpi=110)
 
 
-def _scatter(axes: Axes, points: dict[str, list[tuple[float, float]]], unity: str) -> None:
-    """Ratios against a time, one colour for each family, with a line where the ratio is 1."""
-    for (family, pairs), colour, marker in zip(points.items(), cycle(COLOURS), cycle(MARKERS)):
-        times, ratios = zip(*pairs)
-        axes.scatter(times, ratios, s=20, c=colour, marker=marker, alpha=0.75, lw=0, label=family)
+def _scatter(
+    axes: Axes, results: Sequence[Result], point: Callable[[Result], Point], unity: str
+) -> None:
+    """Ratios against a time, with a colour for each family and a marker for each direction."""
+    families = grouped(results, lambda each: each.family)
+    for (family, members), colour in zip(families.items(), cycle(COLOURS)):
+        for direction, some in grouped(members, lambda each: each.workload.direction).items():
+            times, ratios = zip(*map(point, some))
+            marker, label = MARKERS[direction], f"{family} {direction}"
+            axes.scatter(times, ratios, 20, colour, marker=marker, alpha=0.75, lw=0, label=label)
     axes.axhline(1, color="0.3", linewidth=0.8, linestyle="--", label=unity)
     axes.set(xscale="log", yscale="log")
     (left, right), (low, high) = axes.get_xlim(), axes.get_ylim()
     axes.set(xlim=(min(left, 10), max(1.15 * right, 100)), ylim=(min(low, 0.5), max(high, 2.2)))
-    for axis, steps in ((axes.xaxis, (1, 2, 5)), (axes.yaxis, (1, 1.5, 2, 3, 5, 7))):
+    for axis, steps in ((axes.xaxis, (1, 2, 5)), (axes.yaxis, (1, 2, 3, 5))):
         axis.set_major_locator(LogLocator(subs=steps))
         axis.set_major_formatter("{x:,g}")
         axis.set_minor_locator(NullLocator())
@@ -51,29 +58,21 @@ def _scatter(axes: Axes, points: dict[str, list[tuple[float, float]]], unity: st
 
 
 def _legend_below(axes: Axes) -> None:
-    axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=3, fontsize=9)
+    axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=3, fontsize=8)
 
 
 def _against_floor(axes: Axes, results: Sequence[Result]) -> None:
-    points = {
-        family: [(each.profile.floor_us, each.ratio) for each in members]
-        for family, members in by_family(results).items()
-    }
-    _scatter(axes, points, "memory floor")
+    _scatter(axes, results, lambda each: (each.floor_us, each.ratio), "memory floor")
     axes.set(xlabel="floor (µs)", ylabel="modelled latency / floor")
     axes.set_title(f"Modelled latency against the floor ({chip_of(results)})")
 
 
 def _against_device(axes: Axes, results: Sequence[Result]) -> None:
-    points = {
-        family: [
-            (each.profile.latency_us, each.measured.p50_us / each.profile.latency_us)
-            for each in members
-            if each.measured
-        ]
-        for family, members in by_family(results).items()
-    }
-    _scatter(axes, points, "as modelled")
+    def point(result: Result) -> Point:
+        assert result.measured
+        return result.profile.latency_us, result.measured.p50_us / result.profile.latency_us
+
+    _scatter(axes, results, point, "as modelled")
     axes.set(xlabel="modelled latency (µs)", ylabel="measured p50 / modelled")
     axes.set_title("The device against the model")
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from statistics import geometric_mean
 from typing import Any
@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from nki_vision.cli.workloads import Workload
+from nki_vision.hardware import CHIPS, Target
 from nki_vision.runtime import Profile
 
 JSON_VERSION = 1
@@ -33,8 +34,17 @@ class Result:
     error: str | None = None
 
     @property
+    def floor_us(self) -> float:
+        return self.workload.floor_us(Target(CHIPS[self.profile.target], self.profile.cores))
+
+    @property
     def ratio(self) -> float:
-        return self.profile.latency_us / self.profile.floor_us
+        return self.profile.latency_us / self.floor_us
+
+    @property
+    def sample_ns(self) -> float | None:
+        samples = self.workload.samples
+        return 1000 * self.profile.latency_us / samples if samples else None
 
     @property
     def busiest(self) -> str:
@@ -48,14 +58,18 @@ class Result:
 
     @property
     def family(self) -> str:
-        return f"{self.workload.op.rstrip('123d')} {self.workload.direction}"
+        return self.workload.case.forward.operator.name
 
 
-def by_family(results: Sequence[Result]) -> dict[str, list[Result]]:
-    families = defaultdict(list)
+def grouped(results: Sequence[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
+    groups = defaultdict(list)
     for result in results:
-        families[result.family].append(result)
-    return families
+        groups[key(result)].append(result)
+    return groups
+
+
+def _kind(result: Result) -> str:
+    return f"{result.workload.suite}, {result.family} {result.workload.direction}"
 
 
 def chip_of(results: Sequence[Result]) -> str:
@@ -68,10 +82,12 @@ def _cells(result: Result) -> dict[str, str]:
     busy = profile.busy_us[result.busiest] / profile.latency_us
     cells = {
         "modelled": f"{profile.latency_us:,.1f}",
-        "floor": f"{profile.floor_us:,.1f}",
+        "floor": f"{result.floor_us:,.1f}",
         "ratio": f"{result.ratio:.2f}",
         "busiest": f"{result.busiest} {busy:.0%}",
     }
+    if result.sample_ns:
+        cells["ns a\nsample"] = f"{result.sample_ns:,.1f}"
     if result.aws_us:
         cells["AWS"] = f"{result.aws_us:,.0f}"
     if measured:
@@ -98,11 +114,11 @@ def table(results: Sequence[Result]) -> Table:
 def summary(results: Sequence[Result]) -> list[str]:
     """The lines under the table."""
     lines = []
-    for family, members in by_family(results).items():
+    for kind, members in grouped(results, _kind).items():
         if len(members) > 1:
             ratios = [member.ratio for member in members]
             lines.append(
-                f"{family}: {geometric_mean(ratios):.2f} x floor in geometric mean over "
+                f"{kind}: {geometric_mean(ratios):.2f} x floor in geometric mean over "
                 f"{len(ratios)} workloads, {max(ratios):.2f} at worst"
             )
     errors = [each.measured.p50_us / each.profile.latency_us for each in results if each.measured]
@@ -118,12 +134,24 @@ def summary(results: Sequence[Result]) -> list[str]:
 
 def _record(result: Result) -> dict[str, Any]:
     workload, profile = result.workload, result.profile
-    described = ("name", "op", "shape", "dtype", "layout", "direction", "kwargs")
+    described = (
+        "name",
+        "op",
+        "shape",
+        "dtype",
+        "layout",
+        "direction",
+        "kwargs",
+        "other_shapes",
+        "gradients",
+        "suite",
+    )
     return {
         **{name: getattr(workload, name) for name in described},
         "modelled_us": profile.latency_us,
-        "floor_us": profile.floor_us,
+        "floor_us": result.floor_us,
         "ratio": result.ratio,
+        "ns_per_sample": result.sample_ns,
         "instructions": profile.instructions,
         "busy_us": profile.busy_us,
         "busiest": result.busiest,

@@ -1,12 +1,13 @@
-"""The benchmark workloads: shapes from real models, and PyTorch's own interpolate grid."""
+"""The workloads of `bench` and `perf/`: calls from real models, and from PyTorch's benchmarks."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.resources import files
 from inspect import signature
 from itertools import takewhile
+from math import prod
 from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
@@ -21,12 +22,12 @@ VERSION = 1
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """One operator call. `shape` is the forward input's, channels-first whatever the `layout`.
+    """A named `Case`. `shape` is its first input's, and `other_shapes` those of any others.
 
-    `suite` is "benchmarks", or "models" for a call traced from a real model. `budget_us` bounds the
-    modelled latency on one trn1 core. `aws_us` and `aws_trn2_us` are the modelled latencies of the
-    kernel in aws-neuron/nki-library on one core of trn1 and of trn2. `device_budget_us` is a bound
-    on measured p99 that AWS published for the same case.
+    `suite` is "benchmarks", "models" for calls traced from real models, "training" or "sampling".
+    `budget_us` bounds the modelled latency on one trn1 core. `aws_us` and `aws_trn2_us` are the
+    modelled latencies of the kernel in aws-neuron/nki-library on one core of trn1 and of trn2.
+    `device_budget_us` is a bound on measured p99 that AWS published for the same case.
     """
 
     name: str
@@ -36,6 +37,8 @@ class Workload:
     layout: str
     direction: str
     kwargs: Mapping[str, Any]
+    other_shapes: Sequence[Sequence[int]] = ()
+    gradients: Sequence[str] | None = None
     suite: str = "benchmarks"
     budget_us: float | None = None
     aws_us: float | None = None
@@ -44,7 +47,15 @@ class Workload:
 
     @cached_property
     def case(self) -> Case:
-        return Case(self.op, [self.shape], self.dtype, self.layout, self.direction, self.kwargs)
+        shapes = [self.shape, *self.other_shapes]
+        return Case(
+            self.op, shapes, self.dtype, self.layout, self.direction, self.kwargs, self.gradients
+        )
+
+    @property
+    def samples(self) -> int | None:
+        """How many points a sampling operator reads. Its second input holds their coordinates."""
+        return prod(self.other_shapes[0][:-1]) if self.other_shapes else None
 
     def call(self) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
         """`(fn, args, kwargs)` for `profile` or `benchmark`.
@@ -66,6 +77,10 @@ class Workload:
     def nbytes(self) -> int:
         """The size of the call's tensor arguments and results, which sets its floor."""
         return self.case.nbytes
+
+    def floor_us(self, target: Target) -> float:
+        """A step's is the sum of both directions', whatever forward saves for backward."""
+        return sum(target.floor_us(call.nbytes) for call in self.case.public_calls)
 
 
 @cache

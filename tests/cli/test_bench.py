@@ -43,17 +43,30 @@ def test_the_table_shows_the_profile_and_calls_it_modelled(cli):
     assert (latency, floor) == (f"{profile.latency_us:.1f}", f"{profile.floor_us:.1f}")
     assert ratio == f"{profile.latency_us / profile.floor_us:.2f}"
     assert profile.busy_us[engine] == max(profile.busy_us.values())
-    assert (done.status, aws) == (0, "41")
+    assert (done.status, float(aws)) == (0, workloads.named(POOL).aws_us)
     assert done.out.startswith("Modelled, not measured: trn1")
 
 
-def test_another_target_has_its_own_floor_and_no_aws_figure(cli):
-    trn1, trn3 = (
-        json.loads(cli(f"bench -k {POOL} --target {target} --json").out)["results"][0]
-        for target in ("trn1", "trn3")
+def test_each_target_has_its_own_floor_and_aws_figure(cli, monkeypatch):
+    def result(target):
+        return json.loads(cli(f"bench -k {POOL} --target {target} --json").out)["results"][0]
+
+    trn1, trn2, trn3 = map(result, ("trn1", "trn2", "trn3"))
+    monkeypatch.setenv("NEURON_LOGICAL_NC_CONFIG", "2")
+    both_cores, listed = result("trn2"), workloads.named(POOL)
+    assert trn1["floor_us"] > trn2["floor_us"] > trn3["floor_us"] > both_cores["floor_us"]
+    aws = [each["aws_modelled_us"] for each in (trn1, trn2, trn3, both_cores)]
+    assert aws == [listed.aws_us, listed.aws_trn2_us, None, None]
+
+
+def test_a_step_is_held_against_the_floors_of_both_directions(cli):
+    forward, backward, step = (
+        json.loads(cli(f"bench --shape 8,64,56,56 --kernel-size 3 {flag} --json").out)["results"][0]
+        for flag in ("", "--backward", "--step")
     )
-    assert trn3["floor_us"] < trn1["floor_us"]
-    assert (trn1["aws_modelled_us"], trn3["aws_modelled_us"], trn1["measured"]) == (41, None, None)
+    assert step["floor_us"] == pytest.approx(forward["floor_us"] + backward["floor_us"])
+    assert forward["modelled_us"] < step["modelled_us"]
+    assert step["modelled_us"] <= forward["modelled_us"] + backward["modelled_us"]
 
 
 def test_json_plot_and_trace_are_written(cli):
@@ -96,6 +109,8 @@ def test_one_shape_by_flags(cli, flags, elements):
         ("--shape 1,1,8,8 --kernel-size 2 --antialias", "takes no --antialias"),
         ("--shape 1,1,8,8 --kernel-size 3 --padding 2", "padding"),
         ("--shape 1,1,8,8 --size 4 -k stem", "--filter"),
+        ("--shape 1,1,8,8 --size 4 --step --backward", "both directions"),
+        ("--shape 1,1,8,8 --size 4 --other-shape 1,2", "--other-shape never"),
         ("--trace t.json", "one timeline"),
         ("--plot b.docx", ".png"),
         ("--json nowhere/b.json", "folder does not exist"),
