@@ -76,10 +76,10 @@ def profile(fn: Callable[..., Any], /, *args: Any, target: str = "trn1", **kwarg
     planned_for = host.target_for(host.chip_named(target, "target"))
     with dry_run(planned_for) as plans:
         fn(*args, **kwargs)
-    return _summed(plans, planned_for)
+    return summed(plans, planned_for)
 
 
-def _summed(plans: Sequence[Plan], target: Target) -> Profile:
+def summed(plans: Sequence[Plan], target: Target) -> Profile:
     priced = {plan: price(plan) for plan in set(plans)}
     timelines = [priced[plan] for plan in plans]
     return Profile(

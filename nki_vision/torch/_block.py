@@ -61,7 +61,7 @@ def fused_classes() -> Iterator[None]:
 
 
 def _subclasses(kind: type) -> Iterator[Any]:
-    for subclass in type.__subclasses__(kind):
+    for subclass in kind.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
 

@@ -7,7 +7,7 @@ second pass would be PyTorch's, and so the first must be too.
 import sys
 from types import FrameType
 
-import torch
+from nki_vision.torch import _private
 
 # The end of the code name of a routed `forward`. No function of a user's has a dot in its name.
 ROUTED_FORWARD = ".forward"
@@ -43,5 +43,5 @@ def _is_non_reentrant(frame: FrameType) -> bool:
     """It records through hooks on saved tensors, which a `no_grad` inside it leaves in place."""
     return (
         frame.f_globals.get("__name__") == "torch.utils.checkpoint"
-        and torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+        and _private.has_saved_tensor_hooks()
     )

@@ -22,9 +22,7 @@ def _call(name: str, *args: Any) -> Any:
 def _run(request: Request) -> Any:
     _support.check(request)
     recorder = active_recorder()
-    if recorder is not None:
-        recorder.record_direct(request)
-    return request.run()
+    return request.run() if recorder is None else recorder.run_direct(request)
 
 
 def interpolate(

@@ -1,109 +1,111 @@
-"""Price a model's pooling and resize calls, layer by layer, by the cost model."""
+"""Price a model's pooling, resize and sampling calls, layer by layer, by the cost model."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from math import prod
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from nki_vision import runtime
 from nki_vision.hardware import Target
-from nki_vision.ops.call import Call
-from nki_vision.runtime import host
-from nki_vision.torch import _support
-from nki_vision.torch._requests import Request
-from nki_vision.torch._router import Router
+from nki_vision.plan.common.plan import Plan
+from nki_vision.runtime import host, profiling
+from nki_vision.torch._survey import Step, survey
 from nki_vision.torch._table import Table
-from nki_vision.torch._usage import Scope
 
 
-class LayerCost(NamedTuple):
-    """One launch. `shape` is that of the forward input; the times are modelled, not measured."""
-
+class _Times(NamedTuple):
     layer: str
     operator: str
-    shape: tuple[int, ...]
-    dtype: torch.dtype
+    shape: tuple[int, ...] | None
+    dtype: torch.dtype | None
     latency_us: float
     floor_us: float
     ratio: float
 
 
-class _Launch(NamedTuple):
-    layer: str
-    call: Call
-    dtype: torch.dtype
-    channels_last: bool
+class LayerCost(_Times):
+    """One launch or copy. `shape` is that of the forward input; the times are modelled.
+
+    `instructions` and `compile_s` are attributes only, so that a row unpacks into seven values.
+    `compile_s` is 0 for a launch that an earlier row has compiled.
+    """
+
+    columns = (*_Times._fields, "instructions", "compile_s")
+    instructions = 0
+    compile_s = 0.0
 
 
-class _Survey(Router):
-    """Notes the launches that the kernels would make, and leaves the arithmetic to PyTorch."""
+class Costs(Table[LayerCost]):
+    """The rows of `profile_layers`, which print with their total."""
 
-    def __init__(self, backward: bool, target: Target) -> None:
-        super().__init__(Scope())
-        self.backward, self.target = backward, target
-        self.layers = [""]
-        self.launches: list[_Launch] = []
+    @property
+    def total(self) -> LayerCost:
+        latency_us = sum(row.latency_us for row in self)
+        floor_us = sum(row.floor_us for row in self)
+        ratio = latency_us / floor_us if self else 1.0
+        total = LayerCost("total", "", None, None, latency_us, floor_us, ratio)
+        total.instructions = sum(row.instructions for row in self)
+        total.compile_s = sum(row.compile_s for row in self)
+        return total
 
-    def route(self, request: Request, stock: Any, args: Any, kwargs: Any) -> Any:
-        if _support.refusal(request) is None:
-            self.record_direct(request)
-        return stock(*args, **kwargs)
-
-    def record(self, name: str, input: Tensor, reason: str | None) -> None:
-        """A survey is no part of the model's own report."""
-
-    def record_direct(self, request: Request) -> None:
-        tensors = [
-            x.detach().requires_grad_(self.backward and x.is_floating_point())
-            for x in request.tensors
-        ]
-        with torch.enable_grad():
-            for call in replace(request, tensors=tensors).calls(self.target):
-                dtype, channels_last = request.dtypes()[0], request.channels_last()
-                self.launches.append(_Launch(self.layers[-1], call, dtype, channels_last))
-
-    @contextmanager
-    def following(self, name: str, module: nn.Module) -> Iterator[None]:
-        def leave(*_: Any) -> None:
-            self.layers.pop()
-
-        with (
-            module.register_forward_pre_hook(lambda *_: self.layers.append(name)),
-            module.register_forward_hook(leave),
-        ):
-            yield
+    def printed_rows(self) -> Iterable[LayerCost]:
+        return *self, self.total
 
 
 def profile_layers(
-    model: nn.Module, /, *args: Any, target: str = "trn1", backward: bool = False, **kwargs: Any
-) -> Table[LayerCost]:
+    model: nn.Module,
+    /,
+    *args: Any,
+    target: str = "trn1",
+    cores: int | None = None,
+    backward: bool = False,
+    **kwargs: Any,
+) -> Costs:
     """Modelled latency against floor for each launch of `model(*args, **kwargs)`, in order.
 
-    The model need not be accelerated. It runs once, without gradients, and its buffers, its
-    report and the CPU's random state are left as they were. `backward` adds each gradient's
-    launch. Returns a tuple of named tuples, which prints as a table.
+    The model need not be accelerated. It runs once, and its buffers, its report and the CPU's
+    random state are left as they were. `backward` adds the gradients that a backward pass from its
+    outputs would launch. `cores` defaults to what `nki_vision.profile` takes. Returns a tuple of
+    named tuples, which prints as a table and has a `total`.
     """
-    runtime.profile(lambda: None, target=target)  # refuse an unknown chip before the model runs
-    survey = _Survey(backward, host.target_for(host.chip_named(target, "target")))
-    with ExitStack() as stack, torch.no_grad(), torch.random.fork_rng(devices=[]):
-        for name, module in model.named_modules():
-            if not isinstance(module, torch.jit.ScriptModule):
-                stack.enter_context(survey.following(name, module))
-        buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
-        with torch.compiler.set_stance("force_eager"), survey:
-            torch.func.functional_call(model, buffers, args, kwargs)
-    return Table(_price(each, target) for each in survey.launches)
+    if not isinstance(model, nn.Module):
+        raise TypeError(
+            f"profile_layers: model is a {type(model).__name__}, and must be a torch.nn.Module; "
+            "call it from a module's forward."
+        )
+    planned_for = _target(target, cores)
+    return Costs(_priced(survey(model, args, kwargs, planned_for, backward), planned_for))
 
 
-def _price(each: _Launch, target: str) -> LayerCost:
-    call = each.call
+def _target(name: str, cores: int | None) -> Target:
+    chip = host.chip_named(name, "target")
+    if cores is None:
+        return host.target_for(chip)
+    allowed = range(1, chip.max_cores + 1)
+    if type(cores) is not int or cores not in allowed:
+        raise ValueError(
+            f"profile_layers: cores={cores!r}, and a launch on {name} runs on "
+            f"{' or '.join(map(str, allowed))}; pass that, or leave cores out."
+        )
+    return Target(chip, cores)
 
-    def launch() -> None:
-        runtime.launch(call.plan(each.channels_last, runtime.current_target()), [])
 
-    cost = runtime.profile(launch, target=target)
-    times = cost.latency_us, cost.floor_us, cost.latency_us / cost.floor_us
-    return LayerCost(each.layer, call.given.op, call.given.shape, each.dtype, *times)
+def _priced(steps: Iterable[Step], target: Target) -> Iterator[LayerCost]:
+    prices: dict[Plan, runtime.Profile] = {}
+    for layer, operator, shape, dtype, plan in steps:
+        if plan is None:
+            # The stack's compiler makes the copy, at best by reading and writing it once.
+            floor_us = target.floor_us(2 * prod(shape) * dtype.itemsize)
+            yield LayerCost(layer, operator, shape, dtype, floor_us, floor_us, 1.0)
+            continue
+        is_new = plan not in prices
+        if is_new:
+            prices[plan] = profiling.summed([plan], target)
+        price = prices[plan]
+        times = price.latency_us, price.floor_us, price.latency_us / price.floor_us
+        row = LayerCost(layer, operator, shape, dtype, *times)
+        row.instructions = price.instructions
+        row.compile_s = runtime.compile_seconds(price.instructions) if is_new else 0.0
+        yield row

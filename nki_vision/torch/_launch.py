@@ -7,13 +7,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
 
 from nki_vision import runtime
 from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32, UINT8
 from nki_vision.plan.common.cache import cached_plans
 from nki_vision.plan.common.plan import Plan
-from nki_vision.torch import _stacks
+from nki_vision.torch import _private, _stacks
 
 DTYPES: dict[torch.dtype, np.dtype[Any]] = {
     torch.float32: FLOAT32,
@@ -66,7 +65,7 @@ def _as_tensor(array: np.ndarray) -> Tensor:
 
 def _tables(plan: Plan, beside: Tensor) -> list[Tensor | None]:
     device = beside.device
-    if is_fake(beside):
+    if _private.is_fake(beside):
         # A trace keeps them as constants of its graph, and its tensors must not outlive it.
         return [_upload(table, device) for table in plan.tables]
     by_device = _uploaded.setdefault(plan, {})

@@ -5,13 +5,32 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch._higher_order_ops.wrap import tag_activation_checkpoint
+from torch._ops import OpOverload, OpOverloadPacket
 from torch._prims_common import suggest_memory_format
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
+from torch._subclasses.functional_tensor import FunctionalTensorMode
+from torch.overrides import _get_current_function_mode_stack as function_modes
 
-__all__ = ["FakeTensorMode", "suggest_memory_format"]
+__all__ = [
+    "FakeTensorMode",
+    "FunctionalTensorMode",
+    "function_modes",
+    "is_fake",
+    "suggest_memory_format",
+    "tag_activation_checkpoint",
+]
+
+OP_TYPES = OpOverload, OpOverloadPacket
 
 nn_functions = torch._C._nn
 transforms_are_active = torch._C._are_functorch_transforms_active
+spare_backend_name = torch._C._get_privateuse1_backend_name
+torch_functions_disabled = torch._C.DisableTorchFunction
+
+
+def has_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 def example_of(symbol: torch.SymInt | torch.SymFloat) -> Any:

@@ -4,15 +4,16 @@ import re
 from typing import Any
 
 import torch
-from torch._ops import OpOverload, OpOverloadPacket
 from torch.nn import functional as F
+
+from nki_vision.torch import _private
 
 _FAMILY = re.compile(
     r"pool(\dd|_|$)|upsample|interpolat|pixel_(un)?shuffle|grid_sampl|affine_grid|roi_align|deform"
 )
 _FUNCTIONS = {
     function: name
-    for space in (torch._C._nn, torch, F)
+    for space in (_private.nn_functions, torch, F)
     for name, function in vars(space).items()
     if callable(function) and _FAMILY.search(name)
 }
@@ -25,7 +26,7 @@ STOCK_LAYERS = tuple(
 
 def relative_name(function: Any) -> str | None:
     """The name of a function of this family. A library such as torchvision adds them as ops."""
-    if isinstance(function, (OpOverload, OpOverloadPacket)):
+    if isinstance(function, _private.OP_TYPES):
         return _op_name(function)
     return _FUNCTIONS.get(function)
 

@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._higher_order_ops.wrap import tag_activation_checkpoint
 
-from nki_vision.torch import _checkpoints, _support
+from nki_vision.torch import _checkpoints, _private, _support
 from nki_vision.torch._relatives import relative_name
 from nki_vision.torch._requests import Request
 from nki_vision.torch._routes import ROUTES
@@ -32,7 +31,7 @@ class Router(Recorder):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func is tag_activation_checkpoint:
+        if func is _private.tag_activation_checkpoint:
             # Dynamo's form of `checkpoint`, whose function it traces with this mode set aside.
             return func(partial(_routed, self.scope, args[0]), *args[1:], **kwargs)
         if func in ROUTES and "out" not in kwargs:
@@ -48,18 +47,19 @@ class Router(Recorder):
 
     def route(self, request: Request, stock: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """The result of `stock(*args, **kwargs)`, for which `request` stands."""
-        reason = self.refusal(request)
+        reason = self.exclusion(request) or _support.refusal(request)
         self.record(request.name, request.tensors[0], reason)
         if reason is not None:
             return stock(*args, **kwargs)
         return request.run_as_stock()
 
-    def refusal(self, request: Request) -> str | None:
+    def exclusion(self, request: Request) -> str | None:
+        """Why a call is left to PyTorch here, even if the kernels can take it."""
         if is_skipped(request.name, self.scope.skip):
             return "named in skip"
         if not torch.compiler.is_compiling() and _checkpoints.depth() > self.scope.checkpoints:
             return _RECOMPUTED
-        return _support.refusal(request)
+        return None
 
 
 def _first_tensor(args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor | None:

@@ -20,11 +20,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from nki_vision import runtime
 from nki_vision.plan.common.plan import Plan
 from nki_vision.runtime import sdk
+from nki_vision.torch import _private
 
 LITE = "libtorch_neuronx_lite"
 XLA_DOWNCASTS = ("XLA_USE_BF16", "XLA_DOWNCAST_BF16")
@@ -38,7 +38,7 @@ def neuron_op(name: str, body: Callable[..., Any], fake: Callable[..., Any]) -> 
     """
     # Both stacks give this name to PyTorch's spare backend. `import torch` loads TorchNeuron, but
     # the other may be imported after us.
-    named = torch._C._get_privateuse1_backend_name() == "neuron"
+    named = _private.spare_backend_name() == "neuron"
     if LITE not in sys.modules and find_spec(LITE) is None and not named:
         return None
     nki_op = getattr(sys.modules.get("torch_neuronx"), "nki_op", None)
@@ -51,7 +51,7 @@ def neuron_op(name: str, body: Callable[..., Any], fake: Callable[..., Any]) -> 
 
     op = torch.library.custom_op(f"{_lite_namespace()}::{name}", body, mutates_args=())
     op.register_fake(fake)
-    op.register_torch_dispatch(FunctionalTensorMode, trace_body)
+    op.register_torch_dispatch(_private.FunctionalTensorMode, trace_body)
     return op
 
 

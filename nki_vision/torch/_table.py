@@ -1,17 +1,24 @@
 """Rows that print as a table."""
 
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 Row = TypeVar("Row", bound=tuple[Any, ...])
 
 
 class Table(tuple[Row, ...]):
-    """A tuple of named tuples."""
+    """A tuple of named tuples. A row's `columns`, if it has them, are printed for its fields."""
+
+    def printed_rows(self) -> Iterable[Row]:
+        return self
 
     def __repr__(self) -> str:
         if not self:
-            return "(no pooling or resize calls)"
-        lines = [self[0]._fields, *([_cell(value) for value in row] for row in self)]  # type: ignore[attr-defined]
+            return "(no pooling, resize or sampling calls)"
+        first: Any = self[0]
+        columns = getattr(first, "columns", first._fields)
+        rows = ([_cell(getattr(row, name)) for name in columns] for row in self.printed_rows())
+        lines = [columns, *rows]
         widths = [max(len(cell) for cell in column) for column in zip(*lines)]
         return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
@@ -19,6 +26,9 @@ class Table(tuple[Row, ...]):
 def _cell(value: Any) -> str:
     if value is None or value == "":
         return "-"
+    if isinstance(value, str):
+        # A layer's name is the user's, and must not break a line or steer the terminal.
+        return value if value.isprintable() else repr(value)
     if isinstance(value, tuple):
         return "x".join(map(str, value))
     return f"{value:.2f}" if isinstance(value, float) else str(value).removeprefix("torch.")

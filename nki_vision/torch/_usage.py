@@ -10,8 +10,9 @@ from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.overrides import TorchFunctionMode
 
+from nki_vision.torch import _private
 from nki_vision.torch._requests import Request
 from nki_vision.torch._table import Table
 from nki_vision.torch._tensors import is_static
@@ -131,14 +132,15 @@ class Recorder(TorchFunctionMode):
         shape = tuple(input.shape) if not input.is_nested else None
         _count(self.scope.key, name, shape if is_static(shape) else None, input.dtype, reason)
 
-    def record_direct(self, request: Request) -> None:
-        """Note a call that the model makes to `nki_vision.torch` itself."""
+    def run_direct(self, request: Request) -> Any:
+        """Run a call that the model makes to `nki_vision.torch` itself."""
         self.record(request.name, request.tensors[0], None)
+        return request.run()
 
 
 def active_recorder() -> Any:
     """The innermost `Recorder` of this thread, or None."""
-    for mode in reversed(_get_current_function_mode_stack()):
+    for mode in reversed(_private.function_modes()):
         if isinstance(mode, Recorder):
             return mode
     return None

@@ -86,7 +86,16 @@ def test_the_unet_trains_in_two_processes(monkeypatch):
 
 
 def test_the_layer_table(run_example):
-    rows = [line.split() for line in run_example("layer_latency").splitlines()[2:]]
+    *rows, total = [line.split() for line in run_example("layer_latency").splitlines()[2:]]
     assert [row[0] for row in rows[::2]] == ["pool", "-", "upsample", "-"]
     assert all(row[1].endswith("_backward") for row in rows[1::2])
     assert all(float(row[4]) > 0.9 * float(row[5]) > 0 for row in rows)
+    assert int(total[7]) == sum(int(row[7]) for row in rows)
+
+
+@pytest.mark.parametrize(("flags", "launches"), [((), 8), (("--inference",), 4)])
+def test_a_step_is_timed_on_the_kernels_and_then_without(flags, launches, run_example):
+    with runtime.recording() as plans:
+        output = run_example("step_time", "--size=16", "--batch=1", "--steps=2", *flags)
+    assert re.findall(r"(\w+) +[\d.]+ ms a step", output) == ["accelerated", "restored"]
+    assert len(plans) == 5 * launches and "emulator" in output

@@ -94,3 +94,9 @@ def test_a_forward_set_on_the_instance_is_not_replaced():
     model = Model()
     model[0].forward = lambda image, width: -image
     assert torch.equal(nvt.accelerate(model)(X), -X)
+
+
+@pytest.mark.parametrize("prepare", [lambda model: model, nvt.accelerate])
+def test_profile_layers_prices_the_operator_and_not_the_calls_inside(prepare):
+    (row,) = nvt.profile_layers(prepare(Model()), X)
+    assert (row.layer, row.operator) == ("0", "avg_pool2d")
