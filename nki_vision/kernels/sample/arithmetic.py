@@ -3,7 +3,7 @@
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.kernels.sample.tiles import reduce_last, view
+from nki_vision.kernels.sample.tiles import reduce_last, size_of, view
 
 _QUIET_NAN_BITS = 0x7FC00000
 
@@ -62,10 +62,7 @@ def repeated(tile_sb: nl.NkiTensor, times: int) -> nl.NkiTensor:
 
 def counting(partitions: int, pairs: list, offset: int, dtype: object) -> nl.NkiTensor:
     """The offsets of a pattern, the same in each partition."""
-    size = 1
-    for pair in pairs:
-        size *= pair[1]
-    result = nl.ndarray((partitions, size), dtype)
+    result = nl.ndarray((partitions, size_of(pairs)), dtype)
     nisa.iota(result, pairs, offset=offset)
     return result
 

@@ -24,18 +24,16 @@ from nki_vision.kernels.sample.scatter import earlier_partitions, scatter_add
 from nki_vision.kernels.sample.tables import fold_tables, zeroed_tables
 from nki_vision.kernels.sample.tiles import (
     Span,
-    Stored,
     Tile,
     channel_blocks,
     item_pairs,
-    load_values,
     part_of,
     reduce_last,
     spans,
-    store_values,
     tiles_of,
     view,
 )
+from nki_vision.kernels.sample.transfers import Stored, load_values, store_values
 from nki_vision.kernels.sample.windows import level_view, over_window
 
 
@@ -43,16 +41,16 @@ def backward(
     gradients: Operands, dy_hbm: nl.NkiTensor, operands: Operands, program: Program, job: Job
 ) -> None:
     """Gathers and scatter-adds alternate, so that each fills the other's waits."""
-    fetcher = Fetcher(operands.image, program, job)
+    tiles = tiles_of(job.tiling, program.static)
+    queue, fetcher = [prepare(tiles[0], operands, program, job)], Fetcher(program, job)
+    fetcher.build(operands.image)
     tables = []
     for accumulator in job.accumulators:
         tables.append(zeroed_tables(accumulator, program.static))
     earlier_sb = earlier_partitions() if len(tables) > 0 else None
-    tiles = tiles_of(job.tiling, program.static)
-    queue = [prepare(tiles[0], operands, program, fetcher)]
     for at in range(len(tiles)):
         if at + 1 < len(tiles):
-            queue.append(prepare(tiles[at + 1], operands, program, fetcher))
+            queue.append(prepare(tiles[at + 1], operands, program, job))
         samples, dots = queue.pop(0), []
         if len(samples.windows) > 0:
             dots = _visit_windows(

@@ -3,7 +3,7 @@
 import nki.language as nl
 
 from nki_vision.kernels.sample.arithmetic import filled, nans, pairwise
-from nki_vision.kernels.sample.gather import clear_misses, sum_pixels
+from nki_vision.kernels.sample.gather import add_each_pixel, clear_misses, sum_pixels
 from nki_vision.kernels.sample.records import Job, Program
 from nki_vision.kernels.sample.samples import (
     Fetcher,
@@ -13,24 +13,18 @@ from nki_vision.kernels.sample.samples import (
     groups_of,
     prepare,
 )
-from nki_vision.kernels.sample.tiles import (
-    Stored,
-    channel_blocks,
-    part_of,
-    spans,
-    store_values,
-    tiles_of,
-)
+from nki_vision.kernels.sample.tiles import channel_blocks, item_pairs, part_of, spans, tiles_of
+from nki_vision.kernels.sample.transfers import Stored, store_values
 
 
 def forward(result_hbm: nl.NkiTensor, operands: Operands, program: Program, job: Job) -> None:
     """Each tile is prepared ahead of the gathers of the one before, so that those never pause."""
-    fetcher = Fetcher(operands.image, program, job)
     tiles = tiles_of(job.tiling, program.static)
-    queue = [prepare(tiles[0], operands, program, fetcher)]
+    queue, fetcher = [prepare(tiles[0], operands, program, job)], Fetcher(program, job)
+    fetcher.build(operands.image)
     for at in range(len(tiles)):
         if at + 1 < len(tiles):
-            queue.append(prepare(tiles[at + 1], operands, program, fetcher))
+            queue.append(prepare(tiles[at + 1], operands, program, job))
         _sample_tile(Stored(result_hbm, program.result), queue.pop(0), program, fetcher)
 
 
@@ -48,8 +42,10 @@ def _sample_tile(result: Stored, samples: Samples, program: Program, fetcher: Fe
                 for group in groups_of(tile, run, block, level, fetcher):
                     windows_sb = fetcher.fetch(samples, level, group)
                     clear_misses(windows_sb, misses, zero_sb, planar, group)
-                    sum_pixels(
-                        sums_sb, part, result.layout, windows_sb, weights[level], planar, group
-                    )
+                    result_pairs = item_pairs(part, result.layout, group.items.size, block.size)
+                    if job.by_pixel:
+                        add_each_pixel(sums_sb, result_pairs, windows_sb, weights[level], group)
+                    else:
+                        sum_pixels(sums_sb, result_pairs, windows_sb, weights[level], planar, group)
                 total_sb = sums_sb if level == 0 else pairwise(total_sb, nl.add, sums_sb)
             store_values(part, result, block, total_sb)

@@ -10,13 +10,11 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.kernels.sample.arithmetic import counting, pairwise
-from nki_vision.kernels.sample.records import Layout, Level, Source
+from nki_vision.kernels.sample.records import Level, Source
 from nki_vision.kernels.sample.tiles import (
     Span,
-    Tile,
     channel_offset,
     is_planar,
-    item_pairs,
     merged,
     reduce_last,
     spans,
@@ -84,29 +82,48 @@ def clear_misses(
 
 def sum_pixels(
     result_sb: nl.NkiTensor,
-    tile: Tile,
-    layout: Layout,
+    result_pairs: list,
     buffer_sb: nl.NkiTensor,
     weights: list,
     planar: bool,
     group: Group,
 ) -> None:
-    """Write each item's weighted sum over its windows into a result laid out as `layout`."""
-    channels, items = group.channels.size, group.items.size
+    """Write each item's weighted sum over its windows. `result_pairs` are `[item, channel]`."""
+    channels, items = group.channels.size, group.items
     weights_psum = over_window(
         weights, group.level, group.columns, nl.multiply, nl.float32, nl.psum
     )
     terms_sb = _times(buffer_sb, _in_each_channel(weights_psum, planar, group, channels))
-    terms = weights_psum.shape[1] // items
-    by_item = [terms * channels, items]
-    by_channel = [terms if planar else 1, channels]
-    in_result = item_pairs(tile, layout, items, channels)
-    first = group.items.start * in_result[0][0]
-    kept = [by_item, by_channel]
-    if is_planar(layout):  # the result's innermost stride is then 1
-        kept, in_result = [by_channel, by_item], [in_result[1], in_result[0]]
+    terms, first = weights_psum.shape[1] // items.size, items.start * result_pairs[0][0]
+    kept = [[terms * channels, items.size], [terms if planar else 1, channels]]
+    if result_pairs[0][0] == 1:  # A wide innermost stride would halve the rate.
+        kept, result_pairs = [kept[1], kept[0]], [result_pairs[1], result_pairs[0]]
     pairs = kept + [[1 if planar else channels, terms]]
-    reduce_last(view(result_sb, in_result, first), nl.add, terms_sb, pairs)
+    reduce_last(view(result_sb, result_pairs, first), nl.add, terms_sb, pairs)
+
+
+def add_each_pixel(
+    result_sb: nl.NkiTensor,
+    result_pairs: list,
+    buffer_sb: nl.NkiTensor,
+    weights: list,
+    group: Group,
+) -> None:
+    """As `sum_pixels`, in a third of the cycles, but with an instruction for each pixel."""
+    partitions, channels = group.partitions, group.channels.size
+    weights_sb = over_window(weights, group.level, group.columns, nl.multiply, nl.float32, nl.sbuf)
+    terms = weights_sb.shape[1] // group.items.size
+    for item in range(group.items.size):
+        result = view(result_sb, result_pairs[1:], (group.items.start + item) * result_pairs[0][0])
+        sum_psum = nl.ndarray((partitions, channels), nl.float32, buffer=nl.psum)
+        for term in range(terms):
+            at = item * terms + term
+            pixel = buffer_sb[0:partitions, nl.ds(at * channels, channels)]
+            dst, weight = result if term == terms - 1 else sum_psum, weights_sb[:, nl.ds(at, 1)]
+            if term == 0:
+                nisa.tensor_scalar(dst, pixel, nl.multiply, weight)
+            else:
+                nisa.scalar_tensor_tensor(dst, pixel, nl.multiply, weight, nl.add, sum_psum)
 
 
 def sum_channels(

@@ -44,9 +44,13 @@ class Cut(nl.NKIObject):
 
 @dataclass(frozen=True)
 class Stack(nl.NKIObject):
-    """`repeats` times over, `images` images share the partitions and go through all the `cuts`."""
+    """`repeats` times over, `images` images share the partitions and go through all the `cuts`.
+
+    With a `depth` over 1, each stands for that many consecutive images, which one partition holds.
+    """
 
     images: int
+    depth: int
     repeats: int
     cuts: tuple
 
@@ -56,12 +60,14 @@ class Tiling(nl.NKIObject):
     """How `box` is covered by tiles, each of which goes through it `channels` channels at a time.
 
     An image is an item of the batch with all its heads or, if `across_heads`, one head of it.
+    If `transposes`, planes move with their channels on the partitions.
     """
 
     box: Box
     stacks: tuple
     channels: int
     across_heads: bool
+    transposes: bool
 
 
 @dataclass(frozen=True)
@@ -157,7 +163,8 @@ class Job(nl.NKIObject):
     `sources` and `accumulators` have an entry for each level, and are empty if the job gathers no
     window or makes no gradient of the image. If `of_points`, it makes the other gradients. Windows
     are gathered into `buffers` tiles in turn. The result, or its gradient, moves in parts of a tile
-    that have `part` queries in a partition.
+    that have `part` queries in a partition. If `by_pixel`, forward takes an instruction for each
+    pixel of a window, which is faster where that has many channels.
     """
 
     tiling: Tiling
@@ -167,6 +174,7 @@ class Job(nl.NKIObject):
     sources: tuple
     accumulators: tuple
     of_points: bool
+    by_pixel: bool
 
 
 @dataclass(frozen=True)

@@ -8,25 +8,22 @@ import nki.language as nl
 from nki_vision.kernels.sample.arithmetic import cast, filled, pairwise
 from nki_vision.kernels.sample.gather import Group, gather
 from nki_vision.kernels.sample.records import Index, Job, Layout, Program
+from nki_vision.kernels.sample.rows import (
+    first_pixels,
+    image_numbers,
+    rows_in_hbm,
+    rows_in_partition,
+)
 from nki_vision.kernels.sample.tables import build_table
 from nki_vision.kernels.sample.tiles import (
     Span,
-    Stored,
     Tile,
     channel_offset,
     is_planar,
-    load,
-    load_values,
     spans,
-    value_pairs,
 )
-from nki_vision.kernels.sample.windows import (
-    find_windows,
-    image_numbers,
-    level_view,
-    make_usable,
-    rows_of,
-)
+from nki_vision.kernels.sample.transfers import Stored, load, load_values
+from nki_vision.kernels.sample.windows import level_view, make_usable, place_windows, weigh_windows
 
 
 @dataclass(frozen=True)
@@ -61,18 +58,20 @@ class Fetcher(nl.NKIObject):
     that prepares the next tile.
     """
 
-    def __init__(self, image_hbm: nl.NkiTensor, program: Program, job: Job) -> None:
+    def __init__(self, program: Program, job: Job) -> None:
         self.job = job
         self.program = program
         self.bases = []
         self.buffers = []
         self.planes_sb = None
         self.planes_of = None
-        window = 0
+
+    def build(self, image_hbm: nl.NkiTensor) -> None:
+        job, program, window = self.job, self.program, 0
         for level in range(len(job.sources)):
             image, table = Stored(image_hbm, program.levels[level].layout), job.sources[level].table
             self.bases.append(
-                build_table(image, table, program.static) if table != None else image_hbm
+                image_hbm if table == None else build_table(image, table, program.static)
             )
             window = max(window, program.levels[level].window)
         size = job.group * program.points * window * job.tiling.channels
@@ -96,7 +95,10 @@ class Fetcher(nl.NKIObject):
             level, box = self.program.levels[0], self.job.tiling.box
             strides, pixels = level.layout.strides, level.axes[0].size * level.axes[0].stride
             in_every_chunk = Layout(Index(strides.batch, 0, 0, 0), level.layout.origin)
-            pairs = value_pairs(tile, level.layout, pixels, box.size.channel)
+            pairs = [[strides.position, pixels], [strides.channel, box.size.channel]]
+            pairs = [[strides.batch, tile.depth]] + (
+                [pairs[1], pairs[0]] if is_planar(level.layout) else pairs
+            )
             offset = channel_offset(level.layout, box.start.channel)
             image = Stored(self.bases[0], in_every_chunk)
             self.planes_sb = load(tile, image, pairs, offset, image.hbm.dtype)
@@ -104,8 +106,9 @@ class Fetcher(nl.NKIObject):
         return self.planes_sb
 
 
-def prepare(tile: Tile, operands: Operands, program: Program, fetcher: Fetcher) -> Samples:
-    job, levels = fetcher.job, program.levels
+def prepare(tile: Tile, operands: Operands, program: Program, job: Job) -> Samples:
+    """The rows come before the weights, so that the first gathers start early."""
+    levels = program.levels
     each = len(levels) * program.points
     coordinates = Stored(operands.coordinates, program.coordinates)
     coordinates_sb = load_values(tile, coordinates, Span(0, each * len(levels[0].axes)), nl.float32)
@@ -120,23 +123,28 @@ def prepare(tile: Tile, operands: Operands, program: Program, fetcher: Fetcher) 
     images_sb = image_numbers(tile) if tile.images > 1 else None
     with_slopes = job.of_points and program.needs.coordinates and len(job.sources) > 0
     for level in range(len(levels)):
-        windows = find_windows(coordinates_sb, program, level, with_slopes)
-        samples.windows.append(windows)
+        placed = place_windows(coordinates_sb, program, level, with_slopes)
+        pixel_sb = first_pixels(placed)
         if len(job.sources) > 0:
             source = job.sources[level]
-            row = 1 if source.on_chip else fetcher.bases[level].shape[1]
-            samples.source_rows.append(rows_of(tile, images_sb, windows.pixel, source.layout, row))
+            if source.on_chip:
+                rows_sb = rows_in_partition(tile, pixel_sb, source.layout, 1, 0)
+            else:
+                shape = program.image_shape if source.table == None else source.table.shape
+                rows_sb = rows_in_hbm(tile, images_sb, pixel_sb, source.layout, shape[1])
+            samples.source_rows.append(rows_sb)
         if len(job.accumulators) > 0:
             table = job.accumulators[level].table
-            rows_sb = rows_of(tile, images_sb, windows.pixel, table.layout, table.shape[1])
+            rows_sb = rows_in_hbm(tile, images_sb, pixel_sb, table.layout, table.shape[1])
             samples.accumulator_rows.append(rows_sb)
+        samples.windows.append(weigh_windows(placed, program, with_slopes))
     return samples
 
 
 def groups_of(tile: Tile, run: Span, channels: Span, level: int, fetcher: Fetcher) -> list:
     """The groups that cover `run` of each partition's queries."""
     program, groups = fetcher.program, []
-    for items in spans(0, run.size * tile.heads, fetcher.job.group):
+    for items in spans(0, tile.depth * run.size * tile.heads, fetcher.job.group):
         first = run.start * tile.heads + items.start
         columns = Span(first * program.points, items.size * program.points)
         groups.append(Group(tile.partitions, items, columns, channels, program.levels[level]))

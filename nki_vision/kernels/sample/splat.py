@@ -20,15 +20,8 @@ from nki_vision.kernels.sample.arithmetic import (
     scalar,
 )
 from nki_vision.kernels.sample.records import Axis, Layout, Program, Splat
-from nki_vision.kernels.sample.tiles import (
-    Span,
-    Stored,
-    channel_offset,
-    is_planar,
-    merged,
-    spans,
-    view,
-)
+from nki_vision.kernels.sample.tiles import Span, channel_offset, is_planar, merged, spans, view
+from nki_vision.kernels.sample.transfers import Stored
 from nki_vision.kernels.sample.windows import make_usable, position
 
 _NOWHERE = -2.0  # a position whose tent reaches no pixel

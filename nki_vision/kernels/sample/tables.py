@@ -8,20 +8,17 @@ from nki_vision.kernels.sample.arithmetic import filled
 from nki_vision.kernels.sample.records import Accumulator, Table
 from nki_vision.kernels.sample.tiles import (
     Span,
-    Stored,
     Tile,
     channel_blocks,
     channel_offset,
     is_planar,
     item_pairs,
-    load,
     spans,
-    store,
-    store_values,
     tiles_of,
     value_pairs,
     view,
 )
+from nki_vision.kernels.sample.transfers import Stored, load, load_values, store, store_values
 
 
 def build_table(image: Stored, table: Table, static: bool) -> nl.NkiTensor:
@@ -29,27 +26,36 @@ def build_table(image: Stored, table: Table, static: bool) -> nl.NkiTensor:
     rows = Stored(nl.ndarray(table.shape, image.hbm.dtype, buffer=nl.private_hbm), table.layout)
     pixels, copies = len(table.lines) * table.width, 0
     for tile in tiles_of(table.tiling, static):
-        run = tile.run + table.width - 1
         for block in channel_blocks(table.tiling):
-            line_size = table.width * block.size
-            rows_sb = nl.ndarray(
-                (tile.partitions, tile.items * pixels * block.size), image.hbm.dtype
-            )
-            in_rows = [[pixels * block.size, tile.items], [1, line_size]]
-            in_line = [[block.size, tile.items], [tile.heads * block.size, table.width]]
-            in_line.append([1, block.size])
-            if is_planar(image.layout):
-                in_line = [[1, tile.run], [1, table.width], [run, block.size]]
-            pairs = value_pairs(tile, image.layout, run, block.size)
-            for line in range(len(table.lines)):
-                offset = table.lines[line] * image.layout.strides.position
-                offset += channel_offset(image.layout, block.start)
-                line_sb = load(tile, image, pairs, offset, image.hbm.dtype)
-                _copy(view(rows_sb, in_rows, line * line_size), view(line_sb, in_line), copies)
-                copies += 1
+            if tile.transposes:  # A row is then a single pixel.
+                rows_sb = load_values(tile, image, block, image.hbm.dtype)
+            else:
+                rows_sb = _load_rows(tile, image, table, block, copies)
+                copies += len(table.lines)
             pairs = _row_pairs(tile, table, tile.run, pixels, block.size)
             store(tile, rows, pairs, channel_offset(table.layout, block.start), rows_sb)
     return rows.hbm
+
+
+def _load_rows(tile: Tile, image: Stored, table: Table, block: Span, copies: int) -> nl.NkiTensor:
+    """A strided copy runs at half rate, so the Scalar and Vector engines take turns at them."""
+    run, line_size = tile.run + table.width - 1, table.width * block.size
+    row_size = len(table.lines) * line_size
+    rows_sb = nl.ndarray((tile.partitions, tile.items * row_size), image.hbm.dtype)
+    in_line = [[block.size, tile.items], [tile.heads * block.size, table.width], [1, block.size]]
+    if is_planar(image.layout):
+        in_line = [[1, tile.run], [1, table.width], [run, block.size]]
+    pairs = value_pairs(tile, image.layout, run, block.size)
+    for line in range(len(table.lines)):
+        offset = table.lines[line] * image.layout.strides.position
+        offset += channel_offset(image.layout, block.start)
+        src = view(load(tile, image, pairs, offset, image.hbm.dtype), in_line)
+        dst = view(rows_sb, [[row_size, tile.items], [1, line_size]], line * line_size)
+        if (copies + line) % 2 == 0:
+            nisa.activation(dst, nl.copy, src)
+        else:
+            nisa.tensor_copy(dst, src)
+    return rows_sb
 
 
 def zeroed_tables(accumulator: Accumulator, static: bool) -> list:
@@ -121,11 +127,3 @@ def _row_pairs(tile: Tile, table: Table, run: int, pixels: int, channels: int) -
     strides = table.layout.strides
     in_row = [[table.tiling.box.size.channel, pixels], [1, channels]]
     return [[strides.position, run], [strides.head, tile.heads]] + in_row
-
-
-def _copy(dst: nl.NkiTensor, src: nl.NkiTensor, turn: int) -> None:
-    """A strided copy runs at half rate, so the Scalar and Vector engines take turns."""
-    if turn % 2 == 0:
-        nisa.activation(dst, nl.copy, src)
-    else:
-        nisa.tensor_copy(dst, src)

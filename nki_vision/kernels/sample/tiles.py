@@ -1,7 +1,6 @@
-"""Tiles of a `[batch, position, head, channel]` box, and their transfers.
+"""Tiles of a `[batch, position, head, channel]` box, and views of them.
 
-Each partition of a tile holds a run of consecutive positions of one image. Both layouts are then
-strided transfers, and no data passes through a transpose, which on trn1 would spread NaN.
+Each partition of a tile holds a run of consecutive positions, so both layouts are plain strides.
 """
 
 from dataclasses import dataclass
@@ -9,35 +8,28 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.kernels.common.transfers import descriptors
 from nki_vision.kernels.sample.records import Index, Layout, Tiling
-
-
-@dataclass(frozen=True)
-class Stored(nl.NKIObject):
-    """A tensor in HBM."""
-
-    hbm: nl.NkiTensor
-    layout: Layout
 
 
 @dataclass(frozen=True)
 class Tile(nl.NKIObject):
     """`images` times `chunks` partitions, with the smaller count as the outer one.
 
-    A partition holds `items`: `run` positions, each with `heads` heads. Chunks start `pitch`
-    positions apart.
+    A partition holds `items`: `run` positions, each with `heads` heads, from each of `depth`
+    consecutive images. Chunks start `pitch` positions apart.
     """
 
     start: Index
     images: int
     chunks: int
+    depth: int
     run: int
     pitch: int
     heads: int
     partitions: int
     items: int
     across_heads: bool
+    transposes: bool
     static: bool
 
 
@@ -75,17 +67,19 @@ def tiles_of(tiling: Tiling, static: bool) -> list:
                             start=Index(batch, position, head, start.channel),
                             images=stack.images,
                             chunks=cut.chunks,
+                            depth=stack.depth,
                             run=cut.run,
                             pitch=cut.run,
                             heads=heads,
                             partitions=stack.images * cut.chunks,
-                            items=cut.run * heads,
+                            items=stack.depth * cut.run * heads,
                             across_heads=across,
+                            transposes=tiling.transposes,
                             static=static,
                         )
                         tiles.append(tile)
                         position += cut.chunks * cut.run
-                image += stack.images
+                image += stack.images * stack.depth
     return tiles
 
 
@@ -96,12 +90,14 @@ def part_of(tile: Tile, run: Span) -> Tile:
         start=Index(start.batch, start.position + run.start, start.head, start.channel),
         images=tile.images,
         chunks=tile.chunks,
+        depth=tile.depth,
         run=run.size,
         pitch=tile.pitch,
         heads=tile.heads,
         partitions=tile.partitions,
-        items=run.size * tile.heads,
+        items=tile.depth * run.size * tile.heads,
         across_heads=tile.across_heads,
+        transposes=tile.transposes,
         static=tile.static,
     )
 
@@ -121,6 +117,13 @@ def merged(pairs: list) -> list:
     return result
 
 
+def size_of(pairs: list) -> int:
+    size = 1
+    for pair in pairs:
+        size *= pair[1]
+    return size
+
+
 def view(tile_sb: nl.NkiTensor, pairs: list, offset: int = 0) -> nl.NkiTensor:
     """All partitions of a whole 2-D tile, with `pairs` over the free axis."""
     return tile_sb.ap([[tile_sb.shape[1], tile_sb.shape[0]]] + merged(pairs), offset=offset)
@@ -133,22 +136,28 @@ def reduce_last(dst: nl.NkiTensor, op: object, tile_sb: nl.NkiTensor, pairs: lis
 
 
 def is_planar(layout: Layout) -> bool:
-    """Whether each channel has a plane of its own, which a tile then holds as `[channel, run]`."""
+    """Whether each channel has a plane of its own."""
     return layout.strides.channel > 1
 
 
+def holds_planes(tile: Tile, layout: Layout) -> bool:
+    """Whether a partition holds such a tensor as `[channel, item]`, and not `[item, channel]`."""
+    return is_planar(layout) and not tile.transposes
+
+
 def value_pairs(tile: Tile, layout: Layout, run: int, channels: int) -> list:
-    """One partition's elements in HBM, in the order of storage."""
+    """One partition's elements in HBM."""
     strides = layout.strides
+    images = [strides.batch, tile.depth]
     if is_planar(layout):
-        return [[strides.channel, channels], [1, run]]
-    return [[strides.position, run], [strides.head, tile.heads], [1, channels]]
+        return [[strides.channel, channels], images, [1, run]]
+    return [images, [strides.position, run], [strides.head, tile.heads], [1, channels]]
 
 
 def item_pairs(tile: Tile, layout: Layout, items: int, channels: int) -> list:
-    """`[item, channel]` in a tile whose elements are in the order of `value_pairs`."""
-    if is_planar(layout):
-        return [[1, items], [tile.run, channels]]
+    """`[item, channel]` in a tile that was loaded from such a tensor, or will be stored to it."""
+    if holds_planes(tile, layout):
+        return [[1, items], [tile.items, channels]]
     return [[channels, items], [1, channels]]
 
 
@@ -160,52 +169,8 @@ def image_offset(tile: Tile, layout: Layout) -> int:
 
 
 def image_stride(tile: Tile, layout: Layout) -> int:
-    return layout.strides.head if tile.across_heads else layout.strides.batch
+    return layout.strides.head if tile.across_heads else tile.depth * layout.strides.batch
 
 
 def channel_offset(layout: Layout, channel: int) -> int:
     return (channel - layout.origin.channel) * layout.strides.channel
-
-
-def load(tile: Tile, stored: Stored, pairs: list, offset: int, dtype: object) -> nl.NkiTensor:
-    """Each partition's `pairs`, from `offset` elements after its first position."""
-    size = 1
-    for pair in pairs:
-        size *= pair[1]
-    tile_sb = nl.ndarray((tile.partitions, size), dtype)
-    _transfer(tile, stored, pairs, offset, tile_sb, True)
-    return tile_sb
-
-
-def store(tile: Tile, stored: Stored, pairs: list, offset: int, tile_sb: nl.NkiTensor) -> None:
-    _transfer(tile, stored, pairs, offset, tile_sb, False)
-
-
-def load_values(tile: Tile, stored: Stored, channels: Span, dtype: object) -> nl.NkiTensor:
-    pairs = value_pairs(tile, stored.layout, tile.run, channels.size)
-    return load(tile, stored, pairs, channel_offset(stored.layout, channels.start), dtype)
-
-
-def store_values(tile: Tile, stored: Stored, channels: Span, tile_sb: nl.NkiTensor) -> None:
-    pairs = value_pairs(tile, stored.layout, tile.run, channels.size)
-    store(tile, stored, pairs, channel_offset(stored.layout, channels.start), tile_sb)
-
-
-def _transfer(
-    tile: Tile, stored: Stored, pairs: list, offset: int, tile_sb: nl.NkiTensor, loads: bool
-) -> None:
-    """A transfer takes its partitions from one dimension of HBM, so the outer one is a loop."""
-    layout = stored.layout
-    images = [image_stride(tile, layout), tile.images]
-    chunks = [tile.pitch * layout.strides.position, tile.chunks]
-    dims = merged([images, chunks] if tile.images <= tile.chunks else [chunks, images])
-    step, count = dims[0] if len(dims) == 2 else [0, 1]
-    partitions = dims[-1][1]
-    first = image_offset(tile, layout) + tile.start.position * layout.strides.position + offset
-    for at in range(count):
-        hbm = stored.hbm.ap([dims[-1]] + merged(pairs), offset=first + at * step)
-        sbuf = tile_sb[at * partitions : (at + 1) * partitions, :]
-        if loads:
-            nisa.dma_copy(sbuf, hbm, dge_mode=descriptors(tile.static))
-        else:
-            nisa.dma_copy(hbm, sbuf, dge_mode=descriptors(tile.static))

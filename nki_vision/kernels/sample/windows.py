@@ -15,30 +15,38 @@ from nki_vision.kernels.sample.arithmetic import (
     clamped,
     constant,
     counting,
-    exact_product,
-    exact_sum,
     like,
     pairwise,
     reduced,
     repeated,
     scalar,
 )
-from nki_vision.kernels.sample.records import Axis, Filter, Layout, Level, Program
-from nki_vision.kernels.sample.tiles import Span, Tile, image_offset, image_stride, view
+from nki_vision.kernels.sample.records import Axis, Filter, Level, Program
+from nki_vision.kernels.sample.tiles import Span, view
 
 # From this far outside an axis no filter has a tap in it, so positions further out are all alike.
 _OUTSIDE = 3
 
 
 @dataclass(frozen=True)
-class Windows(nl.NKIObject):
-    """One level's windows in a tile. `pixel` is each one's first, `[partitions, columns]` of int32.
+class Placed(nl.NKIObject):
+    """One level's windows along one axis. `start` is each one's first pixel, as int32.
 
-    The lists have a `[partitions, columns * axis.window]` tile for each axis: the `weights`, their
-    derivatives by the coordinate, and 1 where a pixel is no tap.
+    `taps` is `[column, tap]`, and `gain` is None unless the padding scales the derivative of u.
     """
 
-    pixel: nl.NkiTensor
+    axis: Axis
+    start: nl.NkiTensor
+    taps: nl.NkiTensor
+    fraction: nl.NkiTensor
+    gain: nl.NkiTensor
+
+
+@dataclass(frozen=True)
+class Windows(nl.NKIObject):
+    """One level's windows, as a `[column, pixel of the window]` tile for each axis: the `weights`,
+    their derivatives by the coordinate, and 1 where a pixel is no tap."""
+
     weights: list
     slopes: list
     misses: list
@@ -70,32 +78,36 @@ def level_view(
     return view(tile_sb, pairs, level * program.points * each + at)
 
 
-def find_windows(
+def place_windows(
     coordinates_sb: nl.NkiTensor, program: Program, level: int, with_slopes: bool
-) -> Windows:
-    axes, taps = program.levels[level].axes, len(program.filter.weights)
-    pixel_sb = None
-    weights, slopes, misses = [], [], []
+) -> list:
+    axes, placed = program.levels[level].axes, []
     for at in range(len(axes)):
         axis = axes[at]
         coordinates = level_view(coordinates_sb, program, level, len(axes), len(axes) - 1 - at)
         u_sb, gain_sb = position(coordinates, axis, program.filter, with_slopes)
         taps_sb, fraction_sb = _taps(u_sb, axis, program.filter)
+        least_sb = reduced(nl.minimum, taps_sb, len(program.filter.weights), nl.int32)
         # The bounds are applied to integers, so they hold whatever a float was cast to.
-        start_sb = clamped(reduced(nl.minimum, taps_sb, taps, nl.int32), 0, axis.size - axis.window)
-        offset_sb = exact_product(start_sb, axis.stride)
-        pixel_sb = offset_sb if at == 0 else exact_sum(pixel_sb, offset_sb)
+        start_sb = clamped(least_sb, 0, axis.size - axis.window)
+        placed.append(Placed(axis, start_sb, taps_sb, fraction_sb, gain_sb))
+    return placed
 
-        hits_sb = _hits(pairwise(taps_sb, nl.subtract, repeated(start_sb, taps)), taps, axis.window)
-        misses.append(scalar(reduced(nl.maximum, hits_sb, taps, nl.float32), nl.equal, 0.0))
-        weights.append(_by_pixel(hits_sb, fraction_sb, program.filter.weights))
+
+def weigh_windows(placed: list, program: Program, with_slopes: bool) -> Windows:
+    windows, taps = Windows([], [], []), len(program.filter.weights)
+    for along in placed:
+        places_sb = pairwise(along.taps, nl.subtract, repeated(along.start, taps))
+        hits_sb = _hits(places_sb, taps, along.axis.window)
+        windows.misses.append(scalar(reduced(nl.maximum, hits_sb, taps, nl.float32), nl.equal, 0.0))
+        windows.weights.append(_by_pixel(hits_sb, along.fraction, program.filter.weights))
         if with_slopes:
-            slope_sb = _by_pixel(hits_sb, fraction_sb, program.filter.slopes)
-            if gain_sb != None:
-                slope_sb = pairwise(slope_sb, nl.multiply, repeated(gain_sb, axis.window))
-            scale = 2 * axis.scale if program.unit_range else axis.scale
-            slopes.append(scalar(slope_sb, nl.multiply, scale))
-    return Windows(pixel_sb, weights, slopes, misses)
+            slope_sb = _by_pixel(hits_sb, along.fraction, program.filter.slopes)
+            if along.gain != None:
+                slope_sb = pairwise(slope_sb, nl.multiply, repeated(along.gain, along.axis.window))
+            scale = 2 * along.axis.scale if program.unit_range else along.axis.scale
+            windows.slopes.append(scalar(slope_sb, nl.multiply, scale))
+    return windows
 
 
 def position(coordinates: nl.NkiTensor, axis: Axis, filter: Filter, with_gain: bool) -> tuple:
@@ -211,28 +223,3 @@ def over_window(
         result = nl.ndarray((result.shape[0], columns.size * size), dtype, buffer=place)
         nisa.tensor_tensor(result, outer, inner, op)
     return result
-
-
-def image_numbers(tile: Tile) -> nl.NkiTensor:
-    """Which of the tile's images each partition holds, as int32."""
-    partition_sb = nl.ndarray((tile.partitions, 1), nl.float32)
-    nisa.iota(partition_sb, [[0, 1]], channel_multiplier=1)
-    inner = max(tile.images, tile.chunks)
-    # (p + 0.5) / inner - 0.5 rounds to the floor of p / inner, and is never near a tie.
-    outer_sb = scalar(partition_sb, nl.multiply, 1 / inner, nl.add, 0.5 / inner - 0.5, nl.int32)
-    if tile.images <= tile.chunks:
-        return outer_sb
-    return pairwise(partition_sb, nl.subtract, exact_product(outer_sb, inner), nl.int32)
-
-
-def rows_of(
-    tile: Tile, images_sb: nl.NkiTensor, pixel_sb: nl.NkiTensor, layout: Layout, row: int
-) -> nl.NkiTensor:
-    """The row at which each window starts, in a tensor whose rows have `row` elements."""
-    columns = pixel_sb.shape[1]
-    pairs = [[0, tile.run], [layout.strides.head // row, tile.heads], [0, columns // tile.items]]
-    rows_sb = counting(tile.partitions, pairs, image_offset(tile, layout) // row, nl.int32)
-    if tile.images > 1:
-        first_sb = exact_product(images_sb, image_stride(tile, layout) // row)
-        rows_sb = exact_sum(rows_sb, repeated(first_sb, columns))
-    return exact_sum(rows_sb, exact_product(pixel_sb, layout.strides.position // row))

@@ -9,9 +9,8 @@ from functools import cache, reduce
 
 from nki_vision.hardware import Chip, Target
 from nki_vision.plan.common.records import sample as records
-from nki_vision.plan.sample.jobs import Planned, Work, plan_job
-from nki_vision.plan.sample.problem import Problem
-from nki_vision.plan.sample.sources import MAX_SCRATCH_BYTES
+from nki_vision.plan.sample.jobs import Planned, plan_job, rank
+from nki_vision.plan.sample.problem import Problem, Work
 from nki_vision.plan.sample.splat import plan_splat
 
 Split = tuple[tuple[Work, ...], tuple[Work, ...]]  # what each core does
@@ -36,13 +35,11 @@ def plan_cores(problem: Problem, work: Work, target: Target) -> list[Planned]:
             tuple(part._replace(box=replace(part.box, start=origin)) for part in parts)
             for parts in split
         )
-        return max(_rank(in_turn(parts)) for parts in moved)
+        first, second = (in_turn(parts).cost for parts in moved)
+        ns, scratch = max(first.ns, second.ns), max(first.scratch, second.scratch)
+        return rank(problem, work, first.plus(second)._replace(ns=ns, scratch=scratch))
 
     return [in_turn(parts) for parts in min(_splits(work), key=slower_core)]
-
-
-def _rank(planned: Planned) -> tuple[float, float]:
-    return max(planned.cost.scratch, MAX_SCRATCH_BYTES), planned.cost.ns
 
 
 def _on_one_core(problem: Problem, work: Work, chip: Chip) -> Planned:
@@ -52,7 +49,7 @@ def _on_one_core(problem: Problem, work: Work, chip: Chip) -> Planned:
         options.append(plan_job(problem, work._replace(of_image=False), chip).then(splat))
     elif splat is not None:
         options.append(splat)
-    return min(options, key=_rank)
+    return min(options, key=lambda option: rank(problem, work, option.cost))
 
 
 def _splits(work: Work) -> Iterator[Split]:

@@ -8,11 +8,12 @@ from nki_vision.plan.common.limits import SizeLimitError, check_instructions
 from nki_vision.plan.common.plan import Plan
 from nki_vision.plan.common.records import sample as records
 from nki_vision.plan.sample.cores import plan_cores
-from nki_vision.plan.sample.jobs import Planned, Work
+from nki_vision.plan.sample.jobs import Planned
 from nki_vision.plan.sample.problem import (
     DeformableAttention,
     GridSample,
     Problem,
+    Work,
     from_attention,
     from_grid_sample,
 )

@@ -105,6 +105,18 @@ class Problem(NamedTuple):
         return max(_REFLECTED_REACH_MIN, 2 * _REFLECTED_PIXELS / longest)
 
 
+class Work(NamedTuple):
+    """For the queries of `box`: the result, or some of the gradients."""
+
+    box: records.Box
+    of_image: bool = False
+    of_points: bool = False
+
+    @property
+    def is_forward(self) -> bool:
+        return not (self.of_image or self.of_points)
+
+
 def pixels_of(level: records.Level) -> int:
     return level.axes[0].size * level.axes[0].stride
 

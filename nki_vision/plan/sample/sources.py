@@ -17,18 +17,23 @@ from nki_vision.plan.sample.tilings import Cost
 MAX_SCRATCH_BYTES = 4 << 30
 # An image that each partition copies may take this share of SBUF. The rest suffices for its tiles.
 _IMAGE_SHARE = 0.6
+# Several images take only this much, so that the next ones can load meanwhile.
+_IMAGES_SHARE = 0.2
 
 
 class Gathering(NamedTuple):
     """A source for each level, and the cost of their tables.
 
-    `in_rows` says that no gather runs past one row of its base.
+    `in_rows` says that no gather runs past one row of its base. On chip, a partition may hold up
+    to `depth` images, which take `sbuf_bytes`.
     """
 
     name: str
     sources: tuple[records.Source, ...]
     tables: Cost
     in_rows: bool
+    depth: int = PARTITIONS
+    sbuf_bytes: int = 0
 
     @property
     def on_chip(self) -> bool:
@@ -47,12 +52,22 @@ def gatherings(problem: Problem, box: records.Box, chip: Chip) -> Iterator[Gathe
         yield _from_tables("channels-last", problem, box, 0, chip)
     if not single:
         yield _from_tables("windows", problem, box, problem.rank, chip)
-    pixels, channels = pixels_of(levels[0]), box.size.channel
-    fits = min(MAX_FREE_COUNT, _IMAGE_SHARE * chip.sbuf_bytes / problem.itemsize)
-    if problem.attention is None and pixels * channels <= fits:
-        strides = records.Index(0, 1, 0, pixels) if planar else records.Index(0, channels, 0, 1)
-        layout = records.Layout(strides, records.Index(0, 0, 0, box.start.channel))
-        yield Gathering("on-chip", (_source(levels[0], layout, on_chip=True),), Cost(), True)
+    nbytes = pixels_of(levels[0]) * box.size.channel * problem.itemsize
+    fits = min(MAX_FREE_COUNT * problem.itemsize, _IMAGE_SHARE * chip.sbuf_bytes)
+    if problem.attention is None and nbytes <= fits:
+        yield _on_chip(problem, box, nbytes, chip)
+
+
+def _on_chip(problem: Problem, box: records.Box, nbytes: int, chip: Chip) -> Gathering:
+    pixels, channels = pixels_of(problem.levels[0]), box.size.channel
+    strides = records.Index(pixels * channels, channels, 0, 1)
+    if is_planar(problem.image.layout):
+        strides = records.Index(pixels * channels, 1, 0, pixels)
+    layout = records.Layout(strides, records.Index(0, 0, 0, box.start.channel))
+    source = _source(problem.levels[0], layout, on_chip=True)
+    depth = min(int(_IMAGES_SHARE * chip.sbuf_bytes) // nbytes, box.size.batch // PARTITIONS)
+    depth = max(1, depth)
+    return Gathering("on-chip", (source,), Cost(), True, depth, depth * nbytes)
 
 
 def _source(
@@ -65,7 +80,7 @@ def _source(
     strides = [axis.stride * layout.strides.position for axis in level.axes]
     if table is not None and len(table.lines) * table.width > 1:
         strides = [stride * table.tiling.box.size.channel for stride in packed_strides(windows)]
-    return records.Source(table, on_chip, layout, tuple(zip(strides, windows)))  # type: ignore[arg-type]
+    return records.Source(table, on_chip, layout, tuple(zip(strides, windows)))
 
 
 def _from_tables(name: str, problem: Problem, box: records.Box, held: int, chip: Chip) -> Gathering:
@@ -122,16 +137,17 @@ class Accumulators:
             for level in problem.levels
         ]
 
-    def best(self, channels: int, between_ns: float, scratch: float) -> Scattering:
-        """For blocks of `channels`, with `between_ns` of gathers in each column, and `scratch`
-        bytes left. Where nothing fits those, the smallest tables."""
+    def best(self, channels: int, gathering: Gathering) -> Scattering:
+        """For blocks of `channels`. If no tables fit the scratch that is left, the smallest."""
+        scratch = MAX_SCRATCH_BYTES - gathering.tables.scratch
+        alternates = bool(gathering.sources) and not gathering.on_chip
         chosen = Scattering()
         columns = self.columns * ceil_div(self.channels, channels)
         least = [min(each.scratch for _, each in options) for options in self.options]
         for at, options in enumerate(self.options):
             room = max(least[at], scratch - chosen.tables.scratch - sum(least[at + 1 :]))
             priced = [
-                (accumulator, fixed, self._column(accumulator, channels, between_ns))
+                (accumulator, fixed, self._column(accumulator, channels, alternates))
                 for accumulator, fixed in options
                 if fixed.scratch <= room
             ]
@@ -145,11 +161,11 @@ class Accumulators:
             )
         return chosen
 
-    def _column(self, accumulator: records.Accumulator, channels: int, between_ns: float) -> Cost:
+    def _column(self, accumulator: records.Accumulator, channels: int, alternates: bool) -> Cost:
         table, pieces = accumulator.table, prod(count for _, count in accumulator.pieces)
         pattern = (self.channels, len(table.lines) * table.width), (1, channels)
         # Each byte is read and written.
         ns = pieces * max(cost.DMA_COMPUTE_ISSUE_NS, _engine_ns(pattern, 2 * 4, self.chip))
         if accumulator.copies == 1:  # Each waits for the one before, unless a gather is between.
-            ns += (pieces - (between_ns > 0)) * cost.DMA_LATENCY_NS
+            ns += (pieces - alternates) * cost.DMA_LATENCY_NS
         return Cost(ns, pieces)

@@ -13,12 +13,24 @@ from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS, SCATTER_ADD_ROW_BYT
 from nki_vision.plan.common.patterns import Pattern, balanced, ceil_div
 from nki_vision.plan.common.records import sample as records
 from nki_vision.plan.sample.problem import Problem, is_planar, pixels_of
-from nki_vision.plan.sample.tilings import Cost, Tiles, moving, tiles_of, tilings, value_pattern
+from nki_vision.plan.sample.tilings import (
+    TRANSPOSED_CHANNELS_MIN,
+    Cost,
+    Tiles,
+    moving,
+    moving_values,
+    tiles_of,
+    tilings,
+)
 
 # A copy's largest tile takes this share of SBUF. Two are live at once, and the next two load.
 _TILE_SHARE = 1 / 5
 # Fewer channels at a time make longer runs in their planes, and shorter ones in the table.
 _CHANNEL_BLOCKS = (256, 128, 64, 32)
+# A transposing copy has long runs in any case, and short tiles overlap its three stages.
+_TRANSPOSED_RUN = 24
+# It takes 1.5 instructions for 32 KiB, so it is for small images, whose planes make short runs.
+_TRANSPOSES_MAX = 1200
 # Runs of 16 KiB reach 98% of the bandwidth.
 _ZEROS_SHARE = 1 / 11
 
@@ -48,17 +60,17 @@ def window_table(
     shape, layout = _storage(level, box, rows.pixels * rows.channels, margin=0)
 
     def copying(tiles: Tiles, channels: int) -> Cost:
-        line = value_pattern(tiles, level.layout, tiles.run + rows.width - 1, channels)
         in_rows = _row_pattern(tiles, layout, rows, tiles.run, rows.pixels, channels)
-        total = moving(chip, tiles, layout, in_rows, itemsize)
-        return total.plus(
-            moving(chip, tiles, level.layout, line, itemsize).plus(Cost(0, 1)), len(rows.lines)
-        )
+        with_halo = tiles._replace(run=tiles.run + rows.width - 1)
+        line = moving_values(chip, with_halo, level.layout, channels, itemsize).plus(Cost(0, 1))
+        return moving(chip, tiles, layout, in_rows, itemsize).plus(line, len(rows.lines))
+
+    def item_bytes(channels: int) -> int:
+        return channels * rows.pixels * itemsize
 
     starts = _with_positions(box, pixels_of(level) - rows.span)
-    tiling, total = _best_copy(
-        starts, level, rows, lambda n: n * rows.pixels * itemsize, copying, chip
-    )
+    transposable = is_planar(level.layout) and rows.pixels == 1
+    tiling, total = _best_copy(starts, level, rows, item_bytes, copying, transposable, chip)
     table = records.Table(shape, layout, rows.lines, rows.width, tiling)
     return table, total._replace(scratch=prod(shape) * itemsize)
 
@@ -77,21 +89,21 @@ def accumulators(
         run = tiles.run + rows.width - 1
         line = _row_pattern(tiles, layout, rows, run, rows.width, channels)
         if whole_rows:
-            line = value_pattern(tiles, layout, run, row)
+            line = (layout.strides.position, run), (row, tiles.heads), (1, row)
         one = moving(chip, tiles, layout, line, 4).plus(Cost(0, rows.width))
         return Cost().plus(one, len(rows.lines))
 
     def folding(tiles: Tiles, channels: int) -> Cost:
-        pixels = value_pattern(tiles, level.layout, tiles.run, channels)
-        return moving(chip, tiles, level.layout, pixels, problem.itemsize).plus(
-            reading(tiles, channels)
-        )
+        storing = moving_values(chip, tiles, level.layout, channels, problem.itemsize)
+        return storing.plus(reading(tiles, channels))
 
     def item_bytes(channels: int) -> int:
         return 4 * (row if whole_rows else rows.width * channels)
 
     pixels = _with_positions(box, pixels_of(level))
-    tiling, fold = _best_copy(pixels, level, rows, item_bytes, folding, chip)
+    tiling, fold = _best_copy(
+        pixels, level, rows, item_bytes, folding, is_planar(level.layout), chip
+    )
     table = records.Table(shape, layout, rows.lines, rows.width, tiling)
     zeros = min(int(_ZEROS_SHARE * chip.sbuf_bytes) // 4, ceil_div(prod(shape), PARTITIONS))
     stores = ceil_div(prod(shape), PARTITIONS * zeros)
@@ -144,6 +156,7 @@ def _best_copy(
     rows: Rows,
     item_bytes: Callable[[int], int],
     tile_cost: Callable[[Tiles, int], Cost],
+    transposable: bool,
     chip: Chip,
 ) -> tuple[records.Tiling, Cost]:
     """The tiling of a copy between a level and its table. DMA bounds it, as the engines keep up."""
@@ -155,9 +168,15 @@ def _best_copy(
     options = []
     for block in sorted({balanced(channels, each) for each in blocks}, reverse=True):
         items = min(room // item_bytes(block), MAX_FREE_STRIDE // block)
-        # The halo takes `width - 1` more positions.
-        for tiling in tilings(box, block, max(1, items - (rows.width - 1))):
-            options.append((tiling, _over_tiles(tiling, tile_cost)))
+        items = max(1, items - (rows.width - 1))  # the halo
+        options += [(each, _over_tiles(each, tile_cost)) for each in tilings(box, block, items)]
+        if transposable and block >= TRANSPOSED_CHANNELS_MIN:
+            items = min(items, room // (4 * PARTITIONS), _TRANSPOSED_RUN)
+            priced = (
+                (each, _over_tiles(each, tile_cost))
+                for each in tilings(box, block, items, transposes=True)
+            )
+            options += [each for each in priced if each[1].instructions <= _TRANSPOSES_MAX]
     return min(options, key=lambda option: option[1].ns)
 
 
