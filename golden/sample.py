@@ -6,6 +6,7 @@ gradients, and adds nothing to the image's.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,10 @@ def _sample_backward(
         np.add.at(of_image, tap.pixel[tap.inside], (tap.weight[:, None] * gradient)[tap.inside])
         of_points.append(tap.slopes * (_read(image, tap) * gradient).sum(axis=1, keepdims=True))
     return of_image, np.sum(of_points, axis=0)
+
+
+def _asked_for(mask: Sequence[bool], *gradients: np.ndarray) -> tuple[Any, ...]:
+    return tuple(each if wanted else None for each, wanted in zip(gradients, mask, strict=True))
 
 
 def _channel_axis(input: np.ndarray, grid: np.ndarray, data_format: str) -> int:
@@ -75,8 +80,9 @@ def grid_sample_backward(
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
     *,
+    output_mask: Sequence[bool] = (True, True),
     data_format: str = "channels_first",
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Any, ...]:
     """The gradients of the input and of the grid, which is all zeros for nearest."""
     channel_axis = _channel_axis(input, grid, data_format)
     images = np.moveaxis(input, channel_axis, -1)
@@ -92,7 +98,7 @@ def grid_sample_backward(
         if mode != "nearest":
             of_grid[item] = of_points.reshape(points.shape)
     of_input = np.moveaxis(of_input, -1, channel_axis)
-    return rounded(of_input, input.dtype), rounded(of_grid, grid.dtype)
+    return _asked_for(output_mask, rounded(of_input, input.dtype), rounded(of_grid, grid.dtype))
 
 
 def _levels(
@@ -142,7 +148,9 @@ def ms_deform_attn_backward(
     spatial_shapes: Sequence[Sequence[int]],
     sampling_locations: np.ndarray,
     attention_weights: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    *,
+    output_mask: Sequence[bool] = (True, True, True),
+) -> tuple[Any, ...]:
     """The gradients of the value, the locations and the weights."""
     batch, queries, heads = attention_weights.shape[:3]
     expect_shape(grad_output, (batch, queries, heads * value.shape[-1]))
@@ -156,7 +164,8 @@ def ms_deform_attn_backward(
         of_value[pixels] += of_image
         of_locations[at] = 2 * of_grid
         of_weights[at] = (gradient * _sample(image, level_taps)).sum(axis=1)
-    return (
+    return _asked_for(
+        output_mask,
         rounded(of_value, value.dtype),
         rounded(of_locations, sampling_locations.dtype),
         rounded(of_weights, attention_weights.dtype),

@@ -1,4 +1,4 @@
-"""Pooling and resize kernels for AWS Trainium and Inferentia, on NumPy arrays.
+"""Pooling, resize and sampling kernels for AWS Trainium and Inferentia, on NumPy arrays.
 
 `nki_vision.torch` has the same operators for PyTorch, and `nki_vision.golden` their references.
 """
@@ -20,6 +20,7 @@ from nki_vision.ops.avg_pool import (
     avg_pool3d,
     avg_pool3d_backward,
 )
+from nki_vision.ops.grid_sample import grid_sample, grid_sample_backward
 from nki_vision.ops.interpolate import (
     interpolate,
     interpolate_backward,
@@ -36,6 +37,7 @@ from nki_vision.ops.max_pool import (
     select_and_scatter,
     select_and_scatter_kernel,
 )
+from nki_vision.ops.ms_deform_attn import ms_deform_attn, ms_deform_attn_backward
 from nki_vision.runtime import NeuronError, Profile, profile
 
 __version__ = "0.1.0"
@@ -57,6 +59,8 @@ __all__ = [
     "avg_pool3d",
     "avg_pool3d_backward",
     "golden",
+    "grid_sample",
+    "grid_sample_backward",
     "interpolate",
     "interpolate_backward",
     "interpolate_flops",
@@ -67,6 +71,8 @@ __all__ = [
     "max_pool2d_backward",
     "max_pool3d",
     "max_pool3d_backward",
+    "ms_deform_attn",
+    "ms_deform_attn_backward",
     "profile",
     "select_and_scatter",
     "select_and_scatter_kernel",

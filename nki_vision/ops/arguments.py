@@ -112,6 +112,22 @@ def check_gradient(given: Given, name: str, expected: TensorSpec) -> None:
         )
 
 
+def check_beside(given: Given, name: str, values: str) -> None:
+    """Coordinates and weights have the dtype of the `values` that they sample, or float32."""
+    dtype, own = given.tensors[name].dtype, given.tensors[values].dtype
+    if dtype not in (own, FLOAT32):
+        raise ArgumentTypeError(
+            f"{given.op}: {name} has dtype {dtype.name} and {values} {own.name}, and it must have "
+            "the same or float32; cast it to float32."
+        )
+
+
+def choice(op: str, name: str, value: Any, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentValueError(f"{op}: {name}={value!r} is unknown; use one of {choices}.")
+    return value
+
+
 def integer(op: str, name: str, value: Any) -> int:
     if type(value) is not int:
         raise ArgumentTypeError(
@@ -144,25 +160,21 @@ def per_axis(op: str, name: str, value: Any, rank: int) -> tuple[int, ...]:
 
 
 def is_channels_last(op: str, data_format: Any) -> bool:
-    if not isinstance(data_format, str) or data_format not in DATA_FORMATS:
-        raise ArgumentValueError(
-            f"{op}: data_format={data_format!r} is unknown; use one of {DATA_FORMATS}."
-        )
-    return data_format == "channels_last"
+    return choice(op, "data_format", data_format, DATA_FORMATS) == "channels_last"
 
 
-def check_shape(op: str, shape: Any, rank: int | None) -> None:
-    """With a spatial `rank` the batch axis is optional. Without one, 1 to 3 axes follow N and C."""
+def check_shape(op: str, shape: Any, rank: int | None, min_rank: int = 1) -> None:
+    """With a spatial `rank` the batch axis is optional. Without one, N and C come first."""
     if not isinstance(shape, tuple):
         raise ArgumentTypeError(
             f"{op}: input_shape={shape!r} is not a shape; pass a tuple of ints."
         )
     for size in shape:
         integer(op, "input_shape", size)
-    if rank is None and len(shape) not in (3, 4, 5):
+    if rank is None and not min_rank <= len(shape) - 2 <= 3:
         raise ArgumentValueError(
-            f"{op}: the input has shape {shape}, and needs a batch axis, a channel axis and 1 to 3 "
-            "spatial axes; add axes of length 1 for those it lacks."
+            f"{op}: the input has shape {shape}, and needs a batch axis, a channel axis and "
+            f"{min_rank} to 3 spatial axes; add axes of length 1 for those it lacks."
         )
     if rank is not None and len(shape) not in (rank + 1, rank + 2):
         raise ArgumentValueError(

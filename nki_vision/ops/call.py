@@ -139,13 +139,14 @@ def _check(
     for name, role in operator.inputs.items():
         if not isinstance(role, Opaque):
             arguments.check_dtype(op, name, specs[name].dtype, role.dtypes)
+    declared = operator.inputs.get(operator.image or "")
+    image = declared if isinstance(declared, Image) else Image()
     if operator.image:
         shape = specs[operator.image].shape if operator.image in specs else shape
-        arguments.check_shape(op, shape, rank)
+        arguments.check_shape(op, shape, rank, image.min_rank)
     given = describe(operator, specs, shape, rank, channels_last)
     if operator.image:
-        image = operator.inputs.get(operator.image)
-        arguments.check_lengths(given, image.min_channels if isinstance(image, Image) else 1)
+        arguments.check_lengths(given, image.min_channels)
     options = _with_defaults(op, operator, options)
     work = operator.check(given, **options)
     return Call(operator, given, options, results_of(operator, given, options), work)

@@ -20,6 +20,7 @@ class Image(NamedTuple):
 
     dtypes: Dtypes = FLOATS
     min_channels: int = 1
+    min_rank: int = 1
 
 
 class AsGiven(NamedTuple):
@@ -124,3 +125,8 @@ def _adjoint(forward: Operator) -> Operator:
 def like_input(given: Given, **_: Any) -> tuple[TensorSpec, ...]:
     """The `shapes` of an operator whose one result is the gradient of its image."""
     return (TensorSpec(given.shape, given.dtype),)
+
+
+def like_inputs(given: Given, **_: Any) -> tuple[TensorSpec, ...]:
+    """The `shapes` of an operator that gives the gradient of each tensor but `grad_output`."""
+    return tuple(spec for name, spec in given.tensors.items() if name != "grad_output")

@@ -9,8 +9,10 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from nki_vision.ops.adaptive_avg_pool import ADAPTIVE_AVG_POOL
 from nki_vision.ops.avg_pool import AVG_POOL
+from nki_vision.ops.grid_sample import GRID_SAMPLE
 from nki_vision.ops.interpolate import INTERPOLATE
 from nki_vision.ops.max_pool import MAX_POOL, SELECT_AND_SCATTER
+from nki_vision.ops.ms_deform_attn import MS_DEFORM_ATTN
 from nki_vision.ops.specification import Operator
 
 
@@ -53,5 +55,7 @@ CATALOGUE = (
     Row(AVG_POOL, {"kernel_size": 1}, lambda call: call.batched and call.rank < 3),
     Row(ADAPTIVE_AVG_POOL, {"output_size": 2}, _adaptive_keeps),
     Row(SELECT_AND_SCATTER, {}),
+    Row(GRID_SAMPLE, {"align_corners": False}, lambda call: False),
+    Row(MS_DEFORM_ATTN, {}),
 )
 ROWS = {row.operator.name: row for row in CATALOGUE}

@@ -176,3 +176,24 @@ def select_and_scatter(
     )
     request.rank = window_rank(operand.dim(), request.options["window_dimensions"])
     return _run(request)
+
+
+def grid_sample(
+    input: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """`torch.nn.functional.grid_sample`, on the kernels. A grid may always be float32."""
+    return _call("grid_sample", input, grid, mode, padding_mode, align_corners)
+
+
+def ms_deform_attn(
+    value: Tensor,
+    spatial_shapes: Sequence[Sequence[int]],
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+) -> Tensor:
+    """Multi-scale deformable attention in one launch. See `nki_vision.ms_deform_attn`."""
+    return _call("ms_deform_attn", value, sampling_locations, attention_weights, spatial_shapes)
