@@ -69,6 +69,24 @@ def test_a_step_is_held_against_the_floors_of_both_directions(cli):
     assert step["modelled_us"] <= forward["modelled_us"] + backward["modelled_us"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "samples"),
+    [
+        ("grid_sample --shape 2,3,16,20 --other-shape 2,5,7,2 --padding-mode border", 70),
+        (
+            "ms_deform_attn --shape 1,41,2,8 --other-shape 1,9,2,2,3,2 --other-shape 1,9,2,2,3 "
+            "--spatial-shapes 5,7 --spatial-shapes 3,2 --backward",
+            108,
+        ),
+    ],
+)
+def test_sampling_shows_the_time_of_a_sample(cli, flags, samples):
+    done = cli(f"bench --op {flags} --json b.json")
+    (result,) = json.loads(Path("b.json").read_text())["results"]
+    assert result["ns_per_sample"] == pytest.approx(1000 * result["modelled_us"] / samples)
+    assert row_of(done.out, result["name"])[-1] == f"{result['ns_per_sample']:,.1f}"
+
+
 def test_json_plot_and_trace_are_written(cli):
     assert cli(f"bench -k {POOL} --json b.json --plot b.png --trace t.json").status == 0
     document = json.loads(Path("b.json").read_text())
@@ -111,6 +129,8 @@ def test_one_shape_by_flags(cli, flags, elements):
         ("--shape 1,1,8,8 --size 4 -k stem", "--filter"),
         ("--shape 1,1,8,8 --size 4 --step --backward", "both directions"),
         ("--shape 1,1,8,8 --size 4 --other-shape 1,2", "--other-shape never"),
+        ("--shape 1,1,8,8 --op grid_sample", "once for each of grid"),
+        ("--shape 1,1,8,8 --op grid_sample --other-shape 2", "several lengths"),
         ("--trace t.json", "one timeline"),
         ("--plot b.docx", ".png"),
         ("--json nowhere/b.json", "folder does not exist"),
