@@ -70,11 +70,14 @@ def _visit_windows(
     of the taps with the result's gradient, as `[column, pixel]`."""
     tile, job, program = samples.tile, fetcher.job, fetcher.program
     gathers, scatters = len(job.sources) > 0, len(tables) > 0
-    weights, totals = [], []
+    weights: list = []
+    totals: list = []
     if scatters:
         zeros = constant(tile.partitions, samples.unusable.shape[1], 0.0, nl.float32)
         weights = attended_weights(samples, program, zeros)
-    losses_sb = filled(tile.partitions, tile.items, 0.0, nl.float32) if gathers else None
+    losses_sb: nl.NkiTensor = (
+        filled(tile.partitions, tile.items, 0.0, nl.float32) if gathers else None
+    )
     for block in channel_blocks(job.tiling):
         dots = []
         for level in program.levels if gathers else ():

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.kernels.sample.arithmetic import counting, pairwise
+from nki_vision.kernels.sample.arithmetic import counting, like, pairwise
 from nki_vision.kernels.sample.records import Level, Source
 from nki_vision.kernels.sample.tiles import (
     Span,
@@ -23,6 +23,9 @@ from nki_vision.kernels.sample.tiles import (
 from nki_vision.kernels.sample.windows import over_window
 
 _ON_CHIP_GATHER_MAX = 512  # results of one nc_n_gather; past it a real chip is silently wrong
+# A sum over pixels is strided, at half rate. With more channels than this, Vector would then fall
+# behind the gathers, so Scalar first puts each channel's terms side by side.
+_STRIDED_CHANNELS_MAX = 16
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,10 @@ def sum_pixels(
     if result_pairs[0][0] == 1:  # A wide innermost stride would halve the rate.
         kept, result_pairs = [kept[1], kept[0]], [result_pairs[1], result_pairs[0]]
     pairs = kept + [[1 if planar else channels, terms]]
+    if not planar and channels > _STRIDED_CHANNELS_MAX:
+        turned_sb = like(terms_sb, nl.float32)
+        nisa.activation(turned_sb, nl.copy, view(terms_sb, pairs))
+        terms_sb, pairs = turned_sb, [[terms, items.size * channels], [1, terms]]
     reduce_last(view(result_sb, result_pairs, first), nl.add, terms_sb, pairs)
 
 
@@ -109,7 +116,7 @@ def add_each_pixel(
     weights: list,
     group: Group,
 ) -> None:
-    """As `sum_pixels`, in a third of the cycles, but with an instruction for each pixel."""
+    """As `sum_pixels`, in half the cycles, but with an instruction for each pixel."""
     partitions, channels = group.partitions, group.channels.size
     weights_sb = over_window(weights, group.level, group.columns, nl.multiply, nl.float32, nl.sbuf)
     terms = weights_sb.shape[1] // group.items.size
@@ -121,7 +128,7 @@ def add_each_pixel(
             pixel = buffer_sb[0:partitions, nl.ds(at * channels, channels)]
             dst, weight = result if term == terms - 1 else sum_psum, weights_sb[:, nl.ds(at, 1)]
             if term == 0:
-                nisa.tensor_scalar(dst, pixel, nl.multiply, weight)
+                nisa.activation(dst, nl.copy, pixel, scale=weight)
             else:
                 nisa.scalar_tensor_tensor(dst, pixel, nl.multiply, weight, nl.add, sum_psum)
 

@@ -56,7 +56,8 @@ def _forward(operands: Operands, program: Program) -> nl.NkiTensor:
 
 
 def _backward(dy_hbm: nl.NkiTensor, operands: Operands, program: Program) -> tuple:
-    needs, results = program.needs, []
+    needs = program.needs
+    results: list = []
     gradients = Operands(
         _result(results, program.image_shape, dy_hbm.dtype) if needs.image else None,
         _like(results, operands.coordinates) if needs.coordinates else None,

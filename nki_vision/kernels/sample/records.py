@@ -60,14 +60,15 @@ class Tiling(nl.NKIObject):
     """How `box` is covered by tiles, each of which goes through it `channels` channels at a time.
 
     An image is an item of the batch with all its heads or, if `across_heads`, one head of it.
-    If `transposes`, planes move with their channels on the partitions.
+    Unless `transposes` is None, planes move with their channels on the partitions, and their
+    "values" or their "bits" are transposed.
     """
 
     box: Box
     stacks: tuple
     channels: int
     across_heads: bool
-    transposes: bool
+    transposes: str
 
 
 @dataclass(frozen=True)

@@ -61,10 +61,10 @@ class Fetcher(nl.NKIObject):
     def __init__(self, program: Program, job: Job) -> None:
         self.job = job
         self.program = program
-        self.bases = []
-        self.buffers = []
-        self.planes_sb = None
-        self.planes_of = None
+        self.bases: list = []
+        self.buffers: list = []
+        self.planes_sb: nl.NkiTensor = None
+        self.planes_of: tuple = ()
 
     def build(self, image_hbm: nl.NkiTensor) -> None:
         job, program, window = self.job, self.program, 0

@@ -24,12 +24,12 @@ from nki_vision.kernels.sample.tiles import Span, channel_offset, is_planar, mer
 from nki_vision.kernels.sample.transfers import Stored
 from nki_vision.kernels.sample.windows import make_usable, position
 
-_NOWHERE = -2.0  # a position whose tent reaches no pixel
+_NOWHERE = 2.0  # minus a position whose tent reaches no pixel
 
 
 @dataclass(frozen=True)
 class Columns(nl.NKIObject):
-    """Samples of some images, `run` columns of each: their positions and the result's gradient.
+    """Samples of some images, `run` columns of each: minus their positions, and the result's gradient.
 
     `dy` is `[column, channel]`.
     """
@@ -98,7 +98,7 @@ def _load_columns(
     queries: Span,
 ) -> Columns:
     channels = Span(job.box.start.channel, job.box.size.channel)
-    run = -(-queries.size // nl.tile_size.pmax)
+    run = (queries.size - 1) // nl.tile_size.pmax + 1
     grid = Stored(grid_hbm, program.coordinates)
     grid_sb = _load(grid, images, queries, Span(0, 2), run, program.static)
     dy_sb = _load(Stored(dy_hbm, program.result), images, queries, channels, run, program.static)
@@ -110,7 +110,7 @@ def _load_columns(
     axes = program.levels[0].axes
     y_sb = _position(view(grid_sb, [[2, columns]], 1), axes[0], program)
     x_sb = _position(view(grid_sb, [[2, columns]], 0), axes[1], program)
-    nowhere = constant(partitions, columns, -_NOWHERE, nl.float32)
+    nowhere = constant(partitions, columns, _NOWHERE, nl.float32)
     nisa.tensor_copy_predicated(y_sb, nowhere, unusable_sb)
     return Columns(run, y_sb, x_sb, dy_sb)
 

@@ -27,7 +27,7 @@ def build_table(image: Stored, table: Table, static: bool) -> nl.NkiTensor:
     pixels, copies = len(table.lines) * table.width, 0
     for tile in tiles_of(table.tiling, static):
         for block in channel_blocks(table.tiling):
-            if tile.transposes:  # A row is then a single pixel.
+            if tile.transposes != None:  # A row is then a single pixel.
                 rows_sb = load_values(tile, image, block, image.hbm.dtype)
             else:
                 rows_sb = _load_rows(tile, image, table, block, copies)

@@ -29,7 +29,7 @@ class Tile(nl.NKIObject):
     partitions: int
     items: int
     across_heads: bool
-    transposes: bool
+    transposes: str
     static: bool
 
 
@@ -142,7 +142,7 @@ def is_planar(layout: Layout) -> bool:
 
 def holds_planes(tile: Tile, layout: Layout) -> bool:
     """Whether a partition holds such a tensor as `[channel, item]`, and not `[item, channel]`."""
-    return is_planar(layout) and not tile.transposes
+    return is_planar(layout) and tile.transposes == None
 
 
 def value_pairs(tile: Tile, layout: Layout, run: int, channels: int) -> list:

@@ -59,7 +59,7 @@ def store(tile: Tile, stored: Stored, pairs: list, offset: int, tile_sb: nl.NkiT
 
 def load_values(tile: Tile, stored: Stored, channels: Span, dtype: object) -> nl.NkiTensor:
     """Some channels of the tile's items, in the order of `item_pairs`."""
-    if not (tile.transposes and is_planar(stored.layout)):
+    if tile.transposes == None or not is_planar(stored.layout):
         pairs = value_pairs(tile, stored.layout, tile.run, channels.size)
         return load(tile, stored, pairs, channel_offset(stored.layout, channels.start), dtype)
     tile_sb = nl.ndarray((tile.partitions, tile.run * channels.size), dtype)
@@ -68,19 +68,19 @@ def load_values(tile: Tile, stored: Stored, channels: Span, dtype: object) -> nl
         planes = _planes(tile, stored, channels.start + block.start, block.size)
         nisa.dma_copy(planes_sb, planes, dge_mode=descriptors(tile.static))
         by_item = _Side(tile_sb, block.start, channels.size, 1, block.size)
-        _transpose(by_item, _Side(planes_sb, 0, 1, tile.run, tile.partitions), tile.run)
+        _transpose(by_item, _Side(planes_sb, 0, 1, tile.run, tile.partitions), tile)
     return tile_sb
 
 
 def store_values(tile: Tile, stored: Stored, channels: Span, tile_sb: nl.NkiTensor) -> None:
-    if not (tile.transposes and is_planar(stored.layout)):
+    if tile.transposes == None or not is_planar(stored.layout):
         pairs = value_pairs(tile, stored.layout, tile.run, channels.size)
         store(tile, stored, pairs, channel_offset(stored.layout, channels.start), tile_sb)
         return
     for block in spans(0, channels.size, nl.tile_size.pmax):
         planes_sb = nl.ndarray((block.size, tile.partitions * tile.run), tile_sb.dtype)
         by_item = _Side(tile_sb, block.start, channels.size, 1, block.size)
-        _transpose(_Side(planes_sb, 0, 1, tile.run, tile.partitions), by_item, tile.run)
+        _transpose(_Side(planes_sb, 0, 1, tile.run, tile.partitions), by_item, tile)
         planes = _planes(tile, stored, channels.start + block.start, block.size)
         nisa.dma_copy(planes, planes_sb, dge_mode=descriptors(tile.static))
 
@@ -118,24 +118,34 @@ def _planes(tile: Tile, stored: Stored, first: int, channels: int) -> nl.NkiTens
     return stored.hbm.ap([[layout.strides.channel, channels]] + pairs, offset=offset)
 
 
-def _transpose(dst: _Side, src: _Side, positions: int) -> None:
-    """On trn1 a transpose is a matmul, which spreads NaN. So what goes through it is the data's
-    bits, 16 at a time, as whole numbers in float32."""
-    halves = 2 if src.tile_sb.dtype == nl.float32 else 1
-    for bank in spans(0, positions, nl.tile_size.psum_bank_fmax // nl.tile_size.pmax // halves):
-        squares = bank.size * halves
-        numbers_sb = nl.ndarray((dst.count, squares * src.count), nl.float32)
-        nisa.activation(numbers_sb, nl.copy, _bits(src, bank, halves))
-        turned_psum = nl.ndarray((src.count, squares * dst.count), nl.float32, buffer=nl.psum)
+def _transpose(dst: _Side, src: _Side, tile: Tile) -> None:
+    """On trn1 a transpose is a matmul, which spreads NaN. So what goes through it there is the
+    data's bits, 16 at a time, as whole numbers in float32."""
+    as_bits, pmax = tile.transposes == "bits", nl.tile_size.pmax
+    dtype = nl.uint16 if as_bits else src.tile_sb.dtype
+    pieces = 2 if as_bits and src.tile_sb.dtype == nl.float32 else 1
+    for bank in spans(0, tile.run, nl.tile_size.psum_bank_fmax // pmax // pieces):
+        squares, side = bank.size * pieces, src
+        if as_bits:
+            numbers_sb = nl.ndarray((dst.count, squares * src.count), nl.float32)
+            nisa.activation(numbers_sb, nl.copy, _pieces(src, bank, pieces, dtype))
+            side = _Side(numbers_sb, 0, src.count, 1, src.count)
+        turned_psum = nl.ndarray((src.count, squares * pmax), side.tile_sb.dtype, buffer=nl.psum)
         for at in range(squares):
-            turned = view(turned_psum, [[1, dst.count]], at * dst.count)
-            nisa.nc_transpose(turned, view(numbers_sb, [[1, src.count]], at * src.count))
-        nisa.tensor_copy(_bits(dst, bank, halves), turned_psum)
+            first = side.offset + (at if as_bits else bank.start + at) * side.along
+            square = view(side.tile_sb, [[side.across, side.count]], first)
+            nisa.nc_transpose(turned_psum[:, nl.ds(at * pmax, dst.count)], square)
+        turned = view(turned_psum, [[pmax, squares], [1, dst.count]])
+        if as_bits:
+            nisa.tensor_copy(_pieces(dst, bank, pieces, dtype), turned)
+        else:
+            nisa.activation(_pieces(dst, bank, pieces, dtype), nl.copy, turned)
 
 
-def _bits(side: _Side, positions: Span, halves: int) -> nl.NkiTensor:
+def _pieces(side: _Side, positions: Span, pieces: int, dtype: object) -> nl.NkiTensor:
+    """`[position, piece, element]`, with each element seen as `pieces` of `dtype`."""
     partitions, size = side.tile_sb.shape
-    pairs = [[side.along * halves, positions.size], [1, halves], [side.across * halves, side.count]]
-    offset = (side.offset + positions.start * side.along) * halves
-    pattern = [[size * halves, partitions]] + merged(pairs)
-    return side.tile_sb.ap(pattern, offset=offset, dtype=nl.uint16)
+    pairs = [[side.along * pieces, positions.size], [1, pieces], [side.across * pieces, side.count]]
+    offset = (side.offset + positions.start * side.along) * pieces
+    pattern = [[size * pieces, partitions]] + merged(pairs)
+    return side.tile_sb.ap(pattern, offset=offset, dtype=dtype)

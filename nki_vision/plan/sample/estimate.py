@@ -74,7 +74,7 @@ class Estimate(NamedTuple):
         for stack in tiling.stacks:
             pattern = (strides.batch, stack.depth), *image
             for chunks in {cut.chunks for cut in stack.cuts}:
-                tiles = Tiles(1, stack.images, chunks, stack.depth, 0, 0, 1, False, False)
+                tiles = Tiles(1, stack.images, chunks, stack.depth, 0, 0, 1, False, None)
                 load = moving(self.chip, tiles, layout, pattern, problem.itemsize)
                 total = total.plus(load, stack.repeats)
         return total
@@ -100,11 +100,11 @@ class Estimate(NamedTuple):
         groups = whole * ceil_div(part * each, sizes.group) + ceil_div(rest * each, sizes.group)
         groups *= levels * self._blocks
         cycles, per_group, per_column, others = 0.0, 0, 0, 0.0
-        if work.is_forward:  # Misses are cleared a word at a time. A strided sum runs at half rate.
+        if work.is_forward:  # Misses are cleared a word at a time.
             cycles = (
-                size * (problem.itemsize / 4 + (1 if self.by_pixel else 3)) + 4 * problem.window
+                size * (problem.itemsize / 4 + (1 if self.by_pixel else 2)) + 4 * problem.window
             )
-            per_group = 2 * problem.rank + (-1 if self.by_pixel else 1)
+            per_group = 2 * problem.rank + (-1 if self.by_pixel else 2)
             per_column = problem.window if self.by_pixel else 0
         elif self.gathering.sources:
             cycles, per_group = 2 * size + 3 * sizes.channels / problem.points, 3

@@ -19,7 +19,7 @@ from nki_vision.plan.sample.sources import (
     Scattering,
     gatherings,
 )
-from nki_vision.plan.sample.tilings import TRANSPOSED_CHANNELS_MIN, Cost, tilings
+from nki_vision.plan.sample.tilings import TRANSPOSED_CHANNELS_MIN, Cost, tilings, transposed_as
 
 # One trn1 user reports wrong data from a gather that runs past a row of its base, although AWS's
 # own kernels do it. So a table that keeps gathers inside rows is worth this much more time.
@@ -102,7 +102,8 @@ def _jobs(
         estimate = Estimate(problem, work, gathering, scattering, sizes, by_pixel, chip)
         # Several images in a partition move together, so they must fit one part.
         depth = min(gathering.depth, sizes.part // (work.box.size.position * work.box.size.head))
-        for tiling in tilings(work.box, sizes.channels, sizes.tile, depth, transposes):
+        carried = transposed_as(chip) if transposes else None
+        for tiling in tilings(work.box, sizes.channels, sizes.tile, depth, carried):
             if estimate.part(tiling) > 0:
                 job = records.Job(
                     tiling=tiling,

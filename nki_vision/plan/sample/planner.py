@@ -1,7 +1,7 @@
 """From a request to its launch. A plan holds loops and no tables, so it is small for any call."""
 
 from nki_vision import cost
-from nki_vision.hardware import Target
+from nki_vision.hardware import Target, TensorSpec
 from nki_vision.plan.common import transfers
 from nki_vision.plan.common.cache import cached_plans
 from nki_vision.plan.common.limits import SizeLimitError, check_instructions
@@ -62,7 +62,8 @@ def _plan(kernel: str, problem: Problem, needs: records.Needs, target: Target) -
 
     operands = problem.image, problem.coordinates, problem.attention
     inputs = tuple(operand.spec for operand in operands if operand is not None)
-    outputs, unread = (problem.result.spec,), ()
+    outputs: tuple[TensorSpec, ...] = (problem.result.spec,)
+    unread: tuple[int, ...] = ()
     if not work.is_forward:
         wanted = needs.image, needs.coordinates, needs.attention
         outputs = tuple(spec for spec, needed in zip(inputs, wanted) if needed)

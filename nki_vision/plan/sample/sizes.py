@@ -16,6 +16,7 @@ _GROUP_SHARE, _PART_SHARE, _LIVE_SHARE = 1 / 9, 1 / 5, 0.9
 _SHARE_SCALES = (1, 1 / 2, 1 / 8)
 # Larger groups save few instructions, and the last group of a job overlaps with nothing.
 _GROUP_COLUMNS, _ON_CHIP_GROUP_COLUMNS = 24, 128
+_GROUPS_MIN, _GROUP_COLUMNS_MIN = 16, 2
 # Preparing a tile takes about 70 instructions a level, which this many columns make negligible.
 _TILE_COLUMNS = 256
 # A group's weights, misses and gradients each take at most two banks of PSUM.
@@ -51,12 +52,18 @@ def _sizes(
     channels = balanced(work.box.size.channel, max(1, channels))
     columns = _ON_CHIP_GROUP_COLUMNS if gathering.on_chip else _GROUP_COLUMNS
     columns = min(columns, elements // (window * channels), _PSUM_ELEMENTS // window)
+    size = work.box.size
+    in_job = size.batch * size.position * size.head * points // PARTITIONS
+    if not gathering.on_chip:
+        columns = min(columns, max(_GROUP_COLUMNS_MIN, in_job // _GROUPS_MIN))
     if work.of_image:
         columns = min(columns, 4 * elements // _COMPARISON_BYTES)
     group = max(1, min(columns // points, _PSUM_ELEMENTS // channels))
 
     buffers = BUFFERS * problem.itemsize if gathering.sources else 0
     live = group * points * window * (channels * (buffers + 4) + 3 * 4)
+    if work.is_forward:
+        live += group * points * window * channels * 4
     if work.of_image:
         live += (group * points + 1) * _COMPARISON_BYTES + 4 * window * channels
     item_bytes = channels * problem.itemsize

@@ -48,10 +48,10 @@ def gatherings(problem: Problem, box: records.Box, chip: Chip) -> Iterator[Gathe
     single = problem.window == 1
     direct = tuple(_source(level, level.layout) for level in levels)
     yield Gathering("direct", direct, Cost(), in_rows=single and not planar)
-    if planar:
-        yield _from_tables("channels-last", problem, box, 0, chip)
-    if not single:
-        yield _from_tables("windows", problem, box, problem.rank, chip)
+    for name, held, helps in ("channels-last", 0, planar), ("windows", problem.rank, not single):
+        gathering = _from_tables(name, problem, box, held, chip) if helps else None
+        if gathering is not None and gathering.tables.scratch < MAX_SCRATCH_BYTES:
+            yield gathering
     nbytes = pixels_of(levels[0]) * box.size.channel * problem.itemsize
     fits = min(MAX_FREE_COUNT * problem.itemsize, _IMAGE_SHARE * chip.sbuf_bytes)
     if problem.attention is None and nbytes <= fits:

@@ -21,6 +21,7 @@ from nki_vision.plan.sample.tilings import (
     moving_values,
     tiles_of,
     tilings,
+    transposed_as,
 )
 
 # A copy's largest tile takes this share of SBUF. Two are live at once, and the next two load.
@@ -83,7 +84,7 @@ def accumulators(
     row = max(rows.pixels * rows.channels, SCATTER_ADD_ROW_BYTES_MIN // 4)
     shape, layout = _storage(level, box, row, margin=rows.span)
     unwanted_ns = 4 * (row - rows.width * rows.channels) / chip.dma_engine_bytes_per_ns
-    whole_rows = unwanted_ns < cost.DMA_RUN_NS
+    whole_rows = 0 < unwanted_ns < cost.DMA_RUN_NS
 
     def reading(tiles: Tiles, channels: int) -> Cost:
         run = tiles.run + rows.width - 1
@@ -174,7 +175,7 @@ def _best_copy(
             items = min(items, room // (4 * PARTITIONS), _TRANSPOSED_RUN)
             priced = (
                 (each, _over_tiles(each, tile_cost))
-                for each in tilings(box, block, items, transposes=True)
+                for each in tilings(box, block, items, transposes=transposed_as(chip))
             )
             options += [each for each in priced if each[1].instructions <= _TRANSPOSES_MAX]
     return min(options, key=lambda option: option[1].ns)

@@ -5,7 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from nki_vision import cost
-from nki_vision.hardware import FLOAT32, PARTITIONS, Chip
+from nki_vision.hardware import PARTITIONS, Chip
 from nki_vision.plan.common import transfers
 from nki_vision.plan.common.patterns import Pattern, balanced, ceil_div
 from nki_vision.plan.common.records import sample as records
@@ -45,7 +45,7 @@ class Tiles(NamedTuple):
     pitch: int
     heads: int
     across_heads: bool
-    transposes: bool
+    transposes: str | None
 
     @property
     def items(self) -> int:
@@ -53,7 +53,7 @@ class Tiles(NamedTuple):
 
 
 def tilings(
-    box: records.Box, channels: int, items: int, depth: int = 1, transposes: bool = False
+    box: records.Box, channels: int, items: int, depth: int = 1, transposes: str | None = None
 ) -> Iterator[records.Tiling]:
     """Those worth pricing that have at most `items` items, of `depth` images, in a partition."""
     size = box.size
@@ -71,7 +71,7 @@ def tilings(
         parts = _parts(each, balanced(each, depth))
         stacks = tuple(records.Stack(PARTITIONS, deep, repeats, whole) for deep, repeats in parts)
         stacks += _stacks(rest, PARTITIONS, size.position, size.position)
-        yield records.Tiling(box, stacks, channels, False, False)
+        yield records.Tiling(box, stacks, channels, False, None)
 
 
 def _stacks(count: int, images: int, positions: int, run: int) -> tuple[records.Stack, ...]:
@@ -136,12 +136,16 @@ def moving_values(
     blocks, block = ceil_div(channels, PARTITIONS), min(channels, PARTITIONS)
     planes = (*_partitions(tiles, layout), (1, tiles.run))
     dma = _transfer(chip, ((strides.channel, block),), planes, itemsize)
-    # Each 16 bits of a position make a square, and two copies serve four squares.
-    squares = tiles.run * itemsize // 2
-    tensor_ns = cost.transpose_cycles(chip, FLOAT32, PARTITIONS, PARTITIONS) / chip.tensor_ghz
-    strided_ns = cost.compute_ns(chip, "scalar", 2 * PARTITIONS)
-    ns = max(dma.ns, squares * max(tensor_ns, strided_ns))
-    return Cost().plus(Cost(ns, 1 + squares + 2 * ceil_div(squares, 4), dma.runs), blocks)
+    # Each position makes a square, or one for each 16 bits, and a strided pass bounds its time.
+    squares, copies = tiles.run, 1
+    if tiles.transposes == "bits":
+        squares, copies = tiles.run * itemsize // 2, 2
+    ns = max(dma.ns, squares * cost.compute_ns(chip, "scalar", copies * PARTITIONS))
+    return Cost().plus(Cost(ns, 1 + squares + copies * ceil_div(squares, 4), dma.runs), blocks)
+
+
+def transposed_as(chip: Chip) -> str:
+    return "bits" if chip.is_trn1 else "values"
 
 
 def _partitions(tiles: Tiles, layout: records.Layout) -> Pattern:
