@@ -52,17 +52,16 @@ def restore(model: Model) -> Model:
     _check_model("restore", model)
     for module in model.modules():
         attributes = vars(module)
-        if attributes.pop(LOG, None) is None:
-            continue
-        attributes.pop(_BEFORE_SCRIPTING, None)
+        if attributes.pop(LOG, None) is not None and isinstance(module, torch.fx.GraphModule):
+            del type(module).__deepcopy__, type(module).__reduce__
+        if attributes.get(_BEFORE_SCRIPTING) is refuse_scripting:
+            del attributes[_BEFORE_SCRIPTING]
         forward = attributes.get("forward")
         # Any other is a wrapper that someone put around ours, which does nothing without its log.
         if isinstance(forward, RoutedForward):
             del attributes["forward"]
             if forward.own_forward is not None:
                 attributes["forward"] = forward.own_forward
-        if isinstance(module, torch.fx.GraphModule):
-            del type(module).__deepcopy__, type(module).__reduce__
     return model
 
 

@@ -32,7 +32,7 @@ class _Owner:
         self.reference = weakref.ref(module, lambda _: attributes.pop("forward", None))
         self.kind, self.attributes = type(module), attributes
         self.own_forward = own_forward
-        self.fused = own_forward is None and is_fused(self.kind)
+        self.fused_as = self.kind.__name__ if own_forward is None and is_fused(self.kind) else None
 
     def module(self) -> nn.Module:
         module = self.reference()
@@ -84,8 +84,8 @@ def _forward(owner: _Owner, /, *args: Any, **kwargs: Any) -> Any:
     if log is None:
         # The module has been restored, and someone's wrapper still calls this.
         return forward(*args, **kwargs)
-    if owner.fused:
-        forward = partial(run_fused, type(module).__name__, forward)
+    if owner.fused_as is not None:
+        forward = partial(run_fused, owner.fused_as, forward)
     router = active_recorder()
     if router is None:
         with Router(log.scope):

@@ -5,7 +5,8 @@
 - `libtorch_neuronx_lite` calls its device "neuron" too, and takes kernels through `wrap_nki`.
 
 See `nki/guides/framework_custom_op.rst` and `torch/guides/how-to-work-with-nki.rst` in
-aws-neuron/aws-neuron-sdk, and for the last `docs/neuron-notes.md` in foxl-ai/kiln.
+aws-neuron/aws-neuron-sdk, and for the last `docs/neuron-notes.md` in foxl-ai/kiln. How that one
+lowers a graph is read from its forerunner, `vllm_neuron/compile/hlo.py` in longdct/vllm-neuron.
 """
 
 import hashlib

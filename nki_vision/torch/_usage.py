@@ -94,8 +94,15 @@ class BlockReport(Sequence[Usage]):
     def __len__(self) -> int:
         return len(self._log.counts)
 
+    def __eq__(self, other: object) -> bool:
+        return report(self) == other
+
     def __repr__(self) -> str:
         return repr(report(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy holds the rows so far."""
+        return Table, (tuple(self),)
 
 
 class _OpenBlocks(threading.local):

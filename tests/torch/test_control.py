@@ -62,7 +62,9 @@ def test_a_block_routes_its_calls_and_their_gradients():
     assert nothing_is_active() and launches(y.sum().backward) == 2
     assert_close(y.detach(), Net()(X).detach())
     assert ran(calls) == IN_A_BLOCK and list(left(calls)) == ["adaptive_max_pool2d"]
-    assert tuple(calls) == nvt.report(calls) and str(calls) == str(nvt.report(calls))
+    assert calls == nvt.report(calls) == copy.deepcopy(calls) != () and str(calls) == str(
+        nvt.report(calls)
+    )
     assert calls[0].shape == (2, 4, 9, 11) and len(calls) == 3
     assert len(nvt.report(calls, reset=True)) == 3 and len(calls) == 0
 
@@ -231,6 +233,8 @@ def test_restore_keeps_the_wrappers_of_others():
     model.forward = after = lambda x: -ours(x)
     assert nvt.restore(model).forward is after
     assert launches(model, X) == 0 and torch.equal(model(X), -before(X))
+    model.forward = ours  # as when the other library undoes its wrapper afterwards
+    assert nvt.restore(model).forward is before
 
 
 def test_restore_takes_only_modules():

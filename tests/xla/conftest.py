@@ -1,11 +1,11 @@
 """These tests need torch-xla on the CPU, in a process of its own. `scripts/test-xla` runs them."""
 
-import importlib
+import importlib.util
 import os
 
 import pytest
 
-if os.environ.get("PJRT_DEVICE") != "CPU":
+if os.environ.get("PJRT_DEVICE") != "CPU" or not importlib.util.find_spec("torch_xla"):
     collect_ignore_glob = ["*"]
 
 # Or torch-xla would ask a cloud's metadata service whether this is a TPU host.

@@ -1,8 +1,10 @@
 """Whole steps as lazy graphs, compiled, lowered and checkpointed."""
 
 import gc
+import importlib
 import sys
 import weakref
+from pathlib import Path
 from types import ModuleType
 
 import pytest
@@ -146,3 +148,10 @@ def test_the_lite_library_lowers_dynamos_graph_on_xla_tensors(nki, monkeypatch):
         compiled = torch.compile(nvt.accelerate(Net()), backend=backend, fullgraph=True)
         assert_close(compiled(X), Net()(X))
     assert grids == [1, 1]
+
+
+def test_the_example_times_a_step_on_xla(nki, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    monkeypatch.setattr(sys, "argv", ["", "--device=xla", "--size=8", "--batch=1", "--steps=1"])
+    importlib.import_module("step_time").main()
+    assert "speed-up" in capsys.readouterr().out and nki.calls == 4 * 8
