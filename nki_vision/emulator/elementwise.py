@@ -69,10 +69,10 @@ def activation(
     tiles = _check_scalar("scale", scale, dst, FLOAT32)
     if bias is not None:
         tiles += _check_scalar("bias", bias, dst, None)
-        if core.chip.is_trn1 and (type(bias) is Tensor) == (op.name == "copy"):
-            raise KernelError(
-                f"bias is {bias!r}; on trn1 it must be a tile, but for copy a constant"
-            )
+        if core.chip.is_trn1 and op.name == "copy":
+            raise KernelError(f"trn1 is reported to drop the bias of {op}; use tensor_scalar")
+        if core.chip.is_trn1 and type(bias) is not Tensor:
+            raise KernelError(f"bias is {bias!r}; on trn1 it must be a tile")
     issue(core, "scalar", size, dst, data, *tiles)
     if core.computes:
         values = read(data, dst.shape)

@@ -121,6 +121,8 @@ class Case:
                 kwargs.pop("return_indices", None)
             if operator.image:
                 kwargs["data_format"] = self.layout
+            if "output_mask" in operator.options:
+                kwargs["output_mask"] = self.needs
             if operator.image == "input_shape":
                 kwargs["input_shape"] = call.given.shape
             yield getattr(module, call.given.op), kwargs

@@ -7,7 +7,9 @@ import pytest
 from PIL import Image
 
 import nki_vision as nv
+from nki_vision import runtime
 from nki_vision.cli import bench, workloads
+from nki_vision.hardware import TRN1, Target
 
 POOL = "dense_3d-float32-cf-fwd"
 
@@ -85,6 +87,13 @@ def test_sampling_shows_the_time_of_a_sample(cli, flags, samples):
     (result,) = json.loads(Path("b.json").read_text())["results"]
     assert result["ns_per_sample"] == pytest.approx(1000 * result["modelled_us"] / samples)
     assert row_of(done.out, result["name"])[-1] == f"{result['ns_per_sample']:,.1f}"
+
+
+def test_a_workload_prices_only_the_gradients_that_it_names():
+    fn, args, kwargs = workloads.named("rife_warp-float32-cf-bwd").call()
+    with runtime.dry_run(Target(TRN1)):
+        grad_input, grad_grid = fn(*args, **kwargs)
+    assert (grad_input, grad_grid.shape) == (None, (1, 544, 960, 2))
 
 
 def test_json_plot_and_trace_are_written(cli):

@@ -108,19 +108,19 @@ class TestActivation:
         want = function(A * np.float32(0.3) + PER_ROW)
         assert_array_equal(compute(body, A.shape, nl.float32, A, COLUMN, chip=TRN2), want)
 
-    def test_on_trn1_only_copy_takes_a_constant_bias(self):
+    def test_a_constant_bias_needs_trn2(self):
         def body(dst, data, scale):
             nisa.activation(dst, nl.copy, data, bias=2.0, scale=scale)
 
         got = compute(body, A.shape, nl.float32, A, COLUMN, chip=TRN2)
         assert_array_equal(got, A * PER_ROW + 2)
-        assert_array_equal(compute(body, A.shape, nl.float32, A, COLUMN), got)
+        assert_refused(lambda: body(tile(), tile(), 1.0), "drop the bias")
         assert_refused(lambda: nisa.activation(tile(), nl.relu, tile(), 2.0), "must be a tile")
 
     def test_refused(self):
         assert_refused(lambda: nisa.activation(tile(), nl.add, tile()), "nl's activations")
         assert_refused(
-            lambda: nisa.activation(tile(), nl.copy, tile(), sbuf(3, 1)), "for copy a constant"
+            lambda: nisa.activation(tile(), nl.copy, tile(), sbuf(3, 1)), "drop the bias"
         )
         assert_refused(
             lambda: nisa.activation(tile(), nl.copy, tile(), scale=bf16()[:, 0]), "must be float32"
