@@ -6,27 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from nki_vision.hardware import INT32, TensorSpec
+from nki_vision.hardware import INT32, Target, TensorSpec
 from nki_vision.ops.arguments import FLOATS_AND_BYTES, Given, Ints, check_gradient, plain
 from nki_vision.ops.arrays import run
-from nki_vision.ops.specification import Example, Image, Operator, Work, like_input
+from nki_vision.ops.specification import Example, Image, Opaque, Operator, Work, like_input
 from nki_vision.ops.windows import Stride, changes_nothing, pooled, pooling_windows
 from nki_vision.ops.xla_windows import Padding, window_rank, xla_windows
-from nki_vision.plan.max_pool import Kind, plan_max_pool
+from nki_vision.plan.common.plan import Plan
+from nki_vision.plan.max_pool import Kind, plan_max_pool, winner_bytes
 from nki_vision.plan.window import Window
 
 
 def _work(kind: Kind, given: Given, windows: tuple[Window, ...]) -> Work:
     """The last tensor is the input or, in a gradient, what is scattered."""
     last = list(given.tensors)[-1]
-    if kind is Kind.GRADIENT:
+    if kind.scatters:
         check_gradient(given, last, given.resized([window.out_len for window in windows]))
-    return Work(
-        lambda channels_last, target: plan_max_pool(
-            kind, windows, given.dtype, given.view(channels_last), target
-        ),
-        last if changes_nothing(windows) and kind is not Kind.INDICES else None,
-    )
+
+    def plan(channels_last: bool, target: Target) -> Plan:
+        problem = windows, given.dtype, given.view(channels_last), target
+        is_plain = kind is Kind.RECORD and not winner_bytes(*problem)
+        return plan_max_pool(Kind.VALUES if is_plain else kind, *problem)
+
+    return Work(plan, last if changes_nothing(windows) and kind is not Kind.INDICES else None)
 
 
 def _check(
@@ -67,6 +69,14 @@ MAX_POOL_WITH_INDICES = Operator(
     gradient="max_pool_backward",
     takes_rank=True,
 )
+MAX_POOL_WITH_WINNERS = replace(
+    MAX_POOL_WITH_INDICES,
+    name="max_pool_with_winners",
+    results={"output": Image(), "winners": Opaque()},
+    check=partial(_check, Kind.RECORD),
+    shapes=pooled,
+    gradient="max_pool_replay",
+)
 MAX_POOL = replace(
     MAX_POOL_WITH_INDICES,
     name="max_pool",
@@ -74,6 +84,7 @@ MAX_POOL = replace(
     check=partial(_check, Kind.VALUES),
     shapes=pooled,
     with_indices=MAX_POOL_WITH_INDICES,
+    in_training=MAX_POOL_WITH_WINNERS,
     examples=(
         Example(((2, 3, 9, 11),), {"kernel_size": 3, "stride": 2, "padding": 1}),
         Example(((2, 3, 13),), {"kernel_size": 3, "dilation": 2, "return_indices": True}),
@@ -88,6 +99,12 @@ MAX_POOL_BACKWARD = Operator(
     check=partial(_check, Kind.GRADIENT),
     shapes=like_input,
     takes_rank=True,
+)
+MAX_POOL_REPLAY = replace(
+    MAX_POOL_BACKWARD,
+    name="max_pool_replay",
+    inputs={"winners": Opaque(), "grad_output": Image()},
+    check=partial(_check, Kind.REPLAY),
 )
 SELECT_AND_SCATTER = Operator(
     name="select_and_scatter",

@@ -87,7 +87,7 @@ def test_no_tensor_is_copied(case, dtype, layout, launches):
     y = case.ours(x)
     upstream = torch.ones_like(y)
     (gradient,) = torch.autograd.grad(y, x, upstream)
-    assert launches[0] == [x.data_ptr(), y.data_ptr()]
+    assert launches[0][:2] == [x.data_ptr(), y.data_ptr()]
     assert launches[1][-2:] == [upstream.data_ptr(), gradient.data_ptr()]
 
 

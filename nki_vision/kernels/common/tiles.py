@@ -4,14 +4,16 @@ import nki.language as nl
 
 
 def dtype_named(name: str) -> object:
-    if name == "float32":
-        return nl.float32
-    if name == "bfloat16":
-        return nl.bfloat16
-    if name == "float16":
-        return nl.float16
-    assert name == "uint8"
-    return nl.uint8
+    dtypes = {
+        "float32": nl.float32,
+        "bfloat16": nl.bfloat16,
+        "float16": nl.float16,
+        "int32": nl.int32,
+        "uint32": nl.uint32,
+        "uint16": nl.uint16,
+        "uint8": nl.uint8,
+    }
+    return dtypes[name]
 
 
 def pairs(lead: list, pattern: list) -> list:

@@ -21,10 +21,12 @@ KERNELS = "nki_vision.kernels"
 
 if TYPE_CHECKING:
     from nki_vision.kernels.common import launch, transfers
+    from nki_vision.kernels.max_pool import records as max_pool
     from nki_vision.kernels.resize.periodic import records as periodic
     from nki_vision.kernels.sample import records as sample
 else:
     launch = emulator.load(f"{KERNELS}.common.launch")
+    max_pool = emulator.load(f"{KERNELS}.max_pool.records")
     periodic = emulator.load(f"{KERNELS}.resize.periodic.records")
     transfers = emulator.load(f"{KERNELS}.common.transfers")
     sample = emulator.load(f"{KERNELS}.sample.records")
@@ -34,6 +36,7 @@ __all__ = [
     "digest",
     "held_bytes",
     "launch",
+    "max_pool",
     "periodic",
     "rebuilt",
     "sample",

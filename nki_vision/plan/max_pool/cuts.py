@@ -12,8 +12,10 @@ from nki_vision.plan.common.patterns import ceil_div
 from nki_vision.plan.max_pool.stages import Stage
 
 Range = tuple[int, int]
-_FEW_RUNS = 5
-_MAX_EDGE_BLOCKS = 2048
+# Each geometry takes a tile of its own, so cuts with more blocks at the edges are a last resort.
+_FEW_EDGE_BLOCKS, _MOST_EDGE_BLOCKS = 5, 2048
+# Blocks this many times shorter than the longest that fits are too small to pay for an instruction.
+_SIZE_RANGE = 1024
 
 
 class Dim(NamedTuple):
@@ -38,18 +40,19 @@ class Dim(NamedTuple):
 class Block(NamedTuple):
     """What a block holds along one dimension. `stages` count from the block's own start.
 
-    Backward, it stores `owned` inputs after skipping `halo`; `out_len` is 0 if no window reaches
-    them.
+    Backward, it owns `in_owned` inputs after skipping `halo`, and `out_len` is 0 if no window
+    reaches them. It owns its first `out_owned` outputs, which are those that no later block holds.
     """
 
     in_len: int
     out_len: int
     stages: tuple[Stage, ...]
     halo: int
-    owned: int
+    in_owned: int
+    out_owned: int
 
 
-class Run(NamedTuple):
+class Series(NamedTuple):
     """`count` equal blocks, evenly spaced in the input and in the output."""
 
     block: Block
@@ -60,7 +63,7 @@ class Run(NamedTuple):
     out_step: int = 0
 
 
-Cut = tuple[Run, ...]
+Cut = tuple[Series, ...]
 
 
 def reached(dim: Dim, owned: Range, clip: bool = True) -> list[Range]:
@@ -93,35 +96,46 @@ def held(dim: Dim, owned: Range, backward: bool, clip: bool = True) -> list[Rang
     return ranges
 
 
-def uncut(dim: Dim) -> Cut:
-    return (Run(Block(dim.length, dim.out_len, dim.stages, 0, dim.length), 1, 0, 0),)
+def uncut(dim: Dim) -> Block:
+    return Block(dim.length, dim.out_len, dim.stages, 0, dim.length, dim.out_len)
 
 
-def _run(dim: Dim, owned: Range, backward: bool) -> Run:
+def _first_window(dim: Dim, position: int) -> int:
+    """The first window that ends at or after this input."""
+    for stage in dim.stages:
+        if position >= stage.limit:
+            return dim.out_len
+        position = min(max(stage.touching(position, position)[0], 0), stage.out_len)
+    return position
+
+
+def _single(dim: Dim, owned: Range, backward: bool) -> Series:
     """The one block that owns this range."""
     ranges = held(dim, owned, backward)
     owned_len = owned[1] - owned[0]
     if not ranges:
-        return Run(Block(owned_len, 0, (), 0, owned_len), 1, owned[0], 0)
+        return Series(Block(owned_len, 0, (), 0, owned_len, 0), 1, owned[0], 0)
     stages = []
     for stage, ((first, end), (out_first, out_end)) in zip(dim.stages, pairwise(ranges)):
         low = stage.low + first - out_first * stage.stride
         limit = max(0, min(end, stage.limit) - first)
         if low >= (out_end - out_first - 1) * stage.stride + stage.span or low <= -limit:
             low = limit = 0  # Blocks that are all padding share one geometry.
-        size, stride, dilation = stage.size, stage.stride, stage.dilation
-        stages.append(Stage(end - first, out_end - out_first, size, stride, low, dilation, limit))
+        lengths, phase = (end - first, out_end - out_first), out_first % 2 * stage.is_paired
+        stages.append(Stage(*lengths, stage.size, stage.stride, low, stage.dilation, limit, phase))
     (first, end), (out_first, out_end) = ranges[0], ranges[-1]
     halo = owned[0] - first if backward else 0
-    block = Block(end - first, out_end - out_first, tuple(stages), halo, owned_len)
-    return Run(block, 1, first, out_first)
+    out_owned = _first_window(dim, owned[1]) - out_first if backward else owned_len
+    block = Block(end - first, out_end - out_first, tuple(stages), halo, owned_len, out_owned)
+    return Series(block, 1, first, out_first)
 
 
 def _interior(dim: Dim, backward: bool) -> tuple[int, int, int]:
     """Start, end and period of the owned range in which blocks meet no edge of the tensor."""
     strides = [stage.stride for stage in dim.stages]
-    steps = [prod(strides[level:]) for level in range(len(strides) + 1)]
-    start, period = 0, 1
+    period = 1 + any(stage.is_paired for stage in dim.stages)
+    steps = [period * prod(strides[level:]) for level in range(len(strides) + 1)]
+    start = 0
     if backward:
         # Blocks start where a window does, so that disjoint windows need no halo.
         start = -sum(stage.low * prod(strides[:at]) for at, stage in enumerate(dim.stages))
@@ -134,27 +148,26 @@ def _interior(dim: Dim, backward: bool) -> tuple[int, int, int]:
     return start + first * period, start + max(first, last + 1) * period, period
 
 
-def _edge(dim: Dim, first: int, end: int, size: int, backward: bool) -> list[Run]:
+def _edge(dim: Dim, first: int, end: int, size: int, backward: bool) -> list[Series]:
     """Blocks of about `size` over a range in which their geometries may all differ."""
-    count = ceil_div(end - first, size + size // 4)
+    count = ceil_div(end - first, size + size // 4)  # A little longer beats one more geometry.
     bounds = range(first, end, ceil_div(end - first, count)) if count else ()
-    return [_run(dim, owned, backward) for owned in pairwise([*bounds, end])]
+    return [_single(dim, owned, backward) for owned in pairwise([*bounds, end])]
 
 
-def _merged(runs: list[Run]) -> Cut:
-    """Neighbouring runs joined where their blocks are equal and evenly spaced."""
-    merged = runs[:1]
-    for run in runs[1:]:
+def _merged(parts: list[Series]) -> Cut:
+    """Neighbours joined where their blocks are equal and evenly spaced."""
+    merged = parts[:1]
+    for part in parts[1:]:
         last = merged[-1]
-        steps = (
-            run.in_start - last.in_start - (last.count - 1) * last.in_step,
-            run.out_start - last.out_start - (last.count - 1) * last.out_step,
-        )
-        spaced = all(each.count == 1 or steps == each[-2:] for each in (last, run))
-        if run.block == last.block and spaced and min(steps) >= 0:
-            merged[-1] = Run(last.block, last.count + run.count, *last[2:4], *steps)
+        in_step = part.in_start - last.in_start - (last.count - 1) * last.in_step
+        out_step = part.out_start - last.out_start - (last.count - 1) * last.out_step
+        steps = {(each.in_step, each.out_step) for each in (last, part) if each.count > 1}
+        if part.block == last.block and steps <= {(in_step, out_step)} and in_step >= 0:
+            count = last.count + part.count
+            merged[-1] = last._replace(count=count, in_step=in_step, out_step=out_step)
         else:
-            merged.append(run)
+            merged.append(part)
     return tuple(merged)
 
 
@@ -162,7 +175,7 @@ def _cut(dim: Dim, backward: bool, size: int, thin_head: bool, most_edges: int) 
     """Blocks that own `size` each. With `thin_head` the first holds only what meets the edge."""
     low, high = dim.owned(backward)
     if size >= high - low:
-        return (_run(dim, (low, high), backward),)
+        return (_single(dim, (low, high), backward),)
     start, end, period = _interior(dim, backward)
     if not thin_head and low < start < low + size:
         start += ceil_div(low + size - start, period) * period
@@ -172,10 +185,11 @@ def _cut(dim: Dim, backward: bool, size: int, thin_head: bool, most_edges: int) 
         return None
     if count == 0:
         return _merged(_edge(dim, low, high, size, backward))
-    in_step = step if backward else step * prod(stage.stride for stage in dim.stages)
+    stride = prod(stage.stride for stage in dim.stages)
+    in_step = step if backward else step * stride
     middle = [
-        run._replace(count=count, in_step=in_step, out_step=step // period)
-        for run in _edge(dim, start, start + step, size, backward)
+        part._replace(count=count, in_step=in_step, out_step=in_step // stride)
+        for part in _edge(dim, start, start + step, size, backward)
     ]
     head = _edge(dim, low, start, size, backward)
     return _merged([*head, *middle, *_edge(dim, start + count * step, high, size, backward)])
@@ -203,11 +217,17 @@ def cuts(dim: Dim, backward: bool, room: int, effort: int, any_edges: bool) -> t
     inputs = held(dim, (low, high), backward) or [(low, high)]
     fewest = min(units, max(1, (inputs[0][1] - inputs[0][0]) // room))
     choices = {(high - low, False)}
-    for count in _counts(min(units, fewest * 1024), fewest, effort):
+    for count in _counts(min(units, fewest * _SIZE_RANGE), fewest, effort):
         choices.add((ceil_div(units, count) * period, False))
         if (start, end) != (low, high):
             choices.add((max(1, (end - start) // period // count) * period, True))
     choices.add((period, True))
-    most_edges = _MAX_EDGE_BLOCKS if any_edges else _FEW_RUNS
+    most_edges = _MOST_EDGE_BLOCKS if any_edges else _FEW_EDGE_BLOCKS
     found = dict.fromkeys(_cut(dim, backward, *choice, most_edges) for choice in sorted(choices))
-    return tuple(cut for cut in found if cut and max(run.block.in_len for run in cut) <= room)
+    if dim.part is None:  # Leaving out a last input that no window holds would cut DMA's runs.
+        found[(Series(uncut(dim), 1, 0, 0),)] = None
+    return tuple(cut for cut in found if cut and longest_block(cut) <= room)
+
+
+def longest_block(cut: Cut) -> int:
+    return max(series.block.in_len for series in cut)

@@ -1,299 +1,239 @@
-"""The cost of a tile by formula, for many block geometries at once.
+"""The cost of a tile, for many block geometries at once.
 
-It follows the cost model closely enough to rank tilings; tests hold it to the model.
+Each stage is written out once, on a sample, and its price scaled to each block. That follows the
+cost model closely enough to rank tilings; `perf/test_estimates.py` holds it to the model.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nki_vision import hardware
-from nki_vision.hardware import BFLOAT16, DMA_MIN_NS, FAST_STRIDE_BYTES, MIN_CYCLES, RESULT_CYCLES
-from nki_vision.plan.common.patterns import ceil_div
-from nki_vision.plan.max_pool.cuts import Block
-from nki_vision.plan.max_pool.job import Job, Kind
+from nki_vision import cost
+from nki_vision.cost import Amount
+from nki_vision.hardware import STATIC_RUNS_MAX
+from nki_vision.plan.max_pool.cuts import Dim, uncut
+from nki_vision.plan.max_pool.passes import Kind, Method, Pass, axis_order
 from nki_vision.plan.max_pool.stages import Stage
-from nki_vision.plan.max_pool.steps import CHUNK, chunk_size
+from nki_vision.plan.max_pool.sweeps import CHUNK, ENGINES, Sweep, chunk_limit, price
+from nki_vision.plan.max_pool.work import SLOTS, buffers_of, sweeps_for
 
-# An array with one entry for each geometry, or a number that they share.
-Each = Any
-
-_PIECE_NS = 1100
-_MOST_PIECES = 24
-_STALL_CYCLES = 12  # the share of an instruction's latency that no other hides
+# A sample has enough windows that its edges weigh as in a real block, and several full chunks.
+_SAMPLE_WINDOWS, _SAMPLE_SIZE = 64, 16 * CHUNK
+# A long transfer goes in pieces, for the sweeps to follow. Each costs DMA another 144 ns, so they
+# are long where DMA is the busier, and short where it has time to spare.
+_SHORT_PIECE_NS, _LONG_PIECE_NS, _MOST_PIECES = 1500, 5000, 16
 
 
 class Extent(NamedTuple):
-    """Blocks along one dimension. `levels` are their lengths before and after each stage, and
-    `edges` count each stage's windows that hold padding."""
+    """Blocks along one dimension: the inputs they own, and their lengths around each stage."""
 
-    levels: Sequence[Each]
-    edges: Sequence[Each]
-    owned: Each
+    in_owned: Amount
+    levels: Sequence[Amount]
 
 
-def features(block: Block, stages: int) -> list[int]:
-    """A block as numbers, in the order that `extent` reads them."""
-    if not block.stages:
-        return [block.owned, block.in_len] + [0] * (2 * stages)
-    inside = [s.real_windows(s.size - 1)[1] - s.real_windows(0)[0] for s in block.stages]
-    edges = [stage.out_len - max(0, count) for stage, count in zip(block.stages, inside)]
-    return [block.owned, block.in_len, *(stage.out_len for stage in block.stages), *edges]
+class _Rates(NamedTuple):
+    """For each window: each engine's time, and the instructions. Any block takes `fewest`."""
+
+    ns: np.ndarray
+    instructions: float
+    fewest: int
 
 
-def extent(columns: Sequence[Each]) -> Extent:
-    stages = len(columns) // 2 - 1
-    return Extent(columns[1 : 2 + stages], columns[2 + stages :], columns[0])
+class _Sample(NamedTuple):
+    """`between` is the room of a stage's own buffers, in bytes for each window, as is `masks`."""
+
+    finding: _Rates
+    scattering: _Rates
+    between: float
+    masks: float
+
+
+@lru_cache(maxsize=1024)
+def _sample(method: Method, stage: Stage, is_innermost: bool, is_last: bool) -> _Sample:
+    if stage.out_len > _SAMPLE_WINDOWS:
+        stage = stage._replace(out_len=_SAMPLE_WINDOWS, low=min(stage.low, stage.span // 2))
+        end = max(1, min(stage.limit, stage.reach(0, _SAMPLE_WINDOWS)[1]))
+        stage = stage._replace(in_len=end, limit=end)
+    others = _SAMPLE_SIZE // stage.out_len
+    dims = [Dim(others if is_innermost else 1, ()), Dim(stage.in_len, (stage,))]
+    blocks = [uncut(dim) for dim in (*dims, Dim(1 if is_innermost else others, ()))]
+    sweeps = sweeps_for(method, blocks, (1,), method.sum_dtype, is_last)
+    windows = others * stage.out_len
+
+    def rates(some: Sequence[Sweep]) -> _Rates:
+        ns, instructions = price(method.chip, some)
+        return _Rates(ns / windows, instructions / windows, sum(len(s.instructions) for s in some))
+
+    between = sum(
+        buffer.size * np.dtype(buffer.dtype).itemsize
+        for name, buffer in buffers_of(method, sweeps, method.sum_dtype).items()
+        if not name.endswith(("x", "y")) and name not in sweeps.mask_sizes
+    )
+    masks = sum(sweeps.mask_sizes.values()) * method.mask_dtype.itemsize
+    return _Sample(
+        rates(sweeps.finding), rates(sweeps.scattering), between / windows, masks / windows
+    )
 
 
 @dataclass
 class Cost:
-    """One tile. Times are in ns and memory in bytes of a partition.
+    """One tile. Times are in ns, and memory in bytes of a partition.
 
-    `head` and `tail` are the compute that can follow the pieces of the load and lead those of the
-    store, and `stalls` the waits between instructions if there is no other tile to fill them.
-    `live` is the peak of memory, and `wanted` what it takes to load the next tile in good time.
+    `busy` is each engine's time. `head` and `tail` are the compute that can follow the pieces of
+    the load and lead those of the store. `live` is the peak of memory, and `wanted` what it takes
+    to load the next tile in good time.
     """
 
-    load: Each = 0.0
-    store: Each = 0.0
-    vector: Each = 0.0
-    scalar: Each = 0.0
-    head: Each = 0.0
-    tail: Each = 0.0
-    stalls: Each = 0.0
-    load_pieces: Each = 1
-    store_pieces: Each = 1
-    instructions: Each = 0
-    live: Each = 0
-    wanted: Each = 0
-    longest: Each = 0
+    busy: Amount
+    load: Amount = 0.0
+    store: Amount = 0.0
+    piece: Amount = 0.0
+    head: Amount = 0.0
+    tail: Amount = 0.0
+    instructions: Amount = 0.0
+    fewest: int = 0
+    masks: Amount = 0.0
+    live: Amount = 0.0
+    wanted: Amount = 0.0
+    longest: Amount = 0
+
+    def run(self, method: Method, rates: _Rates, windows: Amount) -> Amount:
+        """Add a stage's sweeps, and return how long they take."""
+        start_ns = cost.compute_ns(method.chip, "vector", 0) * rates.fewest / 2
+        busy = np.multiply.outer(rates.ns, windows) + start_ns
+        self.busy = self.busy + busy
+        self.instructions = self.instructions + np.maximum(
+            rates.fewest, rates.instructions * windows + rates.fewest / 2
+        )
+        self.fewest += rates.fewest
+        return busy.max(axis=0)
 
 
-class _Work(NamedTuple):
-    stage: Stage
-    rows: Each
-    owned_rows: Each
-    in_len: Each
-    out_len: Each
-    inner: Each
-    edges: Each
-
-    @property
-    def inputs(self) -> Each:
-        return self.rows * self.in_len * self.inner
-
-    @property
-    def outputs(self) -> Each:
-        return self.rows * self.out_len * self.inner
-
-    @property
-    def heats(self) -> Each:
-        return self.outputs * (self.stage.size - 1)
-
-    def slowdown(self, width: int) -> Each:
-        stride = np.where(self.out_len > 1, self.stage.stride, self.in_len)
-        return 1 + ((self.inner == 1) & (stride * width > FAST_STRIDE_BYTES))
+def pieces(duration_ns: Amount, piece_ns: Amount) -> Amount:
+    return np.clip(duration_ns // piece_ns, 1, _MOST_PIECES)
 
 
-def _works(job: Job, extents: Sequence[Extent]) -> Iterator[_Work]:
-    for axis in reversed(range(len(extents))):
-        rows = prod(each.levels[0] for each in extents[:axis])
-        owned_rows = 1
+def _compute(job: Pass, extents: Sequence[Extent]) -> Cost:
+    method, kind = job.method, job.method.kind
+    lengths = [each.levels[0] for each in extents]
+    tile = Cost(np.zeros((len(ENGINES), len(lengths[0]))))
+    finds = kind is not Kind.REPLAY
+    value_bytes = method.dtype.itemsize * finds + 4 * (kind is Kind.INDICES)
+    gradient_bytes = method.sum_dtype.itemsize * kind.scatters
+    order = axis_order(method, job.dims)
+    stages = [(axis, at) for axis in order for at in range(len(job.dims[axis].stages))]
+    tile.longest = inputs = prod(lengths)
+    tile.wanted = inputs * (value_bytes + gradient_bytes)
+    if method.reduces and order[0] + 1 < len(job.dims):  # The channels move to the front.
+        stride = lengths[-1] * method.dtype.itemsize
+        tile.busy[ENGINES.index("scalar")] += cost.compute_ns(method.chip, "scalar", inputs, stride)
+        tile.live = tile.wanted = 2 * tile.wanted
+    for axis, at in stages:
+        is_innermost = method.reduces or all(dim.out_len == 1 for dim in job.dims[axis + 1 :])
+        is_last = (axis, at) == stages[-1]
+        sample = _sample(method, job.dims[axis].stages[at], is_innermost, is_last)
+        before, lengths[axis] = prod(lengths), extents[axis].levels[at + 1]
+        windows, owned_rows = prod(lengths), 1
         for each in extents[:axis]:
-            owned_rows = (owned_rows - 1) * each.levels[0] + each.owned
-        inner = prod(each.levels[-1] for each in extents[axis + 1 :])
-        levels, edges, _ = extents[axis]
-        for at, stage in enumerate(job.dims[axis].stages):
-            yield _Work(stage, rows, owned_rows, levels[at], levels[at + 1], inner, edges[at])
+            owned_rows = (owned_rows - 1) * each.levels[0] + each.in_owned
+        found = tile.run(method, sample.finding, windows)
+        scattered = tile.run(method, sample.scattering, owned_rows * prod(lengths[axis:]))
+        if (axis, at) == stages[0]:
+            tile.head, tile.tail = found, scattered
+        if is_last:
+            tile.head = tile.head if finds else scattered
+            tile.tail = tile.tail if kind.scatters else found
+        between = sample.between * windows
+        tile.masks = tile.masks + sample.masks * windows
+        tile.wanted = tile.wanted + windows * (value_bytes + gradient_bytes) + between
+        widest = max(value_bytes, gradient_bytes)
+        tile.live = np.maximum(
+            tile.live, (before + windows) * widest + between / (1 + (kind is Kind.GRADIENT))
+        )
+        tile.longest = np.maximum(tile.longest, windows)
+    slot = np.minimum(tile.longest, chunk_limit(method.chip, method.dtype)) * max(
+        2, method.dtype.itemsize
+    )
+    held = tile.masks + SLOTS * slot * (not method.reduces)
+    tile.wanted = tile.wanted + held + (kind is not Kind.GRADIENT) * inputs * method.dtype.itemsize
+    tile.live = tile.live + held + windows * gradient_bytes + 4 * inputs * (kind is Kind.INDICES)
+    return tile
+
+
+class _Traffic(NamedTuple):
+    """One move of a tile: the time of its DMA engines, its runs in a block, and its transfers."""
+
+    is_load: bool
+    ns: Amount
+    runs: Amount
+    rows: Amount
 
 
 def transfer_ns(
-    job: Job, block: Sequence[Each], tensor: Sequence[int], width: int, partitions: Each
-) -> Each:
-    run: Each = 1
-    whole: Each = True
+    job: Pass, block: Sequence[Amount], tensor: Sequence[int], width: int
+) -> tuple[Amount, Amount]:
+    """How long DMA takes for a block in each partition, and the runs in one."""
+    run: Amount = 1
+    whole: Amount = True
     for part, length in zip(reversed(block), reversed(tensor)):
         run = run * np.where(whole, np.maximum(part, 1), 1)
         whole = whole & (part == length)
-    run_ns = np.maximum(hardware.DMA_RUN_MIN_NS, run * width / job.chip.dma_engine_bytes_per_ns)
-    per_engine = np.minimum(partitions, hardware.PARTITIONS // hardware.DMA_ENGINES)
-    return np.maximum(DMA_MIN_NS, prod(block) / run * per_engine * run_ns)
+    runs, partitions = prod(block) / run, cost.DMA_ENGINE_PARTITIONS
+    return cost.dma_engine_ns(job.method.chip, runs * partitions, run * width, partitions), runs
 
 
-def pieces(duration_ns: Each) -> Each:
-    """Rounds work chunk by chunk, so a long transfer goes in pieces that they can follow."""
-    return np.clip(duration_ns // _PIECE_NS, 1, _MOST_PIECES)
-
-
-def _chunks(work: _Work, rows: Each) -> Each:
-    most, count = chunk_size(rows * work.out_len * work.inner), 1
-    for length in (work.inner, work.out_len, rows):
-        count = count * ceil_div(np.maximum(1, length), most)
-        most = np.maximum(1, most // np.maximum(1, length))
-    return count
-
-
-def _issue(job: Job, cost: Cost, engine: str, count: Each, cycles: Each) -> None:
-    """`count` instructions. "psum" is a Scalar copy into PSUM, which on trn1 stops Vector too."""
-    chip, cycles = job.chip, count * (np.maximum(MIN_CYCLES, cycles) + _STALL_CYCLES)
-    cost.instructions = cost.instructions + count
-    if engine != "vector":
-        cost.scalar = cost.scalar + cycles / chip.scalar_ghz
-    if engine == "vector":
-        cost.vector = cost.vector + cycles / chip.vector_ghz
-    elif engine == "psum" and chip.generation == 2:
-        cost.vector = cost.vector + cycles / chip.scalar_ghz
-
-
-def _play(job: Job, cost: Cost, work: _Work, needs_maxima: bool) -> None:
-    chunks, rounds = _chunks(work, work.rows), work.stage.size - 1
-    cycles = work.outputs / chunks * work.slowdown(job.dtype.itemsize)
-    _issue(job, cost, "psum", chunks, cycles)
-    compares = 0 if job.kind is Kind.VALUES else rounds
-    _issue(job, cost, "vector", chunks * (compares + max(rounds, 1) - (not needs_maxima)), cycles)
-    _issue(job, cost, "vector", chunks * np.minimum(work.edges, 2), 0)
-    if job.kind is Kind.INDICES:
-        cycles = work.outputs / chunks * work.slowdown(4)
-        _issue(job, cost, "vector", chunks * (rounds + 1), cycles)
-        _issue(job, cost, "vector", chunks * ceil_div(work.edges, 2), 0)
-    cost.stalls = cost.stalls + (chunks == 1) * (compares + rounds) * RESULT_CYCLES / 2
-
-
-def _share_out(job: Job, cost: Cost, work: _Work) -> None:
-    stage, chunks = work.stage, _chunks(work, work.owned_rows)
-    size = work.owned_rows * work.out_len * work.inner / chunks
-    heats = stage.size // 2
-    residues = stage.stride // np.gcd(stage.stride, stage.dilation)
-    adds = max(0, stage.size - residues)
-    _issue(job, cost, "psum", chunks, size)
-    _issue(job, cost, "scalar", chunks * (3 * ((stage.size - 1) // 2) + (stage.size - 1) % 2), size)
-    _issue(job, cost, "vector", chunks * stage.size, size * work.slowdown(job.sum_bytes))
-    _issue(job, cost, "vector", chunks * (adds + max(0, heats - 1)), size)
-    _issue(job, cost, "vector", np.minimum(work.edges, 2) * stage.size, 0)
-    if min(stage.size, residues) < stage.stride:
-        _issue(job, cost, "vector", 1, work.owned_rows * work.in_len * work.inner)
-    cost.stalls = cost.stalls + (chunks == 1) * (stage.size + adds) * RESULT_CYCLES / 2
-
-
-def _reduce(job: Job, cost: Cost, work: _Work) -> None:
-    stage = work.stage
-    slow = stage.dilation * job.dtype.itemsize > FAST_STRIDE_BYTES
-    cycles = work.outputs * stage.size * (1 + slow) / (1 + (job.dtype == BFLOAT16))
-    _issue(job, cost, "vector", 1 + work.edges, cycles / (1 + work.edges))
-
-
-def _forward(job: Job, cost: Cost, works: Sequence[_Work], reduces: bool) -> None:
-    width = job.dtype.itemsize + 4 * (job.kind is Kind.INDICES)
-    first = works[0]
-    allocated = first.inputs * width
-    if reduces:
-        turns = first.inner > 1
-        slow = first.inner * width > FAST_STRIDE_BYTES
-        _issue(job, cost, "scalar", 1 * turns, first.inputs * (1 + slow))
-        cost.stalls = cost.scalar
-        allocated = cost.live = allocated * (1 + turns)
-    for work in works:
-        before = cost.vector
-        if reduces:
-            _reduce(job, cost, work)
-        else:
-            _play(job, cost, work, needs_maxima=True)
-            cost.head = cost.vector if work is first else cost.head
-            cost.tail = cost.vector - before
-        allocated = allocated + work.outputs * width
-        cost.live = np.maximum(cost.live, (work.inputs + work.outputs) * width)
-    cost.wanted = allocated + first.inputs * job.dtype.itemsize
-    if job.kind is Kind.RECORD:
-        heats = sum(work.heats for work in works)
-        cost.live, cost.wanted = cost.live + heats, cost.wanted + heats
-    if job.numbers:
-        cost.live = cost.live + (len(works) > 1) * first.inputs * 4
-
-
-def _backward(job: Job, cost: Cost, works: Sequence[_Work]) -> None:
-    plays, wider = job.kind is Kind.GRADIENT, max(job.dtype.itemsize, job.sum_bytes)
-    dy = works[-1].outputs * job.dy_bytes
-    heats = sum(work.heats for work in works)
-    cost.wanted = 2.5 * heats + (works[0].inputs * job.dtype.itemsize if plays else heats + dy)
-    for work in works:
-        if plays:
-            _play(job, cost, work, needs_maxima=work is not works[-1])
-        played = cost.vector
-        _share_out(job, cost, work)
-        if work is works[0]:
-            cost.head, cost.tail = played, cost.vector - played
-        cost.wanted = cost.wanted + work.inputs * job.sum_bytes
-        outputs = 0 if work is works[-1] else work.outputs
-        cost.live = np.maximum(cost.live, (work.inputs + outputs) * wider)
-    masks = np.minimum(CHUNK, np.max([work.outputs for work in works], axis=0))
-    cost.live = cost.live + dy + heats + 3 * masks + 4
-
-
-def _heats_ns(job: Job, cost: Cost, extents: Sequence[Extent], partitions: Each) -> Each:
-    block, tensor = [each.levels[0] for each in extents], [dim.length for dim in job.dims]
-    duration = 0.0
-    for axis in reversed(range(len(block))):
-        for stage in job.dims[axis].stages:
-            block[axis] = tensor[axis] = stage.out_len
-            for count, lanes in zip(divmod(stage.size - 1, 2), (2, 1)):
-                duration = duration + count * transfer_ns(job, block, tensor, lanes, partitions)
-                cost.instructions = cost.instructions + count
-    return duration
-
-
-def _move(job: Job, cost: Cost, extents: Sequence[Extent], partitions: Each, reduces: bool) -> None:
-    def move(block: Sequence[Each], tensor: Sequence[int], width: int) -> tuple[Each, Each]:
-        duration = transfer_ns(job, block, tensor, width, partitions)
-        count = 1 if reduces else pieces(duration)
-        cost.instructions = cost.instructions + count
-        return duration, count
-
+def tile_cost(job: Pass, extents: Sequence[Extent], blocks: Amount, rows: Amount) -> Cost:
+    """For `blocks` blocks of each geometry in all, in tiles of `rows` transfers."""
+    method, kind, tile = job.method, job.method.kind, _compute(job, extents)
     inputs = [each.levels[0] for each in extents], [dim.length for dim in job.dims]
     outputs = [each.levels[-1] for each in extents], [dim.out_len for dim in job.dims]
-    heats = _heats_ns(job, cost, extents, partitions) if job.saves_heats else 0
-    if job.kind is not Kind.REPLAY:
-        cost.load, cost.load_pieces = move(*inputs, job.dtype.itemsize)
-    if job.backward:
-        cost.load = cost.load + heats + move(*outputs, job.dy_bytes)[0]
-        owned = [each.owned for each in extents]
-        cost.store, cost.store_pieces = move(owned, inputs[1], job.dx_bytes)
-        return
-    cost.store, cost.store_pieces = move(*outputs, job.dtype.itemsize)
-    cost.store = cost.store + heats
-    if job.kind is Kind.INDICES:
-        cost.store = cost.store + move(*outputs, 4)[0]
-    if job.numbers:
-        cut = sum(e.levels[-1] < d.out_len for e, d in zip(extents, job.dims) if d.index_stride) > 0
-        _issue(job, cost, "vector", 3 * cut, prod(outputs[0]) * 0.55)
-        cost.load = cost.load + cut * DMA_MIN_NS
-    elif job.kind is Kind.INDICES:
-        cost.load = cost.load + move(*inputs, 4)[0]
+    moves = []
+
+    def move(is_load: bool, block: Sequence[Amount], tensor: Sequence[int], width: int) -> None:
+        moves.append(_Traffic(is_load, *transfer_ns(job, block, tensor, width), rows))
+
+    if kind is not Kind.REPLAY:
+        move(True, *inputs, method.dtype.itemsize)
+    move(kind.scatters, *outputs, (job.dy_dtype if kind.scatters else method.dtype).itemsize)
+    if kind.scatters:
+        move(False, [each.in_owned for each in extents], inputs[1], method.sum_dtype.itemsize)
+    if kind is Kind.INDICES:
+        move(False, *outputs, 4)
+    if kind is Kind.INDICES and job.depth > 0:
+        move(True, *inputs, 4)
+    if kind in (Kind.RECORD, Kind.REPLAY):
+        moves.append(_Traffic(kind.scatters, *transfer_ns(job, [tile.masks], [0], 1), 1))
+
+    is_static = sum(each.runs for each in moves) * blocks < STATIC_RUNS_MAX / 2
+    issue_ns = np.where(is_static, cost.DMA_STATIC_ISSUE_NS, cost.DMA_ISSUE_NS)
+    has_time = tile.busy.max(axis=0) > 1.15 * sum(each.ns for each in moves)
+    tile.piece = np.maximum(
+        np.where(has_time, _SHORT_PIECE_NS, _LONG_PIECE_NS), 2 * rows * issue_ns
+    )
+    for each in moves:
+        count = pieces(each.ns, tile.piece)
+        more_runs = np.maximum(0, count - each.runs) * cost.DMA_ENGINE_PARTITIONS * cost.DMA_RUN_NS
+        # Other transfers fill most of the gaps that a staggered start leaves.
+        ns = np.maximum(each.ns + more_runs + (each.rows - 1) * issue_ns / 4, each.rows * issue_ns)
+        tile.load, tile.store = tile.load + ns * each.is_load, tile.store + ns * (not each.is_load)
+        tile.instructions = tile.instructions + count * each.rows
+    return tile
 
 
-def tile_cost(job: Job, extents: Sequence[Extent], partitions: Each, reduces: bool) -> Cost:
-    cost, works = Cost(), list(_works(job, extents))
-    if job.backward:
-        _backward(job, cost, works)
-    else:
-        _forward(job, cost, works, reduces)
-    _move(job, cost, extents, partitions, reduces)
-    for work in works:
-        cost.longest = np.maximum(cost.longest, np.maximum(work.inputs, work.outputs))
-    return cost
-
-
-def times_ns(job: Job, cost: Cost) -> tuple[Each, Each]:
+def times_ns(job: Pass, tile: Cost) -> tuple[Amount, Amount]:
     """The time from one tile to the next, and what a run of tiles adds to fill and to drain."""
-    dma, compute = cost.load + cost.store, np.maximum(cost.vector, cost.scalar)
+    dma, compute = tile.load + tile.store, tile.busy.max(axis=0)
     busiest = np.maximum(dma, compute)
-    hidden = np.minimum(cost.load, cost.head) * (1 - 1 / cost.load_pieces)
-    hidden = hidden + np.minimum(cost.store, cost.tail) * (1 - 1 / cost.store_pieces)
-    alone = dma + cost.vector + cost.stalls - np.minimum(hidden, cost.vector)
-    exposed = np.maximum(0, alone - busiest)
+    hidden = np.minimum(tile.load, tile.head) * (1 - 1 / pieces(tile.load, tile.piece))
+    hidden = hidden + np.minimum(tile.store, tile.tail) * (1 - 1 / pieces(tile.store, tile.piece))
+    # Alone, a tile keeps its lesser engines from overlapping in part, and waits for some results.
+    stalls = (tile.busy.sum(axis=0) - compute) / 4
+    stalls = stalls + tile.fewest * cost.result_ns(job.method.chip, "vector") / 4
+    exposed = np.maximum(0, dma + compute + stalls - np.minimum(hidden, compute) - busiest)
     # The next tile hides that time only if SBUF has room to load it early.
-    crowding = np.clip((cost.wanted / job.chip.sbuf_bytes - 0.9) * 2, 0, 1)
+    crowding = np.clip((tile.wanted / job.method.chip.sbuf_bytes - 1) * 2, 0, 1)
     return busiest + exposed * (0.01 + crowding), exposed * (1 - crowding)

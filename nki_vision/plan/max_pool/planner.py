@@ -1,117 +1,129 @@
-"""From a pooling problem to a launch: share it between the cores and write out their programs."""
+"""From a pooling problem to a launch: each core's groups, and the tensors that they move."""
 
 from collections.abc import Sequence
-from math import inf, prod
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import lru_cache
+from math import prod
+from typing import Any
 
 import numpy as np
 
-from nki_vision.hardware import INT32, LAUNCH_NS, UINT8, Target, TensorSpec
+from nki_vision.cost import LAUNCH_NS
+from nki_vision.hardware import BFLOAT16, FLOAT32, INT32, MAX_KERNEL_INT, UINT8, Target, TensorSpec
 from nki_vision.plan.common.cache import cached_plans
 from nki_vision.plan.common.limits import SizeLimitError, check_instructions
+from nki_vision.plan.common.patterns import ceil_div
 from nki_vision.plan.common.plan import Plan, View
-from nki_vision.plan.max_pool.groups import Group, groups
-from nki_vision.plan.max_pool.job import Kind
-from nki_vision.plan.max_pool.passes import Half, Problem, Schedule, best_schedule
+from nki_vision.plan.common.records import max_pool as records
+from nki_vision.plan.common.transfers import is_static
+from nki_vision.plan.max_pool.passes import Kind, Method
+from nki_vision.plan.max_pool.schedules import Problem, Schedule, schedules_for
+from nki_vision.plan.max_pool.search import Timing
+from nki_vision.plan.max_pool.shares import Layout, dma_runs
 from nki_vision.plan.max_pool.stages import check_spans
 from nki_vision.plan.window import Window
 
+# Each kind's kernel, and the names of its inputs and its results.
 _KERNELS = {
-    Kind.VALUES: "max_pool.kernel.max_pool",
-    Kind.INDICES: "max_pool.kernel.max_pool_with_indices",
-    Kind.GRADIENT: "max_pool.kernel.max_pool_backward",
+    Kind.VALUES: ("max_pool", ("x",), ("y",)),
+    Kind.INDICES: ("max_pool_with_indices", ("x",), ("y", "index_y")),
+    Kind.GRADIENT: ("max_pool_backward", ("x", "dy"), ("dx",)),
+    Kind.RECORD: ("max_pool_with_winners", ("x",), ("y", "winners")),
+    Kind.REPLAY: ("max_pool_replay", ("winners", "dy"), ("dx",)),
 }
-
-
-class Pass(NamedTuple):
-    """The sizes of the scratch that a pass writes: 0 if it writes the result, or has no heats.
-
-    `widens` says that its gradients are sums, and so float32 on chip.
-    """
-
-    scratch_size: int
-    heats_size: int
-    widens: bool
-    groups: tuple[Group, ...]
-
-
-def _halves(problem: Problem, axis: int, to_beat: float) -> list[Schedule]:
-    schedules = []
-    for is_second in (True, False):
-        half = problem._replace(cores=1, half=Half(axis, is_second))
-        if (schedule := best_schedule(half, to_beat)) is None:
-            return []
-        schedules.append(schedule)
-    return schedules
-
-
-def _score(schedules: Sequence[Schedule]) -> float:
-    return max((schedule.score for schedule in schedules), default=inf)
-
-
-def _schedules(problem: Problem) -> list[Schedule]:
-    """One schedule whose tiles the cores share, or one for each core's half. Empty if none fits."""
-    best = list(filter(None, [best_schedule(problem)]))
-    if problem.cores == 1:
-        return best
-    for axis in (0, 1) if problem.view.outer % 2 else (0,):
-        best = _halves(problem, axis, _score(best)) or best
-    # The last resort, for one long window say, leaves the second core idle.
-    alone = best_schedule(problem._replace(cores=1), _score(best))
-    return [alone, Schedule(())] if alone else best
-
-
-def _passes(schedule: Schedule, core: int, origins: list[int]) -> list[Pass]:
-    passes = []
-    for tiling in schedule.tilings:
-        job = tiling.job
-        size, is_result = (
-            (job.in_size, job.is_first) if job.backward else (job.out_size, job.is_last)
-        )
-        heats_size = max(1, job.heats_size) * job.saves_heats
-        passes.append(
-            Pass(0 if is_result else size, heats_size, job.overlaps, groups(tiling, core, origins))
-        )
-    return passes
-
-
-def _strategy(schedule: Schedule) -> str:
-    return ", ".join("reduce" if each.reduces else each.job.kind.value for each in schedule.tilings)
+MAX_WINNER_BYTES = 8  # for each output, as PyTorch's indices take
+# bfloat16 gradients are added in bfloat16 where at most so many windows meet, which it counts
+# exactly, and only in a tensor with enough outputs to gain by it.
+_MOST_BFLOAT16_TERMS, _FEWEST_BFLOAT16_OUTPUTS = 256, 2**14
+# The estimate of memory is close, so a tiling that overflows is seldom made twice.
+_SBUF_RETREAT = 0.85
 
 
 @cached_plans
 def plan_max_pool(
     kind: Kind, windows: tuple[Window, ...], dtype: np.dtype[Any], view: View, target: Target
 ) -> Plan:
-    """The launch that pools `view` with one window for each spatial axis, or its gradient."""
+    """The launch that pools `view` with one window for each spatial axis, or its gradient.
+
+    RECORD and REPLAY go together, and only where `winner_bytes` is not 0.
+    """
     for window in windows:
         check_spans(window)
-    schedules = _schedules(Problem(kind, view, windows, dtype, target.chip, target.cores))
-    if not schedules:
-        sizes = tuple(window.size for window in windows)
-        raise SizeLimitError(
-            f"a window of {sizes} over {view.spatial} fits neither SBUF nor, in several passes, "
-            "HBM; use a smaller window or less padding, or split the batch over several calls."
-        )
-    check_instructions(sum(tiling.instructions for each in schedules for tiling in each.tilings))
+    chip, searched = target.chip, Kind.RECORD if kind is Kind.REPLAY else kind
+    while True:
+        method = Method(searched, chip, dtype, _sum_dtype(windows, dtype, view))
+        schedules = schedules_for(Problem(method, view, windows, target.cores))
+        if not schedules:
+            sizes = tuple(window.size for window in windows)
+            raise SizeLimitError(
+                f"a window of {sizes} over {view.spatial} fits neither SBUF nor, in several "
+                "passes, HBM; use a smaller window or less padding, or split the batch over "
+                "several calls."
+            )
+        timings = [_timings(kind, schedule) for schedule in schedules]
+        check_instructions(sum(each.instructions for some in timings for each in some))
+        layout = Layout(searched, schedules)
+        if layout.peak_bytes <= target.chip.sbuf_bytes:
+            break
+        chip = replace(chip, sbuf_bytes=int(chip.sbuf_bytes * _SBUF_RETREAT))
 
-    origins = [0]
-    sharing = range(target.cores // len(schedules))
-    programs: list[Any] = [_passes(each, core, origins) for each in schedules for core in sharing]
-    out_size = view.outer * prod(window.out_len for window in windows) * view.inner
     x = TensorSpec((view.outer * prod(view.spatial) * view.inner, 1), dtype)
-    y = TensorSpec((out_size, 1), dtype)
-    lowest = 0 if dtype == UINT8 else -np.inf  # memset takes an int for an integer tile
-    if kind is Kind.GRADIENT:
-        programs = [(passes[: len(passes) // 2], passes[len(passes) // 2 :]) for passes in programs]
-    table = np.array(origins, INT32).reshape(-1, 1) if len(origins) > 1 else None
+    y = TensorSpec((_outputs(windows, view), 1), dtype)
+    specs = {"x": x, "dx": x, "y": y, "dy": y, "index_y": y._replace(dtype=INT32)}
+    specs["winners"] = TensorSpec((layout.winners_size, 1), UINT8)
+    kernel, inputs, results = _KERNELS[kind]
+    shares = layout.shares(kind, target.cores, {*inputs, *results, "origins"})
+    read = {move.tensor for share in shares for group in share.groups for move in group.loads}
     return Plan(
-        kernel=_KERNELS[kind],
+        kernel=f"max_pool.kernel.{kernel}",
         target=target,
-        inputs=(x, y) if kind is Kind.GRADIENT else (x,),
-        outputs={Kind.VALUES: (y,), Kind.INDICES: (y, y._replace(dtype=INT32))}.get(kind, (x,)),
-        tables=(table,) if kind is Kind.INDICES else (),
-        program=((programs, lowest) if kind is Kind.GRADIENT else (programs, out_size, lowest)),
-        strategy=_strategy(schedules[0]),
-        estimate_us=(LAUNCH_NS + max(each.ns for each in schedules)) / 1000,
+        inputs=tuple(specs[name] for name in inputs),
+        outputs=tuple(specs[name] for name in results),
+        tables=(layout.origins(),) if kind is Kind.INDICES else (),
+        program=records.Program(
+            results=tuple(records.Buffer(n, specs[n].size, specs[n].dtype.name) for n in results),
+            shares=shares,
+            static=is_static(sum(dma_runs(group) for share in shares for group in share.groups)),
+        ),
+        strategy="+".join(dict.fromkeys(each.job.method.name for each in timings[0])),
+        estimate_us=(LAUNCH_NS + max(sum(each.ns for each in some) for some in timings)) / 1000,
+        unread=tuple(at for at, name in enumerate(inputs) if name not in read),
     )
+
+
+@lru_cache(maxsize=4096)
+def winner_bytes(
+    windows: tuple[Window, ...], dtype: np.dtype[Any], view: View, target: Target
+) -> int:
+    """The size of what RECORD saves for REPLAY, or 0 if a training step should not use them."""
+    try:
+        plans = {
+            kind: plan_max_pool(kind, windows, dtype, view, target)
+            for kind in (Kind.RECORD, Kind.REPLAY, Kind.VALUES, Kind.GRADIENT)
+        }
+    except SizeLimitError:
+        return 0
+    _, winners = plans[Kind.RECORD].outputs
+    saving_us = plans[Kind.RECORD].estimate_us + plans[Kind.REPLAY].estimate_us
+    is_faster = saving_us < plans[Kind.VALUES].estimate_us + plans[Kind.GRADIENT].estimate_us
+    most = min(MAX_WINNER_BYTES * _outputs(windows, view), MAX_KERNEL_INT)
+    return winners.size if is_faster and winners.size <= most else 0
+
+
+def _outputs(windows: Sequence[Window], view: View) -> int:
+    return view.outer * prod(window.out_len for window in windows) * view.inner
+
+
+def _sum_dtype(windows: Sequence[Window], dtype: np.dtype[Any], view: View) -> np.dtype[Any]:
+    terms = prod(min(w.out_len, ceil_div((w.size - 1) * w.dilation + 1, w.stride)) for w in windows)
+    is_large = _outputs(windows, view) >= _FEWEST_BFLOAT16_OUTPUTS
+    rounds_early = dtype == BFLOAT16 and terms <= _MOST_BFLOAT16_TERMS and is_large
+    return dtype if terms == 1 or rounds_early else FLOAT32
+
+
+def _timings(kind: Kind, schedule: Schedule) -> list[Timing]:
+    """The passes of one launch. RECORD's and REPLAY's are each a part of their schedule."""
+    timings = [timing for tiling in schedule.tilings for timing in tiling.timings]
+    if kind in (Kind.RECORD, Kind.REPLAY):
+        return [each for each in timings if each.job.method.kind is kind]
+    return timings

@@ -1,4 +1,4 @@
-"""Choosing a pass's tiling: estimate every combination of cuts, then pack the best few."""
+"""Choosing a pass's tiling: estimate many combinations of cuts, then pack the best few."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -7,154 +7,131 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nki_vision.hardware import DMA_LATENCY_NS, MAX_FREE_STRIDE, PARTITIONS
+from nki_vision.cost import DMA_LATENCY_NS
+from nki_vision.hardware import MAX_FREE_STRIDE
 from nki_vision.plan.common.patterns import ceil_div
-from nki_vision.plan.max_pool import estimate
-from nki_vision.plan.max_pool.cuts import Cut, Run, cuts, uncut
-from nki_vision.plan.max_pool.estimate import Each
-from nki_vision.plan.max_pool.job import Job
-from nki_vision.plan.max_pool.packing import Tiles, pack
+from nki_vision.plan.max_pool import estimate, packing
+from nki_vision.plan.max_pool.cuts import Cut, Series, cuts
+from nki_vision.plan.max_pool.passes import Kind, Pass
 from nki_vision.plan.max_pool.shortlist import shortlist
 
-_VIEW_PAIRS = 5
-_FINALISTS = 12
-# How many block counts to try along each dimension, by the number of dimensions.
+_BLOCK_DIMS = 4  # A view has five, and the partitions take one.
+_FINALISTS = 16  # The estimate of the packing is seldom further out than this in rank.
+# How many block counts to try along each dimension, so that their combinations stay near 10^5.
 _EFFORT = {1: 96, 2: 48, 3: 24, 4: 10, 5: 5}
-# Of two tilings that are as fast, the shorter compiles sooner.
-_NS_PER_INSTRUCTION = 2
+_NS_PER_INSTRUCTION = 2  # Of two tilings that are about as fast, the shorter compiles sooner.
 
 
-class Share(NamedTuple):
+class TileSet(NamedTuple):
     """Tiles of one geometry. Core `c` runs those from `bounds[c]` to `bounds[c + 1]`."""
 
-    runs: tuple[Run, ...]
-    tiles: Tiles
+    series: tuple[Series, ...]
+    tiles: packing.Tiles
     bounds: tuple[int, ...]
+    piece_ns: float
+
+
+class Timing(NamedTuple):
+    """What a pass takes by the estimate: its time on the slower core, and all instructions."""
+
+    job: Pass
+    ns: float
+    instructions: float
 
 
 class Tiling(NamedTuple):
-    job: Job
-    reduces: bool
-    shares: tuple[Share, ...]
-    ns: float
-    instructions: int
+    """The tiles of a pass and, if it records, of its replay."""
+
+    sets: tuple[TileSet, ...]
+    timings: tuple[Timing, ...]
 
     @property
     def score(self) -> float:
-        return self.ns + self.instructions * _NS_PER_INSTRUCTION
+        return sum(each.ns + each.instructions * _NS_PER_INSTRUCTION for each in self.timings)
 
 
 class _Table(NamedTuple):
     """A row for each geometry of each candidate; a candidate's rows are in `product` order."""
 
-    choices: np.ndarray
-    candidate: np.ndarray
+    starts: np.ndarray
     counts: list[np.ndarray]
     extents: list[estimate.Extent]
 
 
-def _tabulate(job: Job, options: Sequence[Sequence[Cut]], choices: np.ndarray) -> _Table:
+def _tabulate(job: Pass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -> _Table:
     candidate, picks = np.arange(len(choices)), []  # type: ignore[var-annotated]
-    for axis, each in enumerate(options):
-        sizes = np.array([len(cut) for cut in each], int)
-        chosen = choices[candidate, axis]
+    for axis, some in enumerate(options):
+        sizes, chosen = np.array([len(cut) for cut in some], int), choices[candidate, axis]
         parent = np.repeat(np.arange(len(candidate)), sizes[chosen])
         within = np.arange(len(parent)) - (np.cumsum(sizes[chosen]) - sizes[chosen])[parent]
-        candidate = candidate[parent]
-        picks = [
-            *(pick[parent] for pick in picks),
-            (np.cumsum(sizes) - sizes)[chosen][parent] + within,
-        ]
+        firsts = (np.cumsum(sizes) - sizes)[chosen][parent]
+        candidate, picks = candidate[parent], [*(pick[parent] for pick in picks), firsts + within]
     counts, extents = [], []
-    for dim, each, pick in zip(job.dims, options, picks):
-        runs = [run for cut in each for run in cut]
-        rows = [[run.count, *estimate.features(run.block, len(dim.stages))] for run in runs]
-        count, *columns = np.array(rows).T[:, pick]
+    for dim, some, pick in zip(job.dims, options, picks):
+        rows = []
+        for block, count, *_ in (series for cut in some for series in cut):
+            lengths = [stage.out_len for stage in block.stages] or [0] * len(dim.stages)
+            rows.append([count, block.in_owned, block.in_len, *lengths])
+        count, in_owned, *levels = np.array(rows).T[:, pick]
         counts.append(count)
-        extents.append(estimate.extent(columns))
-    return _Table(choices, candidate, counts, extents)
+        extents.append(estimate.Extent(in_owned, levels))
+    return _Table(np.searchsorted(candidate, np.arange(len(choices))), counts, extents)
 
 
-def _box_dims(job: Job, extents: Sequence[estimate.Extent]) -> np.ndarray:
-    """The pairs of a DMA view that the block leaves for its partitions. Below 1 is too few."""
-    pairs: Each = 0
-    joins: Each = False
-    for dim, each in zip(reversed(job.dims), reversed(extents)):
-        longer = np.max(each.levels, axis=0) > 1
-        pairs = pairs + (longer & np.logical_not(joins))
-        spans = (each.levels[0] == dim.length) & (each.levels[-1] == dim.out_len)
-        joins = spans & (longer | joins) & (each.owned == dim.length if job.backward else True)
-    dims = sum(each.levels[0] > 1 for each in extents)
-    return np.where(dims < _VIEW_PAIRS, np.minimum(1, _VIEW_PAIRS - pairs), 0)
+def _best(job: Pass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -> Tiling | None:
+    starts, counts, extents = _tabulate(job, options, choices)
+    tiles, rows = packing.about(counts)
+    jobs = [job, job.as_kind(Kind.REPLAY)] if job.method.kind is Kind.RECORD else [job]
+    costs = [estimate.tile_cost(each, extents, np.prod(counts, axis=0), rows) for each in jobs]
+    tile_ns, ramps = np.array([estimate.times_ns(*each) for each in zip(jobs, costs)]).swapaxes(
+        0, 1
+    )
+    instructions = np.array([tile.instructions for tile in costs])
+    fits = sum(each.levels[0] > 1 for each in extents) <= _BLOCK_DIMS
+    for tile in costs:
+        fits &= (tile.live <= job.method.chip.sbuf_bytes) & (tile.longest <= MAX_FREE_STRIDE)
 
-
-def _share(
-    geometries: Sequence[tuple[tuple[Run, ...], Tiles, float]], cores: int
-) -> tuple[list[Share], float]:
-    """Deal out tiles so that the cores finish together. Also gives the time of the slower."""
-    loads, shares = [0.0] * cores, []
-    for runs, tiles, ns in sorted(geometries, key=lambda geometry: -geometry[2]):
-        each, odd = divmod(tiles.total, cores)
-        taken = [each] * cores
-        taken[loads.index(min(loads))] += odd
-        loads = [load + count * ns for load, count in zip(loads, taken)]
-        shares.append(Share(runs, tiles, (0, *np.cumsum(taken).tolist())))
-    return shares, max(loads)
-
-
-def _best(
-    job: Job, options: Sequence[Sequence[Cut]], table: _Table, reduces: bool
-) -> Tiling | None:
-    blocks, box_dims = np.prod(table.counts, axis=0), _box_dims(job, table.extents)
-    cost = estimate.tile_cost(job, table.extents, blocks, reduces)
-    fits = (cost.live <= job.chip.sbuf_bytes) & (cost.longest <= MAX_FREE_STRIDE) & (box_dims > 0)
-    ranked = np.cumprod(np.sort(table.counts, axis=0)[::-1], axis=0)
-    reach = ranked[np.clip(box_dims, 1, len(ranked)) - 1, np.arange(len(blocks))]
-    tiles = ceil_div(reach, PARTITIONS) * (blocks // reach)
-    tile_ns, ramps = estimate.times_ns(job, cost)
-    starts = np.searchsorted(table.candidate, np.arange(len(table.choices)))
-    ramp = np.maximum.reduceat(ramps, starts) + 2 * DMA_LATENCY_NS
-    busy = np.add.reduceat(tiles * tile_ns, starts) / job.cores
-    busy = np.maximum(busy, np.maximum.reduceat(ceil_div(tiles, job.cores) * tile_ns, starts))
-    hoped = busy + ramp + np.add.reduceat(tiles * cost.instructions, starts) * _NS_PER_INSTRUCTION
-    hoped[~np.logical_and.reduceat(fits, starts)] = np.inf
+    ramp = np.maximum.reduceat(ramps, starts, axis=1) + 2 * DMA_LATENCY_NS
+    each_ns = tile_ns.sum(axis=0)
+    busy = np.maximum(
+        np.add.reduceat(tiles * each_ns, starts) / job.cores,
+        np.maximum.reduceat(ceil_div(tiles, job.cores) * each_ns, starts),
+    )
+    penalty = np.add.reduceat(tiles * instructions.sum(axis=0), starts) * _NS_PER_INSTRUCTION
+    hoped = np.where(
+        np.logical_and.reduceat(fits, starts), busy + ramp.sum(axis=0) + penalty, np.inf
+    )
     best = None
-    for candidate in np.argsort(hoped)[:_FINALISTS]:
+    for candidate in np.argsort(hoped, kind="stable")[:_FINALISTS]:
         if hoped[candidate] >= (best.score if best else np.inf):
             break
-        chosen = [each[choice] for each, choice in zip(options, table.choices[candidate])]
-        geometries, instructions = [], 0
-        for row, runs in enumerate(product(*chosen), starts[candidate]):
-            for each in pack(tuple(run.count for run in runs), int(box_dims[row])):
-                geometries.append((runs, each, float(tile_ns[row])))
-                instructions += each.total * int(cost.instructions[row])
-        shares, ns = _share(geometries, job.cores)
-        tiling = Tiling(job, reduces, tuple(shares), ns + float(ramp[candidate]), instructions)
+        chosen = product(*(some[choice] for some, choice in zip(options, choices[candidate])))
+        geometries = sorted(enumerate(chosen, starts[candidate]), key=lambda row: -each_ns[row[0]])
+        sets, loads, total = [], np.zeros((job.cores, len(jobs))), np.zeros(len(jobs))
+        for row, series in geometries:
+            for some in packing.pack(tuple(each.count for each in series)):
+                # The core with less to do takes an odd tile.
+                taken = np.full(job.cores, some.total // job.cores)
+                taken[loads.sum(axis=1).argmin()] += some.total % job.cores
+                loads += np.outer(taken, tile_ns[:, row])
+                total += some.total * instructions[:, row]
+                bounds = (0, *np.cumsum(taken).tolist())
+                sets.append(TileSet(series, some, bounds, min(t.piece[row] for t in costs)))
+        ns = loads.max(axis=0) + ramp[:, candidate]
+        tiling = Tiling(tuple(sets), tuple(map(Timing, jobs, ns.tolist(), total.tolist())))
         if best is None or tiling.score < best.score:
             best = tiling
     return best
 
 
 @lru_cache(maxsize=256)
-def best_tiling(job: Job) -> Tiling | None:
+def best_tiling(job: Pass) -> Tiling | None:
     """The fastest tiling by the estimate, or None if not even one window fits on chip."""
-    room = min(MAX_FREE_STRIDE, job.chip.sbuf_bytes // job.dtype.itemsize)
+    method, effort = job.method, _EFFORT[len(job.dims)]
+    room = min(MAX_FREE_STRIDE, method.chip.sbuf_bytes // method.dtype.itemsize)
     for any_edges in (False, True):
-        effort = _EFFORT[len(job.dims)]
-        options = [
-            (uncut(dim),)
-            if job.saves_heats and dim.stages
-            else cuts(dim, job.backward, room, effort, any_edges)
-            for dim in job.dims
-        ]
-        if not all(options):
-            continue
-        choices = shortlist(job, options, room)
-        if not len(choices):
-            continue
-        table = _tabulate(job, options, choices)
-        methods = (False, True) if job.can_reduce else (False,)
-        found = [tiling for reduces in methods if (tiling := _best(job, options, table, reduces))]
-        if found:
-            return min(found, key=lambda tiling: tiling.score)
+        options = [cuts(dim, method.kind.has_masks, room, effort, any_edges) for dim in job.dims]
+        choices = shortlist(job, options, room) if all(options) else np.empty(0)
+        if len(choices) and (tiling := _best(job, options, choices)):
+            return tiling
     return None

@@ -5,20 +5,19 @@ from functools import reduce
 
 import numpy as np
 
-from nki_vision.hardware import DMA_RUN_MIN_NS, PARTITIONS
-from nki_vision.plan.max_pool.cuts import Cut
-from nki_vision.plan.max_pool.job import Job
+from nki_vision.cost import DMA_RUN_NS
+from nki_vision.hardware import PARTITIONS
+from nki_vision.plan.max_pool.cuts import Cut, longest_block
+from nki_vision.plan.max_pool.passes import Pass
 
-_SIZE_CLASSES = 12  # half an octave each
-_GEOMETRIES_PER_CLASS = 1000
-_TILE_OVERHEAD = 400  # in elements
+_SIZE_CLASSES = (
+    12  # Half an octave each. Smaller blocks only suit small tensors, and share the last.
+)
+_GEOMETRIES_PER_CLASS = 1000  # Estimating them all takes about 10 ms.
+_TILE_OVERHEAD = 400  # The starts of a tile's instructions and transfers, as elements of work.
 
 
-def _longest(cut: Cut) -> int:
-    return max(run.block.in_len for run in cut)
-
-
-def shortlist(job: Job, options: Sequence[Sequence[Cut]], room: int) -> np.ndarray:
+def shortlist(job: Pass, options: Sequence[Sequence[Cut]], room: int) -> np.ndarray:
     """Rows of indices into `options`: for each size of block, the combinations that waste least.
 
     Which size is best depends on the whole estimate, so all sizes go through.
@@ -28,14 +27,14 @@ def shortlist(job: Job, options: Sequence[Sequence[Cut]], room: int) -> np.ndarr
         factors = (np.array([of(cut) for cut in each], np.float32) for each in options)
         return reduce(np.multiply.outer, factors).ravel()
 
-    size = measure(_longest)
+    size = measure(longest_block)
     fitting = np.flatnonzero(size <= room)
     choices = np.array(np.unravel_index(fitting, [len(each) for each in options]))
     geometries = measure(len)[fitting]
-    loaded = measure(lambda cut: sum(run.count * run.block.in_len for run in cut))[fitting]
-    tiles = measure(lambda cut: sum(run.count for run in cut))[fitting] / PARTITIONS
+    loaded = measure(lambda cut: sum(each.count * each.block.in_len for each in cut))[fitting]
+    tiles = measure(lambda cut: sum(each.count for each in cut))[fitting] / PARTITIONS
     # Every geometry takes a tile at least, and leaves its last one part empty.
-    one_each = measure(lambda cut: sum(run.block.in_len for run in cut))[fitting]
+    one_each = measure(lambda cut: sum(each.block.in_len for each in cut))[fitting]
     work = np.maximum(loaded / PARTITIONS + one_each / 4, one_each)
     waste = work * _slowdown(job, options, choices) + (tiles + geometries) * _TILE_OVERHEAD
 
@@ -49,11 +48,12 @@ def shortlist(job: Job, options: Sequence[Sequence[Cut]], room: int) -> np.ndarr
     return choices[:, np.concatenate(kept)].T
 
 
-def _slowdown(job: Job, options: Sequence[Sequence[Cut]], choices: np.ndarray) -> np.ndarray:
+def _slowdown(job: Pass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -> np.ndarray:
     """What short DMA runs cost, if DMA is half of the work."""
     run, whole = np.ones(choices.shape[1]), np.ones(choices.shape[1], bool)
     for dim, each, choice in reversed(list(zip(job.dims, options, choices))):
-        length = np.array([_longest(cut) for cut in each])[choice]
+        length = np.array([longest_block(cut) for cut in each])[choice]
         run, whole = np.where(whole, run * length, run), whole & (length == dim.length)
-    full_speed = DMA_RUN_MIN_NS * job.chip.dma_engine_bytes_per_ns / job.dtype.itemsize
-    return (1 + np.maximum(1, full_speed / run)) / 2
+    method = job.method
+    half_speed = DMA_RUN_NS * method.chip.dma_engine_bytes_per_ns / method.dtype.itemsize
+    return 1 + half_speed / run / 2
