@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -60,6 +60,8 @@ class Pattern:
     to `slack` at most.
     """
 
+    planes: ClassVar[int] = 1
+
     rule: Rule
     period: Period
     origin: int
@@ -88,6 +90,8 @@ class Blend(Pattern):
     The pattern names an input for each output, and holds while the output's coordinate is within 1
     of it. That distance, its shift, goes to the kernel in a table, so the weights are the rule's.
     """
+
+    planes: ClassVar[int] = len(_BLEND_PLANES)
 
     rule: Linear
 

@@ -5,7 +5,7 @@ from functools import partial
 from math import prod
 from typing import TYPE_CHECKING
 
-from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32, UINT8, Target
+from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32, MAX_FREE_STRIDE, UINT8, Target
 from nki_vision.plan.common.limits import SizeLimitError
 from nki_vision.plan.common.plan import Plan
 from nki_vision.plan.resize.modes import Box, Linear, Nearest, Rule
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 Planner = Callable[["Request", Target], Plan]
 
 _LONG = 1024  # positions. The table of a shorter axis is no larger than that of a few periods.
-_MOST_PATTERNS = 256  # that one search tries, each in about 2 ms
+# Bounds on one search, for planning in under a second and 100 MiB: the patterns that it may try, and
+# the columns of all their matrices. A few are tried whatever their size.
+_MOST_PATTERNS, _MOST_COLUMNS, _FEW_PATTERNS = 256, 1 << 16, 8
+_COLUMN_NS = 2  # to load a column of a matrix, in float32 on trn1
 _STRETCH_NS = 1500  # about what one more stretch costs: five transfers
 _MOST_SHIFTS_BYTES = 64 << 20  # a quarter of the cache of plans
 _WIDEST_IDENTITY = 8  # taps of a rule that may change nothing; lanczos has 7
@@ -106,28 +109,31 @@ def _drift(rule: Rule, period: Period) -> float:
 
 def _cuts(problem: Problem) -> Iterator[list[Stretch]]:
     """The stretches of a `Pattern` and then, unless those are few, the stretches of a `Blend`."""
-    rule, periods = problem.rule, sorted(stretches.periods(problem.rule))
-    if not periods:
-        return
-
-    def cut(kind: type[Pattern], most: int) -> list[Stretch] | None:
-        def count(period: Period) -> float:
-            """A pattern ends where any phase crosses an input, and a blend after a whole input."""
-            return 1 + _drift(rule, period) * (1 if kind is Blend else period.outputs)
-
-        # Loading a stretch's matrix takes a few nanoseconds for each of its columns.
-        column_ns = (6 if kind is Blend else 2) * problem.inner
-        period = min(
-            periods, key=lambda each: count(each) * (_STRETCH_NS + column_ns * each.outputs)
-        )
-        pattern_at = partial(kind.at, rule, period, slack=_slack(problem))
-        return stretches.repeating(rule, period, pattern_at, most) if count(period) < most else None
-
+    rule, most = problem.rule, _MOST_PATTERNS
     may_blend = isinstance(rule, Linear) and rule.in_len != rule.out_len
     may_blend &= rule.out_len * problem.table_dtype.itemsize <= _MOST_SHIFTS_BYTES
-    # A blend takes about twice the floor, which pays for only so many stretches.
-    worthwhile = 8 + int(problem.nbytes / problem.chip.bytes_per_ns / _STRETCH_NS)
-    if found := cut(Pattern, min(worthwhile, _MOST_PATTERNS) if may_blend else _MOST_PATTERNS):
+    if may_blend:  # It takes about one floor longer, which pays for only so many stretches.
+        most = _FEW_PATTERNS + int(problem.nbytes / problem.chip.bytes_per_ns / _STRETCH_NS)
+    if found := _cut(problem, Pattern, most):
         yield found
-    if may_blend and (not found or len(found) > 2) and (found := cut(Blend, _MOST_PATTERNS)):
+    wants_blend = may_blend and (not found or len(found) > 2)
+    if wants_blend and (found := _cut(problem, Blend, _MOST_PATTERNS)):
         yield found
+
+
+def _cut(problem: Problem, kind: type[Pattern], most: int) -> list[Stretch] | None:
+    """A longer period drifts less, and so needs fewer stretches, but each has a larger matrix."""
+    rule, options = problem.rule, []
+    for period in stretches.periods(rule):
+        # A pattern ends where any one phase crosses an input, and a blend where they all have.
+        count = 1 + _drift(rule, period) * (1 if kind is Blend else period.outputs)
+        columns = period.outputs if isinstance(rule, Nearest) else max(period) * problem.inner
+        allowed = min(most, _MOST_PATTERNS, max(_MOST_COLUMNS // columns, _FEW_PATTERNS))
+        if count < allowed and max(period) * problem.inner <= MAX_FREE_STRIDE:
+            ns = count * (_STRETCH_NS + _COLUMN_NS * kind.planes * columns)
+            options.append((ns, period, allowed))
+    if not options:
+        return None
+    _, period, allowed = min(options)
+    pattern_at = partial(kind.at, rule, period, slack=_slack(problem))
+    return stretches.repeating(rule, period, pattern_at, allowed)

@@ -17,7 +17,6 @@ from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, PARTITIONS, PSUM_BAN
 from nki_vision.plan.common.patterns import balanced, ceil_div
 from nki_vision.plan.common.records import periodic as records
 from nki_vision.plan.resize.modes import Box
-from nki_vision.plan.resize.periodic.patterns import Blend
 from nki_vision.plan.resize.periodic.problem import (
     NS_PER_INSTRUCTION,
     Method,
@@ -69,7 +68,7 @@ class Products(Method):
         super().__init__(problem, stretch, matrix)
         self._matrix, self._periods, self._width, self._count = matrix, periods, width, count
         self.mixes, self._stride = problem.chip.is_trn1, problem.inner // width
-        self._planes = 3 if isinstance(stretch.pattern, Blend) else 1
+        self._planes = len(matrix.weights)
         self._blends = self._planes > 1 and not problem.backward
         self._weighs = self._planes > 1 and problem.backward
         self._results, self._advance = (periods * each * width for each in stretch.period)
