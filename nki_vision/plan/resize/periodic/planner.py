@@ -5,7 +5,7 @@ from functools import partial
 from math import prod
 from typing import TYPE_CHECKING
 
-from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32, MAX_FREE_STRIDE, UINT8, Target
+from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32, MAX_FREE_COUNT, UINT8, Target
 from nki_vision.plan.common.limits import SizeLimitError
 from nki_vision.plan.common.plan import Plan
 from nki_vision.plan.resize.modes import Box, Linear, Nearest, Rule
@@ -21,16 +21,16 @@ if TYPE_CHECKING:
 Planner = Callable[["Request", Target], Plan]
 
 _LONG = 1024  # positions. The table of a shorter axis is no larger than that of a few periods.
-# Bounds on one search, for planning in under a second and 100 MiB: the patterns that it may try, and
-# the columns of all their matrices. A few are tried whatever their size.
+# Bounds on one search, for planning in under a second and 100 MiB: the patterns that it may try,
+# and the columns of all their matrices. A few are tried whatever their size.
 _MOST_PATTERNS, _MOST_COLUMNS, _FEW_PATTERNS = 256, 1 << 16, 8
 _COLUMN_NS = 2  # to load a column of a matrix, in float32 on trn1
 _STRETCH_NS = 1500  # about what one more stretch costs: five transfers
 _MOST_SHIFTS_BYTES = 64 << 20  # a quarter of the cache of plans
 _WIDEST_IDENTITY = 8  # taps of a rule that may change nothing; lanczos has 7
-# Planning a whole axis takes about a second for each 2 million taps. It is tried on this many for
+# Planning a whole axis takes up to a second for each million taps. It is tried on this many for
 # each floor by which the periodic plan misses the floor, which is all that it could win.
-_TAPS_FOR_A_FLOOR = 1 << 19
+_TAPS_FOR_A_FLOOR = 1 << 18
 
 
 def periodic_or(general: Planner, request: "Request", target: Target) -> Plan:
@@ -81,9 +81,9 @@ def _is_unchanged(rule: Rule) -> bool:
 
 def _rounds_weights(way: Sections) -> bool:
     """Whether its weights may differ from the rule's, by the slack."""
-    rule, (_, _, period, pattern) = way.problem.rule, way.repeating[0]
-    is_exact = isinstance(rule, (Box, Nearest)) or isinstance(pattern, Blend)
-    return not is_exact and _drift(rule, period) > 0
+    rule = way.problem.rule
+    is_exact = isinstance(rule, (Box, Nearest)) or way.blends
+    return not is_exact and _drift(rule, way.repeating[0].period) > 0
 
 
 def _slack(problem: Problem) -> float:
@@ -129,7 +129,7 @@ def _cut(problem: Problem, kind: type[Pattern], most: int) -> list[Stretch] | No
         count = 1 + _drift(rule, period) * (1 if kind is Blend else period.outputs)
         columns = period.outputs if isinstance(rule, Nearest) else max(period) * problem.inner
         allowed = min(most, _MOST_PATTERNS, max(_MOST_COLUMNS // columns, _FEW_PATTERNS))
-        if count < allowed and max(period) * problem.inner <= MAX_FREE_STRIDE:
+        if count < allowed and max(period) * problem.inner <= MAX_FREE_COUNT:
             ns = count * (_STRETCH_NS + _COLUMN_NS * kind.planes * columns)
             options.append((ns, period, allowed))
     if not options:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nki_vision.hardware import FLOAT16, FLOAT32, Chip
+from nki_vision.hardware import FLOAT16, FLOAT32, MAX_FREE_COUNT, Chip
 from nki_vision.plan.common.records import periodic as records
 from nki_vision.plan.resize.modes import Rule
 from nki_vision.plan.resize.periodic.stretches import Matrix, Stretch
@@ -69,6 +69,7 @@ class Method(ABC):
 
     mixes = False  # whether a NaN reaches other partitions, unless the segment is `apart`
     streams = False  # whether a segment's first results need only its first sources
+    longest = MAX_FREE_COUNT  # elements of a segment, or of its window
     table = np.zeros((0, 0))
 
     def __init__(self, problem: Problem, stretch: Stretch, matrix: Matrix) -> None:

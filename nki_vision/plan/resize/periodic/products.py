@@ -5,6 +5,7 @@ position either lie side by side in a block, which makes the matrix that much wi
 take turns with one matrix and a stride.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 from math import ceil
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision import cost
-from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, PARTITIONS, PSUM_BANK_BYTES
+from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, PARTITIONS, PSUM_BANK_BYTES, Chip
 from nki_vision.plan.common.patterns import balanced, ceil_div
 from nki_vision.plan.common.records import periodic as records
 from nki_vision.plan.resize.modes import Box
@@ -44,11 +45,32 @@ class _Sum(NamedTuple):
     terms: list[_Term]
 
 
-class _Group(NamedTuple):
-    starts: list[int]
-    size: int
-    on_vector: bool
-    sums: list[records.Sum]
+class _Groups:
+    """A segment's instructions in order. Each block is transposed where it is first read."""
+
+    def __init__(self, chip: Chip, partitions: int, vector_ns: float) -> None:
+        self._chip, self._partitions = chip, partitions
+        # On trn1 only one engine reads PSUM at a time, and Scalar is the faster.
+        self._busy = {"scalar": 0.0, "vector": np.inf if chip.is_trn1 else vector_ns}
+        self._numbers: dict[tuple[int, int], int] = {}
+        self.found: list[records.Group] = []
+
+    def on_vector(self, elements: int) -> bool:
+        """Give a copy out of PSUM to the engine that has had less to do."""
+        engine = min(self._busy, key=self._busy.__getitem__)
+        self._busy[engine] += cost.compute_ns(self._chip, engine, elements)
+        return engine == "vector"
+
+    def block(self, start: int, size: int) -> int:
+        found, most = self.found, _group_size(self._partitions)
+        if (start, size) not in self._numbers:
+            if not found or found[-1].size != size or len(found[-1].starts) == most:
+                found.append(records.Group((), size, self.on_vector(most * self._partitions), ()))
+            found[-1] = replace(found[-1], starts=(*found[-1].starts, start))
+        return self._numbers.setdefault((start, size), len(self._numbers))
+
+    def add(self, total: records.Sum) -> None:
+        self.found[-1] = replace(self.found[-1], sums=(*self.found[-1].sums, total))
 
 
 class Products(Method):
@@ -69,6 +91,7 @@ class Products(Method):
         self._matrix, self._periods, self._width, self._count = matrix, periods, width, count
         self.mixes, self._stride = problem.chip.is_trn1, problem.inner // width
         self._planes = len(matrix.weights)
+        # A `Blend` applies its shifts to the products going forward, and first going backward.
         self._blends = self._planes > 1 and not problem.backward
         self._weighs = self._planes > 1 and problem.backward
         self._results, self._advance = (periods * each * width for each in stretch.period)
@@ -123,7 +146,7 @@ class Products(Method):
         if not self._blends:
             scalar += sums * cost.compute_ns(chip, "scalar", self._count, stride * itemsize)
         vector = self._vector_ns(segment)
-        if chip.is_trn1:  # Only one of the two engines can read PSUM at a time.
+        if chip.is_trn1:  # Only one engine reads PSUM at a time, as 3 of a blend's 5 cycles do.
             others = max(vector, scalar + vector * self._blends * 3 / 5)
         else:
             ratio = chip.scalar_ghz / chip.vector_ghz
@@ -186,30 +209,10 @@ class Products(Method):
         return bool(reads.any()), np.where(reads, values, weights.dtype.type(0))
 
     def record(self, segment: Segment, table_offset: int) -> records.Products:
-        chip, stride, partitions = self.problem.chip, self._stride, segment.partitions
         window = self.window_of(segment.periods) * self._width
         length = segment.periods * self.stretch.period.outputs * self._width
-        busy = {"scalar": 0.0, "vector": np.inf if chip.is_trn1 else self._vector_ns(segment)}
-
-        def on_vector(elements: int) -> bool:
-            """Give a copy out of PSUM to the engine that has had less to do."""
-            engine = min(busy, key=busy.__getitem__)
-            busy[engine] += cost.compute_ns(chip, engine, elements)
-            return engine == "vector"
-
-        numbers: dict[tuple[int, int], int] = {}
-        groups: list[_Group] = []
-
-        def number(start: int, size: int) -> int:
-            """Of the block, which is transposed where it is first read."""
-            if (start, size) not in numbers:
-                most = _group_size(partitions)
-                if not groups or groups[-1].size != size or len(groups[-1].starts) == most:
-                    groups.append(_Group([], size, on_vector(most * partitions), []))
-                groups[-1].starts.append(start)
-            return numbers.setdefault((start, size), len(numbers))
-
-        units = range(ceil_div(segment.periods, self._periods))
+        groups = _Groups(self.problem.chip, segment.partitions, self._vector_ns(segment))
+        units, stride = range(ceil_div(segment.periods, self._periods)), self._stride
         for unit, total, lane in product(units, self._sums, range(stride)):
             first = unit * self._results + total.start
             count = min(self._count, self._results - total.start, length - first)
@@ -224,23 +227,18 @@ class Products(Method):
                 if start < window or not terms:
                     start = min(start, window - 1)
                     place = (start + self._weighs * plane * window) * stride + lane
-                    terms.append(
-                        records.Term(number(place, min(self._size, window - start)), column)
-                    )
-            vectors = not self._blends and on_vector(count)
-            groups[-1].sums.append(
-                records.Sum(first * stride + lane, count, tuple(planes), vectors)
-            )
+                    number = groups.block(place, min(self._size, window - start))
+                    terms.append(records.Term(number, column))
+            on_vector = not self._blends and groups.on_vector(count)
+            groups.add(records.Sum(first * stride + lane, count, tuple(planes), on_vector))
         return records.Products(
-            tuple(
-                records.Group(tuple(each.starts), each.size, each.on_vector, tuple(each.sums))
-                for each in groups
-            ),
-            stride,
-            self._scale,
-            segment.apart * self.problem.dtype.itemsize // 2,
-            table_offset,
-            *self.table.shape,
+            groups=tuple(groups.found),
+            stride=stride,
+            scale=self._scale,
+            words=segment.apart * self.problem.dtype.itemsize // 2,
+            weights_offset=table_offset,
+            rows=self.table.shape[0],
+            columns=self.table.shape[1],
         )
 
 
@@ -252,7 +250,7 @@ def _group_size(partitions: int) -> int:
 def candidates(problem: Problem, stretch: Stretch) -> list[Products]:
     """The most promising first. None has been built."""
     outputs, inputs = stretch.period
-    most = min((stretch.end - stretch.start) // outputs, max(_LONGEST_UNIT // outputs, 1))
+    most = min(stretch.length // outputs, max(_LONGEST_UNIT // outputs, 1))
     matrix = Matrix(problem.rule, stretch, most * outputs, problem.backward)
     halo = matrix.window(outputs)[1] - inputs
     shapes = set()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision import cost
+from nki_vision.hardware import MAX_FREE_STRIDE
 from nki_vision.plan.common.records import periodic as records
 from nki_vision.plan.resize.periodic.problem import Method, Problem, Segment, Work
 from nki_vision.plan.resize.periodic.stretches import Matrix, Stretch
@@ -29,6 +30,8 @@ class _Run(NamedTuple):
 
 class Runs(Method):
     """The runs of one period, each repeated for all the periods of a segment."""
+
+    longest = MAX_FREE_STRIDE
 
     def __init__(self, problem: Problem, stretch: Stretch) -> None:
         self._matrix = Matrix(problem.rule, stretch, stretch.period.outputs, problem.backward)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision import cost
-from nki_vision.hardware import MAX_FREE_STRIDE, Target, TensorSpec
+from nki_vision.hardware import MAX_FREE_COUNT, Target, TensorSpec
 from nki_vision.plan.common import transfers
 from nki_vision.plan.common.limits import MAX_INSTRUCTIONS
 from nki_vision.plan.common.plan import Plan
@@ -33,23 +33,25 @@ class Sections(NamedTuple):
     price: Price
 
     @property
+    def blends(self) -> bool:
+        return isinstance(self.repeating[0].pattern, Blend)
+
+    @property
     def strategy(self) -> str:
         if isinstance(self.problem.rule, Nearest):
             return "periodic-copy"
-        return (
-            "periodic-blend" if isinstance(self.repeating[0].pattern, Blend) else "periodic-matmul"
-        )
+        return "periodic-blend" if self.blends else "periodic-matmul"
 
     def plan(self) -> Plan:
         problem, size = self.problem, self.problem.rows * self.problem.inner
         tables = [each.method.table.ravel() for each in self.tilings if each.method.table.size]
         program = records.Program(
-            size * problem.results,
-            problem.inner,
-            problem.backward,
-            problem.chip.is_trn1,
-            transfers.is_static(self.price.runs),
-            self._by_core(),
+            out_size=size * problem.results,
+            inner=problem.inner,
+            backward=problem.backward,
+            is_trn1=problem.chip.is_trn1,
+            static=transfers.is_static(self.price.runs),
+            cores=self._by_core(),
         )
         return Plan(
             kernel="resize.periodic.kernel.periodic",
@@ -82,14 +84,14 @@ class Sections(NamedTuple):
         return tuple(map(tuple, cores))
 
     def _shifts(self) -> np.ndarray | None:
-        shifts = None
+        if not self.blends:
+            return None
+        shifts = np.zeros((self.problem.rule.out_len, 1), self.problem.table_dtype)
         for start, end, _, pattern in self.repeating:
-            if isinstance(pattern, Blend):
-                if shifts is None:
-                    shifts = np.zeros((pattern.rule.out_len, 1), self.problem.table_dtype)
-                for low in range(start, end, _SHIFTS_CHUNK):
-                    high = min(low + _SHIFTS_CHUNK, end)
-                    shifts[low:high, 0] = pattern.shifts(np.arange(low, high))
+            assert isinstance(pattern, Blend)
+            for low in range(start, end, _SHIFTS_CHUNK):
+                high = min(low + _SHIFTS_CHUNK, end)
+                shifts[low:high, 0] = pattern.shifts(np.arange(low, high))
         return shifts
 
 
@@ -97,7 +99,7 @@ def sections(problem: Problem, repeating: list[Stretch]) -> Sections | None:
     """None if most of the axis does not repeat, or if a period does not fit on chip."""
     found = [stretches.transposed(each) for each in repeating] if problem.backward else repeating
     pending, done = stretches.covering(found, problem.results), []
-    if 2 * sum(each.end - each.start for each in pending if each.pattern) < problem.results:
+    if 2 * sum(each.length for each in pending if each.pattern) < problem.results:
         return None
     pending.sort(key=lambda each: each.pattern is not None)  # If one of these fails, all is lost.
     while pending:
@@ -109,7 +111,7 @@ def sections(problem: Problem, repeating: list[Stretch]) -> Sections | None:
         else:
             middle = (start + end) // 2
             pending += [Stretch.plain(start, middle), Stretch.plain(middle, end)]
-    done.sort(key=lambda each: each.method.stretch.start - each.method.stretch.end)
+    done.sort(key=lambda each: -each.method.stretch.length)
     prices = [each.price() for each in done]
     shares = [each.cores / problem.cores for each in done]
     price = Price(
@@ -118,15 +120,13 @@ def sections(problem: Problem, repeating: list[Stretch]) -> Sections | None:
         sum(each.instructions for each in prices),
         sum(each.runs for each in prices),
     )
-    return (
-        Sections(problem, repeating, done, price)
-        if price.instructions <= MAX_INSTRUCTIONS
-        else None
-    )
+    if price.instructions > MAX_INSTRUCTIONS:
+        return None
+    return Sections(problem, repeating, done, price)
 
 
 def _best(problem: Problem, stretch: Stretch) -> Tiling | None:
-    is_main = stretch.end - stretch.start > _MAIN_SHARE * problem.results
+    is_main = stretch.length > _MAIN_SHARE * problem.results
 
     def score(tiling: Tiling) -> float:
         price = tiling.price()
@@ -136,7 +136,7 @@ def _best(problem: Problem, stretch: Stretch) -> Tiling | None:
         load, compute, store = price.total
         return load + store + compute / 2 + NS_PER_INSTRUCTION * price.instructions
 
-    if stretch.period.outputs * problem.inner > MAX_FREE_STRIDE:
+    if stretch.period.outputs * problem.inner > MAX_FREE_COUNT:
         return None
     methods: list[Method] = []
     if isinstance(problem.rule, Nearest):
@@ -144,7 +144,7 @@ def _best(problem: Problem, stretch: Stretch) -> Tiling | None:
     else:
         methods += products.candidates(problem, stretch)[:_MOST_BUILT]
     for method in methods:
-        if method.window * problem.inner > MAX_FREE_STRIDE:
+        if method.window * problem.inner > method.longest:
             return None
         method.build()
         if best := min(tilings(method, problem.cores if is_main else 1), key=score, default=None):

@@ -36,9 +36,13 @@ class Stretch(NamedTuple):
         return cls(start, end, Period(end - start, 0))
 
     @property
+    def length(self) -> int:
+        return self.end - self.start
+
+    @property
     def periods(self) -> int:
         """The last of which may be cut short."""
-        return ceil_div(self.end - self.start, self.period.outputs)
+        return ceil_div(self.length, self.period.outputs)
 
 
 def periods(rule: Rule) -> set[Period]:
@@ -128,7 +132,7 @@ def covering(stretches: list[Stretch], length: int) -> list[Stretch]:
         if stretch.end - start >= stretch.period.outputs:
             result += [Stretch.plain(done, start), stretch._replace(start=start)]
             done = stretch.end
-    return [each for each in (*result, Stretch.plain(done, length)) if each.end > each.start]
+    return [each for each in (*result, Stretch.plain(done, length)) if each.length]
 
 
 class Matrix:

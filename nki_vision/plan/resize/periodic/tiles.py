@@ -5,7 +5,7 @@ from math import sqrt
 from typing import NamedTuple
 
 from nki_vision import cost
-from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS
+from nki_vision.hardware import PARTITIONS
 from nki_vision.plan.common.patterns import balanced, ceil_div
 from nki_vision.plan.common.records import periodic as records
 from nki_vision.plan.common.records import transfers
@@ -78,12 +78,11 @@ class Tiling:
         self.method, self._rows, self.cores = method, rows, cores
         self._group = problem.planes if method.mixes and not apart else problem.rows
         (outputs, inputs), inner = stretch.period, problem.inner
-        whole, rest = divmod(stretch.end - stretch.start, periods * outputs)
+        whole, rest = divmod(stretch.length, periods * outputs)
         self._count, self._has_short = whole + (rest > 0), rest > 0
         self._segments = min(segments, self._count)
         self.segment = Segment(periods, rows * self._segments, apart)
         back = periods - ceil_div(rest, outputs)
-
         window, length = method.window_of(periods), periods * outputs
         left = problem.sources - method.start - (whole * periods - back) * inputs
         loaded, stored = range(max(min(window, left), 0)), range(length)[back * outputs :][:rest]
@@ -116,16 +115,13 @@ class Tiling:
     def _traffic(self, side: _Side) -> tuple[Traffic, float]:
         """All its transfers, and the time of the first part."""
         problem, parts = self.method.problem, self._parts(side)
-        pieces, count = sorted((self._rows, self._segments))
-        part = price_pieces(
-            problem.chip, pieces, count, 1, side.length * problem.dtype.itemsize // parts
-        )
+        (pieces, count), itemsize = sorted((self._rows, self._segments)), problem.dtype.itemsize
+        part = price_pieces(problem.chip, pieces, count, 1, side.length * itemsize // parts)
         part = part._replace(ns=part.ns * (_GAPS if pieces > 1 else 1))
         total = Traffic().plus(part, self._tiles * parts)
         if self._has_short and self._rows <= self._segments:
-            short = price_pieces(
-                problem.chip, pieces, 1, 1, len(side.used) * problem.dtype.itemsize // pieces
-            )
+            # Each goes to another engine, so together they take as long as one.
+            short = price_pieces(problem.chip, pieces, 1, 1, len(side.used) * itemsize // pieces)
             total = total.plus(short, self._row_tiles)
         return total, part.ns
 
@@ -135,9 +131,7 @@ class Tiling:
         if self._shifts:
             shifts, first_shifts = self._traffic(self._shifts)
             loads, first_load = loads.plus(shifts), first_load + first_shifts
-        table_ns = (
-            price_pieces(problem.chip, 1, len(table), 1, table[0].nbytes).ns if table.size else 0
-        )
+        table_ns = table.size and price_pieces(problem.chip, 1, len(table), 1, table[0].nbytes).ns
         tiles, compute = ceil_div(self._tiles, self.cores), self._work.ns
         share, parts = tiles / self._tiles, max(map(self._parts, (self.src, self.dst)))
         return Price(
@@ -188,10 +182,8 @@ class Tiling:
         parts = [range(side.length)[at : at + part] for at in range(0, side.length, part)]
         found = [(each, part) for part in parts for each in ranges]
         if short and rows > count:
-            used = (
-                range(max(at.start, side.used.start), min(at.stop, side.used.stop)) for at in parts
-            )
-            found += [(shorts[0], part) for part in used]
+            low, high = side.used.start, side.used.stop
+            found += [(shorts[0], range(max(at.start, low), min(at.stop, high))) for at in parts]
             found.sort(key=lambda each: each[1].stop)
         elif short:  # One partition's segment is not worth cutting; its load is needed at once.
             extra = [(each, side.used) for each in shorts]
@@ -225,10 +217,8 @@ def _lengths(method: Method, rows: int, segments: int, apart: bool, cores: int) 
     """Tilings of one shape, with segments of a few lengths."""
     stretch, inner = method.stretch, method.problem.inner
     room = method.problem.chip.sbuf_bytes - method.table[:1].nbytes
-    spare = MAX_FREE_STRIDE // inner - max(method.window, stretch.period.outputs)
-    most = min(
-        1 + spare // max(stretch.period), (stretch.end - stretch.start) // stretch.period.outputs
-    )
+    spare = method.longest // inner - max(method.window, stretch.period.outputs)
+    most = min(1 + spare // max(stretch.period), stretch.length // stretch.period.outputs)
 
     def tiling(tiles: int) -> Tiling:
         """With about so many tiles along a row."""
