@@ -29,9 +29,9 @@ _NOWHERE = 2.0  # minus a position whose tent reaches no pixel
 
 @dataclass(frozen=True)
 class Columns(nl.NKIObject):
-    """Samples of some images, `run` columns of each: minus their positions, and the result's gradient.
+    """Samples of some images, `run` columns of each: minus their positions, and `dy`.
 
-    `dy` is `[column, channel]`.
+    That is the result's gradient, as `[column, channel]`.
     """
 
     run: int

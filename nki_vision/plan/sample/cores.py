@@ -11,6 +11,7 @@ from nki_vision.hardware import Chip, Target
 from nki_vision.plan.common.records import sample as records
 from nki_vision.plan.sample.jobs import Planned, plan_job, rank
 from nki_vision.plan.sample.problem import Problem, Work
+from nki_vision.plan.sample.sources import fits_by_channel
 from nki_vision.plan.sample.splat import plan_splat
 
 Split = tuple[tuple[Work, ...], tuple[Work, ...]]  # what each core does
@@ -49,6 +50,9 @@ def _on_one_core(problem: Problem, work: Work, chip: Chip) -> Planned:
         options.append(plan_job(problem, work._replace(of_image=False), chip).then(splat))
     elif splat is not None:
         options.append(splat)
+    if work.is_forward and fits_by_channel(problem, work.box, chip):
+        channels = (_part(work, "channel", at, 1) for at in range(work.box.size.channel))
+        options.append(reduce(Planned.then, (plan_job(problem, each, chip) for each in channels)))
     return min(options, key=lambda option: rank(problem, work, option.cost))
 
 

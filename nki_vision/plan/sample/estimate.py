@@ -11,6 +11,9 @@ from nki_vision.plan.sample.sizes import Sizes
 from nki_vision.plan.sample.sources import Gathering, Scattering, gather_ns
 from nki_vision.plan.sample.tilings import Cost, Tiles, moving, moving_values, tiles_of
 
+# The shares of a tile's preparation that come before its first gather, and after its last.
+_FINDING_ROWS, _SUMMING_SLOPES = 0.5, 0.4
+
 
 class Estimate(NamedTuple):
     """A job in which all but the tiling is settled."""
@@ -28,7 +31,7 @@ class Estimate(NamedTuple):
         return self.sizes.part // (1 if tiling.across_heads else tiling.box.size.head)
 
     def cost(self, tiling: records.Tiling) -> Cost:
-        """DMA and the engines overlap, but for the first preparation and one part's transfer."""
+        """DMA and the engines overlap, but at the start and the end."""
         dma, engines, part = Cost(), Cost(), self.part(tiling)
         sources, channels = self.gathering.sources, self.sizes.channels
         gathers_ns = sum(gather_ns(self.problem, each, channels, self.chip) for each in sources)
@@ -36,10 +39,17 @@ class Estimate(NamedTuple):
         for tiles in shapes:
             dma = dma.plus(self._transfers(tiles, part, gathers_ns), tiles.number)
             engines = engines.plus(self._arithmetic(tiles, part, gathers_ns), tiles.number)
+        ends_ns = _FINDING_ROWS * self._preparation(shapes[0]).ns / len(self.problem.levels)
+        if self.work.of_points:
+            ends_ns += _SUMMING_SLOPES * self._preparation(shapes[-1]).ns
+        waits_ns = self._values(shapes[-1], part).ns
         if self.gathering.on_chip:
-            dma = dma.plus(self._image_loads(tiling))
-        start_ns = self._preparation(shapes[0]).ns / len(self.problem.levels)
-        ns = start_ns + max(dma.ns, engines.ns + self._values(shapes[-1], part).ns)
+            loads = self._image_loads(tiling)
+            dma = dma.plus(loads)
+            # The next images load while these are used only if there is room for both.
+            overlap = 2 * self.gathering.sbuf_bytes < self.chip.sbuf_bytes / 2
+            waits_ns += loads.ns / (sum(stack.repeats for stack in tiling.stacks) if overlap else 1)
+        ns = ends_ns + max(dma.ns, engines.ns + waits_ns)
         total = dma.plus(engines)._replace(ns=ns)
         return total.plus(self.gathering.tables).plus(self.scattering.tables)
 
@@ -82,8 +92,10 @@ class Estimate(NamedTuple):
     def _preparation(self, tiles: Tiles) -> Cost:
         """Finding a tile's windows, and its points' gradients."""
         problem, taps = self.problem, self.problem.taps
-        instructions = 18 + taps * taps + (14 if problem.filter.padding == "reflection" else 0)
-        cycles = 20 + 8 * taps * taps
+        instructions, cycles = 18 + taps * taps, 20 + 8 * taps * taps
+        if problem.filter.padding == "reflection":
+            instructions += 11
+            cycles += 16 * (taps if problem.filter.pads_taps else 1)
         if self.work.of_points:
             instructions += 10 + taps * taps
             cycles += 4 * taps * taps + 6 * problem.window

@@ -1,7 +1,7 @@
 """One core's pass over a box of queries: the choice of its source, its sums and its tiles."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import chain, product
 from math import prod
 from typing import NamedTuple
 
@@ -28,6 +28,8 @@ _IN_ROWS_PREMIUM = 1.05
 # column, unless a longer program is at least `_LONG_PROGRAM_PREMIUM` times as fast.
 _FORWARD_INSTRUCTIONS, _BACKWARD_INSTRUCTIONS = (3000, 2.5), (6000, 14)
 _LONG_PROGRAM_PREMIUM = 2.5
+# The first tile's preparation and the last one's sums overlap with nothing, so less may be faster.
+_TILE_DIVISORS = (1, 3)
 # With fewer channels, the gathers take longer than the sums, however those are made.
 _BY_PIXEL_CHANNELS_MIN = 48
 
@@ -103,7 +105,9 @@ def _jobs(
         # Several images in a partition move together, so they must fit one part.
         depth = min(gathering.depth, sizes.part // (work.box.size.position * work.box.size.head))
         carried = transposed_as(chip) if transposes else None
-        for tiling in tilings(work.box, sizes.channels, sizes.tile, depth, carried):
+        lengths = (max(1, sizes.tile // divisor) for divisor in _TILE_DIVISORS)
+        options = (tilings(work.box, sizes.channels, each, depth, carried) for each in lengths)
+        for tiling in dict.fromkeys(chain(*options)):
             if estimate.part(tiling) > 0:
                 job = records.Job(
                     tiling=tiling,

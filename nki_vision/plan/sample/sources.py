@@ -16,9 +16,11 @@ from nki_vision.plan.sample.tilings import Cost
 # A table's elements are then counted in 31 bits, and the tensors keep most of the HBM.
 MAX_SCRATCH_BYTES = 4 << 30
 # An image that each partition copies may take this share of SBUF. The rest suffices for its tiles.
-_IMAGE_SHARE = 0.6
+_IMAGE_SHARE = 0.7
 # Several images take only this much, so that the next ones can load meanwhile.
 _IMAGES_SHARE = 0.2
+# A bilinear pass on chip takes up to a fifth of the time of a pass by DMA.
+_PASSES_MAX = 4
 
 
 class Gathering(NamedTuple):
@@ -52,14 +54,26 @@ def gatherings(problem: Problem, box: records.Box, chip: Chip) -> Iterator[Gathe
         gathering = _from_tables(name, problem, box, held, chip) if helps else None
         if gathering is not None and gathering.tables.scratch < MAX_SCRATCH_BYTES:
             yield gathering
-    nbytes = pixels_of(levels[0]) * box.size.channel * problem.itemsize
-    fits = min(MAX_FREE_COUNT * problem.itemsize, _IMAGE_SHARE * chip.sbuf_bytes)
-    if problem.attention is None and nbytes <= fits:
-        yield _on_chip(problem, box, nbytes, chip)
+    if _fits_on_chip(problem, box.size.channel, chip):
+        yield _on_chip(problem, box, chip)
 
 
-def _on_chip(problem: Problem, box: records.Box, nbytes: int, chip: Chip) -> Gathering:
+def _fits_on_chip(problem: Problem, channels: int, chip: Chip) -> bool:
+    room = min(MAX_FREE_COUNT, _IMAGE_SHARE * chip.sbuf_bytes / problem.itemsize)
+    return problem.attention is None and pixels_of(problem.levels[0]) * channels <= room
+
+
+def fits_by_channel(problem: Problem, box: records.Box, chip: Chip) -> bool:
+    """Whether a pass for each channel would let a few planes be gathered on chip."""
+    channels = box.size.channel
+    if channels > _PASSES_MAX or not is_planar(problem.image.layout):
+        return False
+    return _fits_on_chip(problem, 1, chip) and not _fits_on_chip(problem, channels, chip)
+
+
+def _on_chip(problem: Problem, box: records.Box, chip: Chip) -> Gathering:
     pixels, channels = pixels_of(problem.levels[0]), box.size.channel
+    nbytes = pixels * channels * problem.itemsize
     strides = records.Index(pixels * channels, channels, 0, 1)
     if is_planar(problem.image.layout):
         strides = records.Index(pixels * channels, 1, 0, pixels)
