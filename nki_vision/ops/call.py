@@ -13,7 +13,7 @@ from nki_vision.plan.common.limits import SizeLimitError
 from nki_vision.plan.common.plan import Plan
 
 # A model repeats its calls in every step. One takes about 2 KiB, and holds no plan.
-_CACHED_CALLS = 4096
+CACHED_CALLS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +120,7 @@ def checked(
     return _check(*key)
 
 
-@lru_cache(maxsize=_CACHED_CALLS)
+@lru_cache(maxsize=CACHED_CALLS)
 def _check(
     operator: Operator,
     tensors: Sequence[tuple[str, TensorSpec]],

@@ -1,6 +1,7 @@
 """`torch.nn.functional.interpolate` and its gradient."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod, trunc
 from numbers import Real
 from typing import Any
@@ -170,6 +171,29 @@ INTERPOLATE = Operator(
         Example(((2, 3, 13),), {"size": 20, "mode": "nearest-exact"}),
         Example(((2, 3, 5, 6, 7),), {"size": (7, 3, 9)}),
     ),
+)
+
+
+def _check_by_data(
+    given: Given,
+    size: Ints,
+    scale_factor: Sequence[int | float | bool],
+    mode: str,
+    align_corners: bool | None,
+    recompute_scale_factor: bool | None,
+    antialias: bool,
+) -> Work:
+    return _check(given, None, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
+
+
+# For a compiled graph whose factors are read from a tensor. `size` is what they come to.
+INTERPOLATE_BY_DATA = replace(
+    INTERPOLATE,
+    name="interpolate_by_data",
+    check=_check_by_data,
+    shapes=lambda given, size, **_: (given.resized(size),),
+    gradient=ADJOINT,
+    examples=(),
 )
 
 

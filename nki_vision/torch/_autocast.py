@@ -14,23 +14,26 @@ from nki_vision.torch._catalogue import Row
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 
 
+def state(tensor: Tensor) -> torch.dtype | None:
+    """The dtype that autocast narrows to on the tensor's device, if it is on."""
+    device = tensor.device.type
+    enabled = device != "meta" and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if enabled else None
+
+
 def dtypes(
     row: Row, function: str, tensors: Sequence[Tensor], options: Mapping[str, Any]
 ) -> list[torch.dtype]:
     """The dtypes of `tensors` in which `torch.nn.functional`'s `function` would run."""
-    device, rule = tensors[0].device.type, row.operator.autocast
-    own = [each.dtype for each in tensors]
-    if rule == "unchanged" or device == "meta" or not torch.is_autocast_enabled(device):
-        return own
-    if not all(each in FLOATS for each in own):
+    own, low, rule = [each.dtype for each in tensors], state(tensors[0]), row.operator.autocast
+    if low is None or rule == "unchanged" or not all(each in FLOATS for each in own):
         return own
     dtype = torch.float32
     if rule == "stock":
         # Modes and flags may choose another of PyTorch's kernels; sizes do not.
         chosen = [(name, each) for name, each in options.items() if type(each) in (str, bool)]
         kinds = tuple([(each.dim(), each.dtype) for each in tensors])
-        low = torch.get_autocast_dtype(device)
-        dtype = _dtype(function, (*row.probe.items(), *chosen), kinds, device, low)
+        dtype = _dtype(function, (*row.probe.items(), *chosen), kinds, tensors[0].device.type, low)
     # Coordinates are never narrowed.
     return [dtype] * len(own) if dtype == torch.float32 else [dtype, *own[1:]]
 

@@ -34,22 +34,19 @@ class Gradient:
         if op.name in SECOND_DERIVATIVES:
             read = {str(operator.image)}
         self.saves = [name for name in (*operator.inputs, *operator.results) if name in read]
+        self.opaque = [name for name, role in operator.results.items() if isinstance(role, Opaque)]
 
     def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        operator = self.op.operator
-        arguments = dict(zip(self.op.schema.types, inputs))
-        results = dict(zip(operator.results, output if isinstance(output, tuple) else [output]))
-        ctx.save_for_backward(*[(arguments | results)[name] for name in self.saves])
-        ctx.mark_non_differentiable(
-            *[results[name] for name, role in operator.results.items() if isinstance(role, Opaque)]
-        )
+        operator, count = self.op.operator, len(self.op.operator.inputs)
+        tensors = *inputs[:count], *(output if isinstance(output, tuple) else [output])
+        named = dict(zip((*operator.inputs, *operator.results), tensors))
+        ctx.save_for_backward(*[named[name] for name in self.saves])
+        ctx.mark_non_differentiable(*[named[name] for name in self.opaque])
         ctx.set_materialize_grads(False)
-        ctx.options = {
-            name: each for name, each in arguments.items() if name not in operator.inputs
-        }
+        ctx.options = dict(zip(list(self.op.schema.types)[count:], inputs[count:]))
         if self.fastest and self.fastest.operator.image == "input_shape" != operator.image:
-            ctx.options["input_shape"] = arguments[str(operator.image)].shape
-            ctx.options["channels_last"] = self.op.channels_last(arguments)
+            channels_last = self.op.channels_last(named | ctx.options)
+            ctx.options.update(input_shape=inputs[0].shape, channels_last=channels_last)
 
     def backward(self, ctx: Any, *grads: Tensor | None) -> Grads:
         found = self._of_inputs(ctx, grads[0]) if any(each is not None for each in grads) else ()

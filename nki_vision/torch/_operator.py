@@ -16,7 +16,9 @@ from nki_vision.ops.specification import OPERATORS, Image, Opaque, Operator
 from nki_vision.torch import _gradients, _launch, _private, _stacks, _tensors
 from nki_vision.torch._launch import DTYPES
 from nki_vision.torch._schemas import Schema
-from nki_vision.torch._tensors import RESULT_DTYPES, example, memory_format
+from nki_vision.torch._tensors import RESULT_DTYPES, Memo, example, memory_format
+
+_calls: Memo[tuple[Call, bool]] = Memo()
 
 
 class Op:
@@ -27,10 +29,7 @@ class Op:
         self.name = operator.name
 
         def body(*args: Any) -> Any:
-            return self._run(dict(zip(self.schema.types, args)))
-
-        def fake(*args: Any) -> Any:
-            return self._fake(dict(zip(self.schema.types, args)))
+            return self._run(*args)
 
         kind, count = inspect.Parameter.POSITIONAL_OR_KEYWORD, len(operator.results)
         body.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
@@ -41,8 +40,8 @@ class Op:
             return_annotation=tuple.__class_getitem__((Tensor,) * count) if count > 1 else Tensor,
         )
         self.op = torch.library.custom_op(f"nki_vision::{self.name}", body, mutates_args=())
-        self.op.register_fake(fake)
-        self.neuron_op = _stacks.neuron_op(self.name, body, fake) or self.op
+        self.op.register_fake(self._fake)
+        self.neuron_op = _stacks.neuron_op(self.name, body, self._fake) or self.op
 
     def __call__(self, *args: Any) -> Any:
         return self.neuron_op(*args) if args[0].device.type == "neuron" else self.op(*args)
@@ -55,13 +54,8 @@ class Op:
         dtypes: Sequence[torch.dtype] = (),
     ) -> Call:
         """Symbolic sizes are checked at their example values. `dtypes` replace the tensors' own."""
-        _tensors.check(self.operator.function.format(rank=rank), tensors)
-        named = {
-            name: TensorSpec(example(tensor.shape), DTYPES[dtype])
-            for name, tensor, dtype in zip(
-                self.operator.inputs, tensors, dtypes or [each.dtype for each in tensors]
-            )
-        }
+        specs = self._specs(tensors, rank, dtypes)
+        named = {name: TensorSpec(example(shape), dtype) for name, (shape, dtype) in specs.items()}
         values = dict(zip(options, example(tuple(options.values()))))
         return checked(self.operator, named, values, example(rank))
 
@@ -72,78 +66,81 @@ class Op:
         image = arguments[str(self.operator.image)]
         return _tensors.is_channels_last(image, arguments.get("rank") or image.dim() - 2)
 
-    def _split(self, arguments: Mapping[str, Any]) -> tuple[list[Tensor], dict[str, Any], Any]:
-        options = self.schema.decode(arguments)
-        if "input_shape" in arguments:
-            options["input_shape"] = arguments["input_shape"]
-        return [arguments[name] for name in self.operator.inputs], options, arguments.get("rank")
+    def _specs(
+        self, tensors: Sequence[Tensor], rank: int | None, dtypes: Sequence[torch.dtype] = ()
+    ) -> dict[str, TensorSpec]:
+        _tensors.check(self.operator.function.format(rank=rank), tensors)
+        found = zip(self.operator.inputs, tensors, dtypes or [each.dtype for each in tensors])
+        return {name: TensorSpec(tuple(x.shape), DTYPES[dtype]) for name, x, dtype in found}
 
-    def _run(self, arguments: Mapping[str, Any]) -> Any:
-        call, channels_last = self.check(*self._split(arguments)), self.channels_last(arguments)
+    def _split(self, args: Sequence[Any]) -> tuple[Sequence[Tensor], dict[str, Any], Any, bool]:
+        """The tensors, the options, the rank and the layout."""
+        arguments = dict(zip(self.schema.types, args))
+        tensors, options = args[: len(self.operator.inputs)], self.schema.decode(arguments)
+        return tensors, options, arguments.get("rank"), self.channels_last(arguments)
+
+    def _checked(self, args: Sequence[Any]) -> tuple[Call, bool]:
+        tensors, options, rank, channels_last = self._split(args)
+        return self.check(tensors, options, rank), channels_last
+
+    def _run(self, *args: Any) -> Any:
+        count = len(self.operator.inputs)
+        tensors, options = args[:count], args[count:]
+        call, channels_last = _calls.find(self, tensors, options, self._checked, args)
         if call.is_empty:
-            blank = self._blank(call.results, arguments)
-            return self._returned({name: each.zero_() for name, each in blank.items()}, arguments)
+            return self._blank(Tensor.zero_, call.results, tensors[0], channels_last)
         if call.work.copy_of:
-            source = arguments[call.work.copy_of]
+            source = tensors[list(self.operator.inputs).index(call.work.copy_of)]
             return source.clone(memory_format=memory_format(source.dim(), channels_last))
-        return self._returned(self._launch(call, arguments, channels_last), arguments)
-
-    def _launch(
-        self, call: Call, arguments: Mapping[str, Any], channels_last: bool
-    ) -> dict[str, Tensor]:
         plan = call.plan(channels_last, runtime.current_target())
         stored = [
-            arguments[name].movedim(1, -1)
-            if channels_last and isinstance(role, Image)
-            else arguments[name]
-            for name, role in self.operator.inputs.items()
+            tensor.movedim(1, -1) if channels_last and isinstance(role, Image) else tensor
+            for tensor, role in zip(tensors, self.operator.inputs.values())
         ]
-        outputs, results = iter(_launch.launch(plan, stored)), {}
+        outputs, results = iter(_launch.launch(plan, stored)), []
         for name, role in self.operator.results.items():
             if isinstance(role, Opaque):
-                results[name] = next(outputs)
+                results.append(next(outputs))
             elif name in call.results:
-                (shape, dtype), output = call.results[name], next(outputs).contiguous()
-                if channels_last and isinstance(role, Image):
-                    output = output.view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
-                else:
-                    output = output.view(shape)
-                # Autograd would forbid an in-place activation on a result that it took for a view.
-                results[name] = output.detach().to(RESULT_DTYPES[dtype])
-        return results
+                is_last = channels_last and isinstance(role, Image)
+                results.append(_shaped(next(outputs), call.results[name].shape, is_last))
+            else:
+                results.append(tensors[0].new_empty(0))
+        return tuple(results) if len(results) > 1 else results[0]
 
-    def _fake(self, arguments: Mapping[str, Any]) -> Any:
-        tensors, options, rank = self._split(arguments)
-        _tensors.check(self.name, tensors)
-        specs = {
-            name: TensorSpec(tuple(tensor.shape), DTYPES[tensor.dtype])
-            for name, tensor in zip(self.operator.inputs, tensors)
-        }
+    def _fake(self, *args: Any) -> Any:
+        tensors, options, rank, channels_last = self._split(args)
         outputs = {}
         if _tensors.has_example([*(each.shape for each in tensors), *options.values()]):
             call = self.check(tensors, options, rank)
-            outputs = call.outputs(self.channels_last(arguments), runtime.current_target())
+            outputs = call.outputs(channels_last, runtime.current_target())
+        specs = self._specs(tensors, rank)
         given = describe(self.operator, specs, options.pop("input_shape", None), rank)
         outputs |= results_of(self.operator, given, options)
-        return self._returned(self._blank(outputs, arguments), arguments)
+        return self._blank(lambda blank: blank, outputs, tensors[0], channels_last)
 
     def _blank(
-        self, specs: Mapping[str, TensorSpec], arguments: Mapping[str, Any]
-    ) -> dict[str, Tensor]:
-        device, results = next(iter(arguments.values())).device, {}
-        for name, (shape, dtype) in specs.items():
-            is_image = isinstance(self.operator.results[name], Image)
-            layout = memory_format(len(shape), is_image and self.channels_last(arguments))
-            results[name] = torch.empty(
-                shape, dtype=RESULT_DTYPES[dtype], device=device, memory_format=layout
+        self, fill: Any, specs: Mapping[str, TensorSpec], beside: Tensor, channels_last: bool
+    ) -> Any:
+        """A schema has no optional results, so one that is not asked for has no elements."""
+        results = []
+        for name, role in self.operator.results.items():
+            shape, dtype = specs.get(name, ((0,), DTYPES[beside.dtype]))
+            is_last = channels_last and isinstance(role, Image) and name in specs
+            layout, kind = memory_format(len(shape), is_last), RESULT_DTYPES[dtype]
+            results.append(
+                fill(torch.empty(shape, dtype=kind, device=beside.device, memory_format=layout))
             )
-        return results
+        return tuple(results) if len(results) > 1 else results[0]
 
-    def _returned(self, results: Mapping[str, Tensor], arguments: Mapping[str, Any]) -> Any:
-        """A schema has no optional results, so one that is not asked for is an empty tensor."""
-        first = next(iter(arguments.values()))
-        every = [results[n] if n in results else first.new_empty(0) for n in self.operator.results]
-        return tuple(every) if len(every) > 1 else every[0]
+
+def _shaped(output: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
+    if channels_last:
+        output = output.contiguous().view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
+    else:
+        output = output.contiguous().view(*shape)
+    # Autograd would forbid an in-place activation on a result that it took for a view.
+    return output.long() if output.dtype == torch.int32 else output.detach()
 
 
 OPS = {name: Op(operator) for name, operator in OPERATORS.items()}
@@ -152,5 +149,7 @@ for _op in OPS.values():
     _gradient = _gradients.Gradient(_op, OPS)
     for _twin in {_op.op, _op.neuron_op}:
         _twin.register_autograd(_gradient.backward, setup_context=_gradient.setup_context)
-for _twin in {OPS["interpolate"].op, OPS["interpolate"].neuron_op}:
-    register_flop_formula(_private.overloads_of(_twin))(lambda *_, out_shape: prod(out_shape))
+        if _op.operator.function == "interpolate":
+            register_flop_formula(_private.overloads_of(_twin))(
+                lambda *_, out_shape: prod(out_shape)
+            )

@@ -1,6 +1,7 @@
 """A call of one of PyTorch's functions or of ours, bound to the op that can run it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,14 +11,15 @@ from torch import Tensor
 
 from nki_vision import runtime
 from nki_vision.hardware import Target
-from nki_vision.ops.arguments import ArgumentTypeError
+from nki_vision.ops.arguments import ArgumentTypeError, ArgumentValueError
 from nki_vision.ops.call import Call
 from nki_vision.ops.specification import RANKS, Image
 from nki_vision.plan.common.limits import SizeLimitError
 from nki_vision.plan.common.plan import Plan
-from nki_vision.torch import _autocast, _jit, _private, _tensors
+from nki_vision.torch import _autocast, _factors, _jit, _private, _tensors
 from nki_vision.torch._catalogue import CATALOGUE, ROWS, Finished, Row
 from nki_vision.torch._operator import OPS, Op
+from nki_vision.torch._tensors import Memo
 
 
 class Launch(NamedTuple):
@@ -26,6 +28,18 @@ class Launch(NamedTuple):
     call: Call
     plan: Plan
     copied: tuple[Tensor, ...]
+
+
+class Verdict(NamedTuple):
+    """What the checks and the planners make of a request. By default, nothing is known."""
+
+    refusal: str | None = None
+    dtypes: Sequence[torch.dtype] = ()
+    saves_for_backward: bool = False
+
+
+UNKNOWN = Verdict()
+_verdicts: Memo[Verdict] = Memo()
 
 
 @dataclass
@@ -38,6 +52,7 @@ class Request:
     rank: int | None
     tensors: Sequence[Tensor]
     options: Mapping[str, Any]
+    verdict: Verdict = UNKNOWN
 
     @property
     def spatial_axes(self) -> int:
@@ -51,15 +66,14 @@ class Request:
             dict(zip(self.op.operator.inputs, self.tensors), rank=self.rank)
         )
 
-    def has_example(self) -> bool:
-        shapes = [each.shape for each in self.tensors]
-        return _tensors.has_example([*shapes, *self.options.values()])
-
     def dtypes(self) -> list[torch.dtype]:
         """Those of the tensors once autocast has had its say."""
         return _autocast.dtypes(self.row, self.name, self.tensors, self.options)
 
     def check(self) -> Call:
+        if torch.jit.is_tracing():
+            with _private.jit_trace_paused():
+                return replace(self, options=_plain_options(self.options)).check()
         try:
             dtypes = self.dtypes()
         except Exception:
@@ -90,32 +104,35 @@ class Request:
             launches.append(Launch(call, plan, tuple(copied[n] for n in read if n in copied)))
         return launches
 
-    def ask(self, question: Callable[..., Any], *args: Any) -> Any:
-        """`question(self, *args)` outside any tracer. None if sizes are unknown until the run."""
+    def judge(self, target: Target | None = None) -> Verdict:
+        """A model repeats its calls in every step, so each kind is judged once."""
         if torch.compiler.is_dynamo_compiling():
             layouts = [(tuple(each.shape), each.stride()) for each in self.tensors]
-            if not _tensors.is_static((layouts, list(self.options.values()))):
-                return None
-            kinds = list(zip(layouts, self.dtypes(), self.needs()))
-            names = self.name, self.row.operator.name, self.op.name
-            return _ask_once(question, args, names, self.rank, kinds, list(self.options.items()))
-        if torch.jit.is_tracing():
+            if _tensors.is_static((layouts, list(self.options.values()))):
+                kinds = list(zip(layouts, self.dtypes(), self.needs()))
+                names = self.name, self.row.operator.name, self.op.name
+                found = _judge_constants(names, self.rank, kinds, list(self.options.items()))
+                self.verdict = Verdict(*found)
+        elif torch.jit.is_tracing():
             with _private.jit_trace_paused():
-                return question(replace(self, options=_plain_options(self.options)), *args)
-        return question(self, *args) if self.has_example() else None
+                self.verdict = replace(self, options=_plain_options(self.options)).judge(target)
+        else:
+            target = target or runtime.current_target()
+            state = self.op, self.rank, self.needs(), _autocast.state(self.tensors[0]), target
+            self.verdict = _verdicts.find(state, self.tensors, self.options, _judge, self, target)
+        return self.verdict
 
     def run(self) -> Any:
-        """The results. Images are channels-last if the input is a channels-last batch."""
-        op = self.op
-        tensors = [x if x.dtype == to else x.to(to) for x, to in zip(self.tensors, self.dtypes())]
-        lengths = self.tensors[0].shape[-self.spatial_axes :]
-        rank = [self.spatial_axes] if op.operator.takes_rank else []
-        args = *tensors, *rank, *op.schema.encode(self.options, lengths)
+        """The results, once judged. Images are channels-last if the input is such a batch."""
+        op, rank, dtypes = self.op, self.spatial_axes, self.verdict.dtypes or self.dtypes()
+        tensors = [x if x.dtype == dtype else x.to(dtype) for x, dtype in zip(self.tensors, dtypes)]
+        options = op.schema.encode(self.options, tuple(tensors[0].shape)[-rank:])
+        args = *tensors, *[rank] * op.operator.takes_rank, *options
         if torch.jit.is_tracing():
             return _jit.traced_call(op, args)
         # A stored program must not depend on what this release's plan saves.
-        stand_in = None if torch.compiler.is_exporting() else op.operator.in_training
-        if stand_in and any(self.needs()) and self.ask(_saves_something):
+        stand_in = op.operator.in_training
+        if stand_in and self.verdict.saves_for_backward and not torch.compiler.is_exporting():
             results = OPS[stand_in.name](*args)[: len(op.operator.results)]
             return results if len(results) > 1 else results[0]
         return op(*args)
@@ -123,64 +140,62 @@ class Request:
     def run_as_stock(self) -> Any:
         """The results, with the strides that PyTorch's own function would give them."""
         found = self.run()
-        if self.op.operator.image is None:
-            return found
         results = found if isinstance(found, tuple) else (found,)
-        image, rank = self.tensors[0], self.spatial_axes
-        if torch.jit.is_tracing():
-            with _private.jit_trace_paused():
-                keeps = self._keeps_layout(image, rank, results)
-        else:
-            keeps = self._keeps_layout(image, rank, results)
-        if keeps is None:
+        with _private.jit_trace_paused() if torch.jit.is_tracing() else nullcontext():
+            innermost = self._stock_innermost(results)
+        if innermost is None:
             return found
-        results = tuple([_restrided(each, -rank - 1 if keeps else -1) for each in results])
-        return results if isinstance(found, tuple) else results[0]
+        stored = [each.movedim(innermost, -1) for each in results]
+        copies = [each.clone(memory_format=torch.contiguous_format) for each in stored]
+        copies = copies if innermost == -1 else [each.movedim(-1, innermost) for each in copies]
+        return tuple(copies) if isinstance(found, tuple) else copies[0]
 
-    def _keeps_layout(self, image: Tensor, rank: int, results: tuple[Tensor, ...]) -> bool | None:
-        """Whether stock's results have their channels innermost. None if ours are laid out so."""
+    def _stock_innermost(self, results: tuple[Tensor, ...]) -> int | None:
+        """The axis that PyTorch's results have innermost in memory, if ours have another."""
+        image, rank = self.tensors[0], self.spatial_axes
         batched = image.dim() == rank + 2
-        lifted = image if batched else image[None]
-        if not _tensors.is_channels_last(
-            lifted.unsqueeze(2) if rank == 1 else lifted, max(rank, 2)
-        ):
-            return None
         keeps = self.row.keeps_layout(Finished(results, rank, batched, self.options.get("mode")))
-        return None if keeps == (batched and rank > 1) else keeps
+        if self.op.operator.image is None or keeps == (batched and rank > 1):
+            return None
+        # PyTorch pools a line as an image of one row, and a lone image as a batch of one.
+        image = image if batched else image[None]
+        if not _tensors.is_channels_last(image.unsqueeze(2) if rank == 1 else image, max(rank, 2)):
+            return None
+        return -rank - 1 if keeps else -1
 
 
-def _restrided(result: Tensor, innermost: int) -> Tensor:
-    stored = result.movedim(innermost, -1).clone(memory_format=torch.contiguous_format)
-    return stored if innermost == -1 else stored.movedim(-1, innermost)
-
-
-def _saves_something(request: Request) -> bool:
-    if not _tensors.is_static([each.shape for each in request.tensors]):
-        return False
-    call = request.check()
+def _judge(request: Request, target: Target) -> Verdict:
+    sizes = [*(each.shape for each in request.tensors), *request.options.values()]
+    if not _tensors.has_example(sizes):
+        return UNKNOWN
     try:
-        return call.in_training(request.channels_last(), runtime.current_target()) is not call
-    except SizeLimitError:
-        return False  # The launch says so, if there is one.
+        calls = request.calls(target)
+        for call in calls:
+            call.plan(request.channels_last(), target)
+    # Any other error is a wrong setting or a fault of ours, and must not become a fallback.
+    except (ArgumentTypeError, ArgumentValueError, SizeLimitError) as error:
+        return Verdict(str(error).split(": ", 1)[-1].rstrip("."))  # without the function's name
+    saves = any(call.operator is request.op.operator.in_training for call in calls)
+    return Verdict(None, tuple(request.dtypes()), saves and _tensors.is_static(sizes))
 
 
 @torch.compiler.assume_constant_result
-def _ask_once(
-    question: Any, args: Any, names: Any, rank: int | None, kinds: Any, options: Any
-) -> Any:
+def _judge_constants(names: Any, rank: int | None, kinds: Any, options: Any) -> tuple[Any, ...]:
     """Dynamo runs this while it traces, and can pass it only constants."""
     tensors = [
-        torch.empty_strided(
-            *_tensors.example(layout), dtype=dtype, device="meta", requires_grad=needs
+        torch.empty_strided(*_tensors.example(layout), dtype=dtype, device="meta").requires_grad_(
+            needs
         )
         for layout, dtype, needs in kinds
     ]
-    name, row, op = names
-    return question(Request(name, ROWS[row], OPS[op], rank, tensors, dict(options)), *args)
+    request = Request(names[0], ROWS[names[1]], OPS[names[2]], rank, tensors, dict(options))
+    return tuple(_judge(request, runtime.current_target()))
 
 
 def _plain(value: Any) -> Any:
     """Sizes come as NumPy values and tensors too. `torch.jit.trace` must keep its tensors."""
+    if value is None or type(value) in (int, bool, float, str):
+        return value
     if isinstance(value, (list, tuple)):
         return [each if type(each) is int else _plain(each) for each in value]
     if isinstance(value, Tensor) and torch.jit.is_tracing():
@@ -222,7 +237,10 @@ class Route:
         name, op = self.name, self.op
         if self.with_indices and options.pop("return_indices", False):
             name, op = f"{name}_with_indices", self.with_indices
-        return Request(name, self.row, op, self.rank, tensors, _plain_options(options))
+        options = _plain_options(options)
+        if options.get("scale_factor") is not None and torch.compiler.is_compiling():
+            op, options = _factors.for_a_graph(tensors[0], options)
+        return Request(name, self.row, op, self.rank, tensors, options)
 
 
 FUNCTIONS = {

@@ -87,8 +87,8 @@ class Schema:
         ]
 
     def decode(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The options, from the op's arguments by name."""
+        """The options and any `input_shape`, from the op's arguments by name."""
         return {
             name: spelling.decode(*[arguments[each] for each in names])
             for name, spelling, names in self._options
-        }
+        } | {name: arguments[name] for name in arguments.keys() & {"input_shape"}}

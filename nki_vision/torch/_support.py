@@ -6,10 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from nki_vision import runtime
 from nki_vision.hardware import Target
-from nki_vision.ops.arguments import ArgumentTypeError, ArgumentValueError
-from nki_vision.plan.common.limits import SizeLimitError
 from nki_vision.torch import _private, _stacks
 from nki_vision.torch._launch import DTYPES
 from nki_vision.torch._requests import Request
@@ -23,8 +20,9 @@ def check(request: Request) -> None:
     obstacle = _obstacle(request.tensors)
     if obstacle is not None:
         raise NotImplementedError(f"{request.name}: {obstacle}; use PyTorch's own function.")
-    if not torch.compiler.is_dynamo_compiling():  # There, the op's fake makes the checks.
-        request.ask(Request.check)
+    # Under Dynamo the op's fake names a wrong argument, and a launch names a size limit.
+    if request.judge().refusal and not torch.compiler.is_dynamo_compiling():
+        request.check()
 
 
 def refusal(request: Request, target: Target | None = None) -> str | None:
@@ -35,18 +33,7 @@ def refusal(request: Request, target: Target | None = None) -> str | None:
     for tensor in request.tensors:
         if tensor.dtype not in DTYPES:
             return dtype_refusal(tensor.dtype)
-    return _obstacle(request.tensors) or request.ask(_plan_refusal, target)
-
-
-def _plan_refusal(request: Request, target: Target | None) -> str | None:
-    """Any other error is a wrong setting or a fault of ours, and must not become a fallback."""
-    target = target or runtime.current_target()
-    try:
-        for call in request.calls(target):
-            call.plan(request.channels_last(), target)
-    except (ArgumentTypeError, ArgumentValueError, SizeLimitError) as error:
-        return str(error).split(": ", 1)[-1].rstrip(".")  # without the function's name
-    return None
+    return _obstacle(request.tensors) or request.judge(target).refusal
 
 
 def _obstacle(tensors: Sequence[Tensor]) -> str | None:

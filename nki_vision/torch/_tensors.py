@@ -1,20 +1,50 @@
 """Tensors as the operators see them: shapes that may be symbolic, dtypes and layouts."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import has_static_value
+from torch.fx.experimental.symbolic_shapes import has_static_value, statically_known_true
 
 from nki_vision.hardware import INT32
 from nki_vision.ops.arguments import ArgumentTypeError, ArgumentValueError
+from nki_vision.ops.call import CACHED_CALLS
 from nki_vision.torch import _private
 from nki_vision.torch._launch import DTYPES
+
+T = TypeVar("T")
 
 SYMBOLS = (torch.SymInt, torch.SymFloat)
 # The kernels count in int32, and PyTorch's indices are int64.
 RESULT_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()} | {INT32: torch.int64}
+
+
+class Memo(Generic[T]):
+    """Answers that depend on tensors' shapes, strides, dtypes and devices, but not their data."""
+
+    def __init__(self) -> None:
+        self._answers: dict[Hashable, T] = {}
+
+    def find(
+        self,
+        key: Hashable,
+        tensors: Sequence[Tensor],
+        options: Any,
+        make: Callable[..., T],
+        *args: Any,
+    ) -> T:
+        if any(type(x) not in (Tensor, torch.nn.Parameter) for x in tensors):
+            # A tracer's tensor, whose sizes may be symbolic.
+            return make(*args)
+        # As keys, 2.0 would equal 2 and True would equal 1, but the checks tell them apart.
+        key = key, repr(options), *[(x.shape, x.stride(), x.dtype, x.device) for x in tensors]
+        answer = self._answers.get(key)
+        if answer is None:
+            if len(self._answers) >= CACHED_CALLS:
+                self._answers.clear()
+            answer = self._answers[key] = make(*args)
+        return answer
 
 
 @torch.compiler.assume_constant_result
@@ -52,6 +82,9 @@ def has_example(value: Any) -> bool:
 
 def is_static(value: Any) -> bool:
     if isinstance(value, (list, tuple)):
+        # To Dynamo, the type of a symbolic size is int.
+        if not torch.compiler.is_dynamo_compiling() and set(map(type, value)) <= {int}:
+            return True
         return all(is_static(each) for each in value)
     if isinstance(value, (int, float, *SYMBOLS)):
         return has_static_value(value)
@@ -62,6 +95,13 @@ def is_channels_last(image: Tensor, rank: int) -> bool:
     """Whether PyTorch would lay out a result of this batch of images channels-last."""
     if rank < 2 or image.dim() != rank + 2:
         return False
+    # PyTorch's own test takes 10 µs, and one of these settles nearly every case.
+    if statically_known_true(image.stride(1) > image.stride(-1)):
+        return False
+    if type(image) is Tensor and not torch.compiler.is_dynamo_compiling():
+        dense = image.is_contiguous(memory_format=memory_format(rank + 2, True))
+        if dense and not image.is_contiguous():
+            return True
     return _private.suggest_memory_format(image) != torch.contiguous_format
 
 
