@@ -79,6 +79,12 @@ class Method(ABC):
     def window_of(self, periods: int) -> int:
         return self.window + (periods - 1) * self.stretch.period.inputs
 
+    def may_fit(self) -> bool:
+        """Whether a segment of one period does, leaving aside what `build` finds."""
+        lengths = [each * self.problem.inner for each in (self.window, self.stretch.period.outputs)]
+        nbytes = sum(lengths) * self.problem.dtype.itemsize
+        return max(lengths) <= self.longest and nbytes < self.problem.chip.sbuf_bytes
+
     @abstractmethod
     def build(self) -> None:
         """Work out what `record` needs, and the `table`, which takes long for a large period."""

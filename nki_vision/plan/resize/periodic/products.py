@@ -5,6 +5,7 @@ position either lie side by side in a block, which makes the matrix that much wi
 take turns with one matrix and a stride.
 """
 
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -178,20 +179,20 @@ class Products(Method):
     def build(self) -> None:
         """Make the unit's sums, and the table of their matrices with each distinct one once."""
         weights = (self._matrix.weights / self._scale).astype(self.problem.table_dtype)
-        columns: dict[bytes, int] = {}
+        columns: dict[Hashable, int] = {}
         parts, used, self._sums = [], 0, []
         for start, first, end in np.c_[self._starts, self._first_block, self._end_block].tolist():
-            total = _Sum(start, [])
+            total, count = _Sum(start, []), min(self._count, self._results - start)
             for block in range(first, end):
                 reads, planes = self._block(weights, block, start)
                 # A sum that reads nothing still needs a product, to make its zeros.
                 if reads or (block == end - 1 and not total.terms):
                     for plane, part in enumerate(planes):
-                        column = columns.setdefault(part.tobytes(), used)
+                        column = columns.setdefault((part.shape, count, part.tobytes()), used)
                         total.terms.append(_Term(block, plane, column))
                         if column == used:
-                            parts.append(part)
-                            used += part.shape[1]
+                            parts.append(np.broadcast_to(part, (self._size, count)))
+                            used += count
             self._sums.append(total)
         self.table = np.concatenate(parts, axis=1)
 
@@ -202,10 +203,13 @@ class Products(Method):
         sources, source_lanes = np.divmod(unit * self._span + places, self._width)
         outs = np.arange(start, min(start + self._count, self._results))[None]
         results, result_lanes = np.divmod(outs, self._width)
-        reads = self._matrix.reads(self.start + sources, results) & (places < self._span)
-        if self._width > 1:
-            reads &= source_lanes == result_lanes
-        values = self._matrix.values(weights, self.start + sources, results)
+        matrix, sources = self._matrix, self.start + sources
+        values = matrix.values(weights, sources, results)
+        corners = matrix.reads(sources[[0, -1]], results[:, [0, -1]])
+        if self._width == 1 and places[-1, 0] < self._span and corners.all():
+            return True, values  # Inside a wide box, which most blocks then are, one row or column.
+        reads = matrix.reads(sources, results) & (places < self._span)
+        reads &= source_lanes == result_lanes
         return bool(reads.any()), np.where(reads, values, weights.dtype.type(0))
 
     def record(self, segment: Segment, table_offset: int) -> records.Products:

@@ -144,8 +144,8 @@ def _best(problem: Problem, stretch: Stretch) -> Tiling | None:
     else:
         methods += products.candidates(problem, stretch)[:_MOST_BUILT]
     for method in methods:
-        if method.window * problem.inner > method.longest:
-            return None
+        if not method.may_fit():
+            continue
         method.build()
         if best := min(tilings(method, problem.cores if is_main else 1), key=score, default=None):
             return best

@@ -225,7 +225,7 @@ def _lengths(method: Method, rows: int, segments: int, apart: bool, cores: int) 
         periods = min(ceil_div(stretch.periods, segments * tiles), most)
         return Tiling(method, periods, rows, segments, apart, cores)
 
-    if spare < 0 or (least := tiling(stretch.periods)).nbytes > room:
+    if (least := tiling(stretch.periods)).nbytes > room:
         return
     yield least
     tiles = ceil_div(stretch.periods, segments * most)
