@@ -66,6 +66,10 @@ CASES = (
     case("trilinear", "interpolate", (1, 8, 23, 47, 47), size=(37, 71, 71), mode="trilinear"),
     case("linear, 100,000", "interpolate", (1, 1, 100_000), size=146_999, mode="linear"),
     case("linear, a million", "interpolate", (1, 1, 1_000_000), size=1_469_999, mode="linear"),
+    case("linear x 3, audio", "interpolate", (1, 1, 9_600_000), scale_factor=3, mode="linear"),
+    case("nearest x 3, audio", "interpolate", (1, 1, 9_600_000), "backward", scale_factor=3),
+    case("48 to 44.1 kHz", "interpolate", (1, 1, 4_800_000), size=4_410_000, mode="linear"),
+    case("moving average", "avg_pool1d", (1, 1, 960_000), kernel_size=101, stride=1, padding=50),
 )
 
 
