@@ -33,7 +33,7 @@ def dtypes(
         # Modes and flags may choose another of PyTorch's kernels; sizes do not.
         chosen = [(name, each) for name, each in options.items() if type(each) in (str, bool)]
         kinds = tuple([(each.dim(), each.dtype) for each in tensors])
-        dtype = _dtype(function, (*row.probe.items(), *chosen), kinds, tensors[0].device.type, low)
+        dtype = _dtype(function, (*row.probe.items(), *chosen), kinds, tensors[0].device, low)
     # Coordinates are never narrowed.
     return [dtype] * len(own) if dtype == torch.float32 else [dtype, *own[1:]]
 
@@ -50,11 +50,13 @@ def _probe_once(*call: Any) -> torch.dtype:
         return thread.submit(_probe, *call).result()
 
 
-def _probe(function: str, options: Any, kinds: Any, device: str, low: torch.dtype) -> torch.dtype:
+def _probe(
+    function: str, options: Any, kinds: Any, device: torch.device, low: torch.dtype
+) -> torch.dtype:
     # As long as there are spatial axes, so that a grid's last axis fits too.
     length = max(kinds[0][0] - 2, 2)
     # Outside inference mode, torch-xla's own autograd kernels would be given the fake tensor.
-    with torch.inference_mode(), _private.FakeTensorMode(), torch.autocast(device, low):
+    with torch.inference_mode(), _private.FakeTensorMode(), torch.autocast(device.type, low):
         tensors = [torch.empty((length,) * axes, dtype=each, device=device) for axes, each in kinds]
         result = getattr(torch.nn.functional, function)(*tensors, **dict(options))
     return (result if isinstance(result, Tensor) else result[0]).dtype

@@ -132,7 +132,7 @@ class Request:
             return _jit.traced_call(op, args)
         # A stored program must not depend on what this release's plan saves.
         stand_in = op.operator.in_training
-        if stand_in and self.verdict.saves_for_backward and not torch.compiler.is_exporting():
+        if stand_in and self.verdict.saves_for_backward and not _is_exporting():
             results = OPS[stand_in.name](*args)[: len(op.operator.results)]
             return results if len(results) > 1 else results[0]
         return op(*args)
@@ -190,6 +190,12 @@ def _judge_constants(names: Any, rank: int | None, kinds: Any, options: Any) -> 
     ]
     request = Request(names[0], ROWS[names[1]], OPS[names[2]], rank, tensors, dict(options))
     return tuple(_judge(request, runtime.current_target()))
+
+
+@torch.compiler.assume_constant_result
+def _is_exporting() -> bool:
+    """If the Dynamo of PyTorch 2.9 traced this, it would be true under `torch.compile` too."""
+    return torch.compiler.is_exporting()
 
 
 def _plain(value: Any) -> Any:

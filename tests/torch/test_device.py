@@ -77,6 +77,32 @@ def test_indices_and_select_and_scatter(device):
     assert_close(nvt.select_and_scatter(x.detach().to(device), values), routed)
 
 
+def attend(value, locations, weights):
+    return nvt.ms_deform_attn(value, [(3, 4), (2, 2)], locations, weights)
+
+
+WARP = [IMAGE, (2, 4, 5, 2)]
+ATTENTION = [(1, 16, 2, 4), (1, 5, 2, 2, 3, 2), (1, 5, 2, 2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "needs"),
+    [
+        (nvt.grid_sample, WARP, (True, False)),  # whose kernel is not given the input
+        (nvt.grid_sample, WARP, (True, True)),
+        (attend, ATTENTION, (True, True, True)),
+    ],
+)
+def test_several_tensors_and_gradients(function, shapes, needs, device):
+    def results(device):
+        tensors = [noise(shape, seed=seed).tanh().to(device) for seed, shape in enumerate(shapes)]
+        wanted = [tensor.requires_grad_() for tensor, need in zip(tensors, needs) if need]
+        y = function(*tensors)
+        return y.detach(), *torch.autograd.grad(y, wanted, noise(y.shape).to(device))
+
+    assert_close(results(device), results("cpu"))
+
+
 def test_an_accelerated_model_trains(device):
     stock, model, x = Model(), nvt.accelerate(Model()).to(device), noise(IMAGE)
     stock(x).sum().backward()

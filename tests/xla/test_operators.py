@@ -23,6 +23,7 @@ from tests.xla.stand_in import XLA, activity
 # What a real device is asked to pass.
 test_bfloat16_channels_last = test_device.test_bfloat16_channels_last
 test_indices_and_select_and_scatter = test_device.test_indices_and_select_and_scatter
+test_several_tensors_and_gradients = test_device.test_several_tensors_and_gradients
 test_an_accelerated_model_trains = test_device.test_an_accelerated_model_trains
 
 
@@ -64,6 +65,13 @@ def test_autocast_gives_pytorchs_dtypes(dtype):
         x = noise(case.shape, dtype).to(XLA)
         with torch.autocast("xla", torch.bfloat16):
             assert case.ours(x).dtype == case.stock(x).dtype, case
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_autocast_gives_pytorchs_dtype_for_grid_sample(dtype):
+    x, grid = noise(IMAGE, dtype).to(XLA), noise((2, 4, 5, 2), dtype).to(XLA)
+    with torch.autocast("xla", torch.bfloat16):
+        assert nvt.grid_sample(x, grid).dtype == F.grid_sample(x, grid, align_corners=False).dtype
 
 
 def test_tables_first_used_in_inference_mode_serve_training():
