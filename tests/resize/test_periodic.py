@@ -121,6 +121,7 @@ def test_what_is_not_finite_is_kept_within_its_item(problem, dtype, layout, targ
         (resize((1, 1, 480_000), size=441_000), np.uint8, FIRST, "copy"),
         (resize((1, 1, 20_000), scale_factor=41), np.float32, FIRST, "copy"),
         (resize((1, 2, 1, 44_100), size=(1, 16_000), mode="area"), bfloat16, FIRST, "matmul"),
+        (average((1, 24, 6000), 301, 1, 150), bfloat16, LAST, "matmul"),
         (average((1, 1, 20_000), 101, 1, 50, count_include_pad=False), np.float16, FIRST, "matmul"),
     ],
     ids=label,

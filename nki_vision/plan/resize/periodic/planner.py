@@ -29,8 +29,9 @@ _STRETCH_NS = 1500  # about what one more stretch costs: five transfers
 _MOST_SHIFTS_BYTES = 64 << 20  # a quarter of the cache of plans
 _WIDEST_IDENTITY = 8  # taps of a rule that may change nothing; lanczos has 7
 # Planning a whole axis takes up to a second for each million taps. It is tried on this many for
-# each floor by which the periodic plan misses the floor, which is all that it could win.
-_TAPS_FOR_A_FLOOR = 1 << 18
+# each floor by which the periodic plan misses the floor, which is all that it could win; or, for
+# a huge tensor, on one tap for each so many bytes, as only many rows or channels come to that.
+_TAPS_FOR_A_FLOOR, _BYTES_FOR_A_TAP = 1 << 18, 256
 
 
 def periodic_or(general: Planner, request: "Request", target: Target) -> Plan:
@@ -49,7 +50,8 @@ def periodic_or(general: Planner, request: "Request", target: Target) -> Plan:
         return general(request, target)
     plan = min(ways, key=lambda each: each.price.score).plan()
     excess = plan.estimate_us / target.floor_us(problem.nbytes) - 1
-    if problem.rule.out_len * problem.rule.width > excess * _TAPS_FOR_A_FLOOR:
+    affordable = excess * max(_TAPS_FOR_A_FLOOR, problem.nbytes / _BYTES_FOR_A_TAP)
+    if problem.rule.out_len * problem.rule.width > affordable:
         return plan
     try:
         return min(general(request, target), plan, key=lambda each: each.estimate_us)

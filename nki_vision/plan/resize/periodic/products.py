@@ -2,7 +2,7 @@
 
 The matrix is that of a unit of a few periods, which a segment repeats. The `inner` elements of a
 position either lie side by side in a block, which makes the matrix that much wider and sparser, or
-take turns with one matrix and a stride.
+take turns as lanes, with one matrix and a stride.
 """
 
 from collections.abc import Hashable
@@ -77,8 +77,6 @@ class _Groups:
 class Products(Method):
     """A unit of `periods`, with `width` elements of a position side by side, in sums of `count`."""
 
-    streams = True
-
     def __init__(
         self,
         problem: Problem,
@@ -109,6 +107,8 @@ class Products(Method):
         self._first_block, self._end_block = self._block_of(low), self._block_of(high) + 1
         reads = self._end_block - self._first_block
         self._terms, self._widest = self._planes * int(reads.sum()), int(reads.max())
+        # Lanes take turns sum by sum, unless their blocks would crowd SBUF: then one after another.
+        self.streams = self._stride == 1 or self._stride * self._widest <= _SPARE_BLOCKS
         self._halo = max(int(self._end_block[-1]) - self._blocks, 0)
 
     def _block_of(self, elements: np.ndarray) -> np.ndarray:
@@ -153,7 +153,7 @@ class Products(Method):
             ratio = chip.scalar_ghz / chip.vector_ghz
             others = max(vector, (vector + scalar * ratio) / (1 + ratio))
         elements = self.window_of(segment.periods) * problem.inner
-        live = min(blocks, (self._widest * inputs * stride + _SPARE_BLOCKS))
+        live = min(blocks, self._widest * inputs * (stride if self.streams else 1) + _SPARE_BLOCKS)
         nbytes = live * partitions * itemsize + (inputs - 1) * elements * itemsize
         nbytes += (segment.apart * inputs * elements * words + 2 * self._blends * self._count) * 4
         instructions = blocks * words + groups + terms + sums * (4 if self._blends else 1)
@@ -217,11 +217,12 @@ class Products(Method):
         length = segment.periods * self.stretch.period.outputs * self._width
         groups = _Groups(self.problem.chip, segment.partitions, self._vector_ns(segment))
         units, stride = range(ceil_div(segment.periods, self._periods)), self._stride
-        for unit, total, lane in product(units, self._sums, range(stride)):
+        steps = list(product(units, self._sums, range(stride)))
+        for unit, total, lane in steps if self.streams else sorted(steps, key=lambda at: at[2]):
             first = unit * self._results + total.start
             count = min(self._count, self._results - total.start, length - first)
             if count <= 0:
-                break
+                continue
             planes: list[list[records.Term]] = [[] for _ in range(3 if self._blends else 1)]
             for block, plane, column in total.terms:
                 later, within = divmod(block, self._blocks)
