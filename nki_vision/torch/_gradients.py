@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from nki_vision.ops.specification import Opaque
 from nki_vision.ops.xla_windows import xla_windows
+from nki_vision.torch import _sampling
 
 if TYPE_CHECKING:
     from nki_vision.torch._operator import Op
@@ -32,7 +33,7 @@ class Gradient:
         readers = filter(None, (self.fastest, self.differentiable))
         read = {name for each in readers for name in each.operator.inputs}
         if op.name in SECOND_DERIVATIVES:
-            read = {str(operator.image)}
+            read = set(SECOND_DERIVATIVES[op.name].reads)
         self.saves = [name for name in (*operator.inputs, *operator.results) if name in read]
         self.opaque = [name for name, role in operator.results.items() if isinstance(role, Opaque)]
 
@@ -49,14 +50,14 @@ class Gradient:
             ctx.options.update(input_shape=inputs[0].shape, channels_last=channels_last)
 
     def backward(self, ctx: Any, *grads: Tensor | None) -> Grads:
-        found = self._of_inputs(ctx, grads[0]) if any(each is not None for each in grads) else ()
+        found = self._of_inputs(ctx, grads) if any(each is not None for each in grads) else ()
         needed = [each if needs else None for each, needs in zip(found, ctx.needs_input_grad)]
         return *needed, *[None] * (len(self.op.schema.types) - len(needed))
 
-    def _of_inputs(self, ctx: Any, grad: Tensor | None) -> Grads:
+    def _of_inputs(self, ctx: Any, grads: Grads) -> Grads:
         known = ctx.options | dict(zip(self.saves, ctx.saved_tensors))
         if self.op.name in SECOND_DERIVATIVES:
-            return SECOND_DERIVATIVES[self.op.name](self.ops, grad, known)
+            return SECOND_DERIVATIVES[self.op.name].formula(self.ops, *grads, known)
         op = self.differentiable if torch.is_grad_enabled() else self.fastest
         if op is None:
             raise NotImplementedError(
@@ -64,7 +65,7 @@ class Gradient:
                 "derivative use PyTorch's own function, as with accelerate(model, skip=...)."
             )
         known["output_mask"] = list(ctx.needs_input_grad[: len(self.op.operator.inputs)])
-        found = op(*[known.get(name, grad) for name in op.schema.types])
+        found = op(*[known.get(name, grads[0]) for name in op.schema.types])
         return found if isinstance(found, tuple) else (found,)
 
 
@@ -108,8 +109,22 @@ def _of_select_and_scatter(ops: Ops, grad: Tensor, options: dict[str, Any]) -> G
     return torch.zeros_like(operand), picked
 
 
-# These have no kernel of their own, and are made of PyTorch's functions and our indices.
-SECOND_DERIVATIVES: dict[str, Callable[..., Grads]] = {
-    "max_pool_backward": _of_max_pool_backward,
-    "select_and_scatter": _of_select_and_scatter,
+class SecondDerivative(NamedTuple):
+    """`formula(ops, a gradient for each result, the options and the tensors that it `reads`)`."""
+
+    formula: Callable[..., Grads]
+    reads: tuple[str, ...]
+
+
+# These have no kernel of their own, and are made of PyTorch's functions and our other ops.
+SECOND_DERIVATIVES = {
+    "max_pool_backward": SecondDerivative(_of_max_pool_backward, ("input",)),
+    "select_and_scatter": SecondDerivative(_of_select_and_scatter, ("operand",)),
+    "grid_sample_backward": SecondDerivative(
+        _sampling.of_grid_sample_backward, ("grad_output", "input", "grid")
+    ),
+    "ms_deform_attn_backward": SecondDerivative(
+        _sampling.of_ms_deform_attn_backward,
+        ("grad_output", "value", "sampling_locations", "attention_weights"),
+    ),
 }

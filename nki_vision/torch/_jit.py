@@ -23,9 +23,8 @@ def traced_call(op: Op, args: Sequence[Any]) -> Any:
     def source(value: Any, kind: Any) -> str:
         if isinstance(value, list):
             return f"[{', '.join(source(each, kind) for each in value)}]"
-        text = repr(value)
+        text = f"tensors[{len(tensors)}]" if isinstance(value, Tensor) else repr(value)
         if isinstance(value, Tensor):
-            text = f"tensors[{len(tensors)}]"
             tensors.append(value)
         if kind is Tensor or not isinstance(value, (Tensor, int)):
             return text

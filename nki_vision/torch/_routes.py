@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from nki_vision.ops.grid_sample import MODES, PADDING_MODES
 from nki_vision.torch import _private
 from nki_vision.torch._requests import FUNCTIONS, Request, Route
 
@@ -15,6 +16,7 @@ Routes = dict[Any, Callable[..., Request]]
 
 _aten = torch.ops.aten
 _interpolate = FUNCTIONS["interpolate"]
+_grid_sample = FUNCTIONS["grid_sample"]
 
 
 def _with_indices(route: Route, /, *args: Any, **kwargs: Any) -> Request:
@@ -60,4 +62,38 @@ def _upsampling() -> Routes:
     return routes
 
 
-ROUTES = _by_name() | _upsampling()
+def _warned(*args: Any, **kwargs: Any) -> Request:
+    """PyTorch warns of `align_corners=None`. An empty call has it do so, as filters expect."""
+    request = _grid_sample(*args, **kwargs)
+    is_eager = not torch.compiler.is_compiling() and not torch.jit.is_tracing()
+    if is_eager and request.options["align_corners"] is None:
+        nothing = torch.empty(0, 1, 1, 2, dtype=torch.float32, device="cpu")
+        F.grid_sample(nothing, nothing)
+    return request
+
+
+def _numbered(
+    rank: int | None,
+    input: Tensor,
+    grid: Tensor,
+    interpolation_mode: int,
+    padding_mode: int,
+    align_corners: bool,
+) -> Request:
+    mode = dict(enumerate(MODES)).get(interpolation_mode)
+    padding = dict(enumerate(PADDING_MODES)).get(padding_mode)
+    request = _grid_sample(input, grid, mode, padding, align_corners)
+    request.rank = rank
+    return request
+
+
+def _sampling() -> Routes:
+    """`F.grid_sample`, and what it calls and `torch.export` makes of it."""
+    routes: Routes = {F.grid_sample: _warned}
+    for name, rank in (("grid_sampler", None), ("grid_sampler_2d", 2), ("grid_sampler_3d", 3)):
+        for function in (getattr(torch, name), getattr(_aten, name), getattr(_aten, name).default):
+            routes[function] = partial(_numbered, rank)
+    return routes
+
+
+ROUTES = _by_name() | _upsampling() | _sampling()

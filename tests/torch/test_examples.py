@@ -57,6 +57,16 @@ def test_a_pretrained_model_gives_pytorchs_answers(name, size, operators, launch
     assert len(plans) == launches
 
 
+def test_rt_detr_gives_pytorchs_answers_with_fused_attention(run_example):
+    pytest.importorskip("transformers")
+    with runtime.recording() as plans:
+        output = run_example("rt_detr")
+    errors = [float(each) for each in re.findall(r"differs from stock PyTorch by (\S+)", output)]
+    assert len(errors) == 4 and max(errors) < 1e-4, output
+    assert len(re.findall(r"attn +ms_deform_attn .* nki_vision", output)) == 2
+    assert "pytorch" not in output and sum("deform" in plan.kernel for plan in plans) == 4
+
+
 def assert_same_loss_curve(output, steps):
     pairs = re.findall(r"stock loss (\S+) +nki_vision loss (\S+)", output)
     stock, ours = torch.tensor([[float(loss) for loss in pair] for pair in pairs]).T

@@ -18,6 +18,7 @@ from tests.torch.helpers import (
     ran,
     with_gradient,
 )
+from tests.torch.sampling import SAMPLERS, derivatives
 from tests.xla.stand_in import XLA, activity
 
 # What a real device is asked to pass.
@@ -38,6 +39,14 @@ def test_result_and_gradient(case, nki):
     activity()
     assert_close(with_gradient(case.ours, x.to(XLA)), with_gradient(case.stock, x))
     assert nki.calls == 2 and activity()["stock"] == []
+
+
+@pytest.mark.parametrize("operator", SAMPLERS)
+def test_sampling_and_its_gradients(operator, nki):
+    ours, stock, arguments = SAMPLERS[operator]
+    got = derivatives(ours, [each.to(XLA) for each in arguments])
+    assert_close(got, derivatives(stock, arguments))
+    assert nki.calls == 2
 
 
 def test_uint8_and_float16():
