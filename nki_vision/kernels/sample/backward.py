@@ -1,5 +1,7 @@
 """The backward pass of one job."""
 
+from dataclasses import dataclass
+
 import nki.isa as nisa
 import nki.language as nl
 
@@ -10,18 +12,18 @@ from nki_vision.kernels.sample.arithmetic import (
     pairwise,
     repeated,
 )
-from nki_vision.kernels.sample.gather import sum_channels
+from nki_vision.kernels.sample.gather import Gatherer, start_gathering
 from nki_vision.kernels.sample.records import Job, Layout, Level, Program
 from nki_vision.kernels.sample.samples import (
-    Fetcher,
     Operands,
     Samples,
     attended_weights,
     groups_of,
     prepare,
 )
-from nki_vision.kernels.sample.scatter import earlier_partitions, scatter_add
-from nki_vision.kernels.sample.tables import fold_tables, zeroed_tables
+from nki_vision.kernels.sample.scatter import scatter_add, start_sums
+from nki_vision.kernels.sample.sums import sum_channels
+from nki_vision.kernels.sample.tables import fold_tables
 from nki_vision.kernels.sample.tiles import (
     Span,
     Tile,
@@ -37,81 +39,82 @@ from nki_vision.kernels.sample.transfers import Stored, load_values, store_value
 from nki_vision.kernels.sample.windows import level_view, over_window
 
 
+@dataclass(frozen=True)
+class _Pass(nl.NKIObject):
+    """What lasts as long as the job. `sums` is empty unless it makes the image's gradient."""
+
+    program: Program
+    job: Job
+    dy: Stored
+    gatherer: Gatherer
+    sums: list
+
+
 def backward(
     gradients: Operands, dy_hbm: nl.NkiTensor, operands: Operands, program: Program, job: Job
 ) -> None:
     """Gathers and scatter-adds alternate, so that each fills the other's waits."""
     tiles = tiles_of(job.tiling, program.static)
-    queue, fetcher = [prepare(tiles[0], operands, program, job)], Fetcher(program, job)
-    fetcher.build(operands.image)
-    tables = []
-    for accumulator in job.accumulators:
-        tables.append(zeroed_tables(accumulator, program.static))
-    earlier_sb = earlier_partitions() if len(tables) > 0 else None
+    queue = [prepare(tiles[0], operands, program, job)]
+    gatherer = start_gathering(operands.image, program, job)
+    sums = start_sums(job.accumulators, program.static) if len(job.accumulators) > 0 else []
+    this_pass = _Pass(program, job, Stored(dy_hbm, program.result), gatherer, sums)
     for at in range(len(tiles)):
         if at + 1 < len(tiles):
             queue.append(prepare(tiles[at + 1], operands, program, job))
-        samples, dots = queue.pop(0), []
-        if len(samples.windows) > 0:
-            dots = _visit_windows(
-                Stored(dy_hbm, program.result), samples, fetcher, tables, earlier_sb
-            )
+        samples = queue.pop(0)
+        dots = _visit_tile(this_pass, samples) if len(samples.windows) > 0 else []
         if job.of_points:
             _store_point_gradients(gradients, samples, dots, program)
-    for level in range(len(tables)):
+    for level in range(len(sums)):
         gradient = Stored(gradients.image, program.levels[level].layout)
-        fold_tables(gradient, tables[level], job.accumulators[level], program.static)
+        fold_tables(gradient, sums[level].tables, job.accumulators[level], program.static)
 
 
-def _visit_windows(
-    dy: Stored, samples: Samples, fetcher: Fetcher, tables: list, earlier_sb: nl.NkiTensor
-) -> list:
-    """Add to the `tables`, if there are any. If the job gathers, return each level's dot products
-    of the taps with the result's gradient, as `[column, pixel]`."""
-    tile, job, program = samples.tile, fetcher.job, fetcher.program
-    gathers, scatters = len(job.sources) > 0, len(tables) > 0
-    weights: list = []
-    totals: list = []
-    if scatters:
+def _visit_tile(this_pass: _Pass, samples: Samples) -> list:
+    """Add to the image's gradient, if the job makes it. If it gathers, return each level's dot
+    products of the taps with the result's gradient, as `[column, pixel]`."""
+    tile, program, weights = samples.tile, this_pass.program, []
+    if len(this_pass.sums) > 0:
         zeros = constant(tile.partitions, samples.unusable.shape[1], 0.0, nl.float32)
         weights = attended_weights(samples, program, zeros)
-    losses_sb: nl.NkiTensor = (
-        filled(tile.partitions, tile.items, 0.0, nl.float32) if gathers else None
-    )
-    for block in channel_blocks(job.tiling):
-        dots = []
-        for level in program.levels if gathers else ():
-            size = tile.items * program.points * level.window
-            dots.append(nl.ndarray((tile.partitions, size), nl.float32))
-        for run in spans(0, tile.run, job.part):
-            part = part_of(tile, run)
-            dy_sb = load_values(part, dy, block, dy.hbm.dtype)
-            if gathers:
-                losses = losses_sb[:, nl.ds(run.start * tile.heads, part.items)]
-                _note_non_finite(losses, dy_sb, item_pairs(part, dy.layout, part.items, block.size))
-            for at in range(len(program.levels)):
-                for group in groups_of(tile, run, block, at, fetcher):
-                    dy_psum = _by_item(dy_sb, part, dy.layout, group.items, block.size)
-                    if gathers:
-                        windows_sb = fetcher.fetch(samples, at, group)
-                        sum_channels(dots[at], windows_sb, dy_psum, fetcher.is_planar(at), group)
-                    if scatters:
-                        rows_sb, accumulator = samples.accumulator_rows[at], job.accumulators[at]
-                        scatter_add(
-                            tables[at],
-                            accumulator,
-                            rows_sb,
-                            weights[at],
-                            dy_psum,
-                            earlier_sb,
-                            group,
-                        )
-        for at in range(len(totals)):
-            nisa.tensor_tensor(dots[at], dots[at], totals[at], nl.add)
-        totals = dots
-    for at in range(len(totals)):
-        _clear_misses(totals[at], losses_sb, samples.windows[at].misses, program.levels[at])
-    return totals
+    padding_sb = filled(tile.partitions, tile.items, 0.0, nl.float32)
+    blocks = channel_blocks(this_pass.job.tiling)
+    dots = _visit_block(this_pass, samples, weights, blocks[0], padding_sb)
+    for block in blocks[1:]:
+        more = _visit_block(this_pass, samples, weights, block, padding_sb)
+        for level in range(len(dots)):
+            nisa.tensor_tensor(dots[level], dots[level], more[level], nl.add)
+    for level in range(len(dots)):
+        _clear_misses(dots[level], padding_sb, samples.windows[level].misses, program.levels[level])
+    return dots
+
+
+def _visit_block(
+    this_pass: _Pass, samples: Samples, weights: list, block: Span, padding_sb: nl.NkiTensor
+) -> list:
+    """`_visit_tile` for one block of channels."""
+    tile, program, job, dy = samples.tile, this_pass.program, this_pass.job, this_pass.dy
+    gatherer, dots = this_pass.gatherer, []
+    for level in range(len(job.sources)):
+        size = tile.items * program.points * program.levels[level].window
+        dots.append(nl.ndarray((tile.partitions, size), nl.float32))
+    for run in spans(0, tile.run, job.part):
+        part = part_of(tile, run)
+        dy_sb = load_values(part, dy, block, dy.hbm.dtype)
+        if len(dots) > 0:
+            padding = padding_sb[:, nl.ds(run.start * tile.heads, part.items)]
+            _dot_with_zeros(padding, dy_sb, item_pairs(part, dy.layout, part.items, block.size))
+        for level in range(len(program.levels)):
+            for group in groups_of(tile, run, block, level, program, job):
+                dy_psum = _by_item(dy_sb, part, dy.layout, group.items, block.size)
+                if len(dots) > 0:
+                    windows_sb = gatherer.gather(samples, level, group)
+                    sum_channels(dots[level], windows_sb, dy_psum, gatherer.is_planar(level), group)
+                if len(weights) > 0:
+                    rows_sb = samples.accumulator_rows[level]
+                    scatter_add(this_pass.sums[level], rows_sb, weights[level], dy_psum, group)
+    return dots
 
 
 def _by_item(
@@ -123,21 +126,23 @@ def _by_item(
     return dy_psum
 
 
-def _note_non_finite(losses: nl.NkiTensor, dy_sb: nl.NkiTensor, pairs: list) -> None:
-    """Make an item's entry NaN if its gradient is not finite. That is then its dot product with
-    the padding, so that an overflow is not lost even where a sample has no tap."""
-    sums_sb = nl.ndarray(losses.shape, nl.float32)
+def _dot_with_zeros(padding: nl.NkiTensor, dy_sb: nl.NkiTensor, pairs: list) -> None:
+    """Add each item's dot product with the padding, which is NaN if its gradient is not finite.
+
+    An overflow is then not lost even where a sample has no tap.
+    """
+    sums_sb = nl.ndarray(padding.shape, nl.float32)
     reduce_last(sums_sb, nl.add, dy_sb, pairs)
-    nisa.scalar_tensor_tensor(losses, sums_sb, nl.multiply, 0.0, nl.add, losses)
+    nisa.scalar_tensor_tensor(padding, sums_sb, nl.multiply, 0.0, nl.add, padding)
 
 
 def _clear_misses(
-    dots_sb: nl.NkiTensor, losses_sb: nl.NkiTensor, misses: list, level: Level
+    dots_sb: nl.NkiTensor, padding_sb: nl.NkiTensor, misses: list, level: Level
 ) -> None:
     columns = Span(0, dots_sb.shape[1] // level.window)
     misses_sb = over_window(misses, level, columns, nl.maximum, nl.uint8, nl.sbuf)
-    losses = repeated(losses_sb, dots_sb.shape[1] // losses_sb.shape[1])
-    nisa.tensor_copy_predicated(dots_sb, losses, misses_sb)
+    padding = repeated(padding_sb, dots_sb.shape[1] // padding_sb.shape[1])
+    nisa.tensor_copy_predicated(dots_sb, padding, misses_sb)
 
 
 def _store_point_gradients(
@@ -151,9 +156,8 @@ def _store_point_gradients(
         for level in range(len(dots)):
             windows = samples.windows[level]
             for axis in range(rank):
-                factors = (
-                    windows.weights[:axis] + [windows.slopes[axis]] + windows.weights[axis + 1 :]
-                )
+                factors = list(windows.weights)
+                factors[axis] = windows.slopes[axis]
                 sums = level_view(sums_sb, program, level, rank, rank - 1 - axis)
                 _sum_weighted(sums, dots[level], factors, program.levels[level])
         if len(dots) > 0:

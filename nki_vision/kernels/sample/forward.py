@@ -3,16 +3,16 @@
 import nki.language as nl
 
 from nki_vision.kernels.sample.arithmetic import filled, nans, pairwise
-from nki_vision.kernels.sample.gather import add_each_pixel, clear_misses, sum_pixels
+from nki_vision.kernels.sample.gather import Gatherer, start_gathering
 from nki_vision.kernels.sample.records import Job, Program
 from nki_vision.kernels.sample.samples import (
-    Fetcher,
     Operands,
     Samples,
     attended_weights,
     groups_of,
     prepare,
 )
+from nki_vision.kernels.sample.sums import add_each_pixel, clear_misses, sum_pixels
 from nki_vision.kernels.sample.tiles import channel_blocks, item_pairs, part_of, spans, tiles_of
 from nki_vision.kernels.sample.transfers import Stored, store_values
 
@@ -20,16 +20,16 @@ from nki_vision.kernels.sample.transfers import Stored, store_values
 def forward(result_hbm: nl.NkiTensor, operands: Operands, program: Program, job: Job) -> None:
     """Each tile is prepared ahead of the gathers of the one before, so that those never pause."""
     tiles = tiles_of(job.tiling, program.static)
-    queue, fetcher = [prepare(tiles[0], operands, program, job)], Fetcher(program, job)
-    fetcher.build(operands.image)
+    queue = [prepare(tiles[0], operands, program, job)]
+    gatherer = start_gathering(operands.image, program, job)
     for at in range(len(tiles)):
         if at + 1 < len(tiles):
             queue.append(prepare(tiles[at + 1], operands, program, job))
-        _sample_tile(Stored(result_hbm, program.result), queue.pop(0), program, fetcher)
+        _sample_tile(Stored(result_hbm, program.result), queue.pop(0), program, gatherer)
 
 
-def _sample_tile(result: Stored, samples: Samples, program: Program, fetcher: Fetcher) -> None:
-    tile, job, levels = samples.tile, fetcher.job, program.levels
+def _sample_tile(result: Stored, samples: Samples, program: Program, gatherer: Gatherer) -> None:
+    tile, job, levels = samples.tile, gatherer.job, program.levels
     weights = attended_weights(samples, program, nans(tile.partitions, samples.unusable.shape[1]))
     dtype = result.hbm.dtype if len(levels) == 1 else nl.float32
     zero_sb = filled(tile.partitions, 1, 0.0, nl.float32)
@@ -38,9 +38,9 @@ def _sample_tile(result: Stored, samples: Samples, program: Program, fetcher: Fe
             part, total_sb = part_of(tile, run), None
             for level in range(len(levels)):
                 sums_sb = nl.ndarray((part.partitions, part.items * block.size), dtype)
-                misses, planar = samples.windows[level].misses, fetcher.is_planar(level)
-                for group in groups_of(tile, run, block, level, fetcher):
-                    windows_sb = fetcher.fetch(samples, level, group)
+                misses, planar = samples.windows[level].misses, gatherer.is_planar(level)
+                for group in groups_of(tile, run, block, level, program, job):
+                    windows_sb = gatherer.gather(samples, level, group)
                     clear_misses(windows_sb, misses, zero_sb, planar, group)
                     result_pairs = item_pairs(part, result.layout, group.items.size, block.size)
                     if job.by_pixel:

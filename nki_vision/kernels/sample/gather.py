@@ -1,172 +1,120 @@
-"""Fetching the windows of a group of columns, and the two sums over them.
-
-A partition's windows are `[column, pixel, channel]`, or `[column, channel, pixel]` if they come
-from planes. Weights and gradients are broadcast from PSUM, which on trn1 doubles Vector's rate.
-"""
+"""Fetching the windows of a group of columns, by indirect DMA or from images on chip."""
 
 from dataclasses import dataclass
 
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.kernels.sample.arithmetic import counting, like, pairwise
-from nki_vision.kernels.sample.records import Level, Source
+from nki_vision.kernels.sample.arithmetic import counting, pairwise
+from nki_vision.kernels.sample.records import Index, Job, Layout, Level, Program
+from nki_vision.kernels.sample.samples import Group, Samples
+from nki_vision.kernels.sample.tables import build_table
 from nki_vision.kernels.sample.tiles import (
-    Span,
+    Tile,
     channel_offset,
     is_planar,
     merged,
-    reduce_last,
+    size_of,
     spans,
     view,
 )
-from nki_vision.kernels.sample.windows import over_window
+from nki_vision.kernels.sample.transfers import Stored, load
 
 _ON_CHIP_GATHER_MAX = 512  # results of one nc_n_gather; past it a real chip is silently wrong
-# A sum over pixels is strided, at half rate. With more channels than this, Vector would then fall
-# behind the gathers, so Scalar first puts each channel's terms side by side.
-_STRIDED_CHANNELS_MAX = 16
 
 
-@dataclass(frozen=True)
-class Group(nl.NKIObject):
-    """Some `items` of a part of a tile, their `columns` in the tile, and a block of `channels`."""
+@dataclass
+class Gatherer(nl.NKIObject):
+    """For each level, the tensor that a job gathers from, and the `buffers` that it gathers into.
 
-    partitions: int
-    items: Span
-    columns: Span
-    channels: Span
-    level: Level
+    Those last as long as the job, so that a gather never waits for room behind the arithmetic that
+    prepares the next tile. `images_sb` has the images on chip, and `images_of` says which.
+    """
+
+    job: Job
+    bases: list
+    buffers: list
+    images_sb: nl.NkiTensor
+    images_of: tuple
+
+    def is_planar(self, level: int) -> bool:
+        return is_planar(self.job.sources[level].layout)
+
+    def gather(self, samples: Samples, level: int, group: Group) -> nl.NkiTensor:
+        """A tile that starts with the group's windows."""
+        source, rows_sb = self.job.sources[level], samples.source_rows[level]
+        window, channels = (
+            list(source.window),
+            [[source.layout.strides.channel, group.channels.size]],
+        )
+        pairs = merged(channels + window if self.is_planar(level) else window + channels)
+        offset = channel_offset(source.layout, group.channels.start)
+        self.buffers.append(self.buffers.pop(0))
+        if source.on_chip:
+            self._load_images(samples.tile, group.level)
+            _gather_on_chip(self.buffers[0], self.images_sb, rows_sb, pairs, offset, group)
+        else:
+            _gather_by_dma(self.buffers[0], self.bases[level], rows_sb, pairs, offset, group)
+        return self.buffers[0]
+
+    def _load_images(self, tile: Tile, level: Level) -> None:
+        """Give each partition a copy of its images, unless the tile before had the same."""
+        images_of = (tile.start.batch, tile.images, tile.chunks)
+        if images_of == self.images_of:
+            return
+        strides, box = level.layout.strides, self.job.tiling.box
+        pixels = [strides.position, level.axes[0].size * level.axes[0].stride]
+        channels = [strides.channel, box.size.channel]
+        pairs = [channels, pixels] if is_planar(level.layout) else [pixels, channels]
+        pairs = [[strides.batch, tile.depth]] + pairs
+        in_every_chunk = Stored(
+            self.bases[0], Layout(Index(strides.batch, 0, 0, 0), level.layout.origin)
+        )
+        offset = channel_offset(level.layout, box.start.channel)
+        self.images_sb = load(tile, in_every_chunk, pairs, offset, self.bases[0].dtype)
+        self.images_of = images_of
 
 
-def gather(
-    buffer_sb: nl.NkiTensor, base: nl.NkiTensor, rows_sb: nl.NkiTensor, source: Source, group: Group
+def start_gathering(image_hbm: nl.NkiTensor, program: Program, job: Job) -> Gatherer:
+    """Build the job's tables."""
+    bases, buffers, window = [], [], 0
+    for level in range(len(job.sources)):
+        image, table = Stored(image_hbm, program.levels[level].layout), job.sources[level].table
+        bases.append(image_hbm if table == None else build_table(image, table, program.static))
+        window = max(window, program.levels[level].window)
+    size = job.group * program.points * window * job.tiling.channels
+    for _ in range(job.buffers):  # An even size lets 16-bit values be seen as words.
+        buffers.append(nl.ndarray((nl.tile_size.pmax, size + size % 2), image_hbm.dtype))
+    return Gatherer(job, bases, buffers, None, ())
+
+
+def _gather_by_dma(
+    buffer_sb: nl.NkiTensor,
+    base_hbm: nl.NkiTensor,
+    rows_sb: nl.NkiTensor,
+    pairs: list,
+    offset: int,
+    group: Group,
 ) -> None:
-    """Fill the start of `buffer_sb` with the windows at `rows_sb` of `base`."""
-    layout, columns = source.layout, group.columns
-    size = group.level.window * group.channels.size
-    channels = [[layout.strides.channel, group.channels.size]]
-    window = list(source.window)
-    pairs = merged(channels + window if is_planar(layout) else window + channels)
-    offset = channel_offset(layout, group.channels.start)
-    if source.on_chip:
-        offsets_sb = counting(group.partitions, pairs, offset, nl.float32)
-        starts = view(rows_sb, [[1, columns.size], [0, size]], columns.start)
-        offsets = view(offsets_sb, [[0, columns.size], [1, size]])
-        index_sb = pairwise(starts, nl.add, offsets, nl.uint32)
-        for part in spans(0, columns.size * size, _ON_CHIP_GATHER_MAX):
-            results = nl.ds(part.start, part.size)
-            nisa.nc_n_gather(buffer_sb[0 : group.partitions, results], base, index_sb[:, results])
-        return
-    pattern = [[base.shape[1], group.partitions]] + pairs
-    for at in range(columns.size):
-        index = rows_sb[:, nl.ds(columns.start + at, 1)]
-        windows = base.ap(pattern, offset=offset, vector_offset=index, indirect_dim=0)
+    size, pattern = size_of(pairs), [[base_hbm.shape[1], group.partitions]] + pairs
+    for at in range(group.columns.size):
+        index = rows_sb[:, nl.ds(group.columns.start + at, 1)]
+        windows = base_hbm.ap(pattern, offset=offset, vector_offset=index, indirect_dim=0)
         nisa.dma_copy(buffer_sb[0 : group.partitions, nl.ds(at * size, size)], windows)
 
 
-def clear_misses(
-    buffer_sb: nl.NkiTensor, misses: list, zero_sb: nl.NkiTensor, planar: bool, group: Group
-) -> None:
-    """Zero the pixels that are no taps. A weight of 0 would turn an infinite one into NaN."""
-    misses_psum = over_window(misses, group.level, group.columns, nl.maximum, nl.uint32, nl.psum)
-    channels, row, dtype = group.channels.size, buffer_sb.shape[1], buffer_sb.dtype
-    if dtype != nl.float32 and channels % 2 == 0 and not planar:
-        channels, row, dtype = channels // 2, row // 2, nl.float32  # two channels in each word
-    size = misses_psum.shape[1] * channels
-    windows = buffer_sb.ap([[row, group.partitions], [1, size]], offset=0, dtype=dtype)
-    zeros = zero_sb.ap(
-        [[1 if dtype == nl.float32 else 2, group.partitions], [0, size]], offset=0, dtype=dtype
-    )
-    nisa.tensor_copy_predicated(
-        windows, zeros, _in_each_channel(misses_psum, planar, group, channels)
-    )
-
-
-def sum_pixels(
-    result_sb: nl.NkiTensor,
-    result_pairs: list,
+def _gather_on_chip(
     buffer_sb: nl.NkiTensor,
-    weights: list,
-    planar: bool,
+    images_sb: nl.NkiTensor,
+    rows_sb: nl.NkiTensor,
+    pairs: list,
+    offset: int,
     group: Group,
 ) -> None:
-    """Write each item's weighted sum over its windows. `result_pairs` are `[item, channel]`."""
-    channels, items = group.channels.size, group.items
-    weights_psum = over_window(
-        weights, group.level, group.columns, nl.multiply, nl.float32, nl.psum
-    )
-    terms_sb = _times(buffer_sb, _in_each_channel(weights_psum, planar, group, channels))
-    terms, first = weights_psum.shape[1] // items.size, items.start * result_pairs[0][0]
-    kept = [[terms * channels, items.size], [terms if planar else 1, channels]]
-    if result_pairs[0][0] == 1:  # A wide innermost stride would halve the rate.
-        kept, result_pairs = [kept[1], kept[0]], [result_pairs[1], result_pairs[0]]
-    pairs = kept + [[1 if planar else channels, terms]]
-    if not planar and channels > _STRIDED_CHANNELS_MAX:
-        turned_sb = like(terms_sb, nl.float32)
-        nisa.activation(turned_sb, nl.copy, view(terms_sb, pairs))
-        terms_sb, pairs = turned_sb, [[terms, items.size * channels], [1, terms]]
-    reduce_last(view(result_sb, result_pairs, first), nl.add, terms_sb, pairs)
-
-
-def add_each_pixel(
-    result_sb: nl.NkiTensor,
-    result_pairs: list,
-    buffer_sb: nl.NkiTensor,
-    weights: list,
-    group: Group,
-) -> None:
-    """As `sum_pixels`, in half the cycles, but with an instruction for each pixel."""
-    partitions, channels = group.partitions, group.channels.size
-    weights_sb = over_window(weights, group.level, group.columns, nl.multiply, nl.float32, nl.sbuf)
-    terms = weights_sb.shape[1] // group.items.size
-    for item in range(group.items.size):
-        result = view(result_sb, result_pairs[1:], (group.items.start + item) * result_pairs[0][0])
-        sum_psum = nl.ndarray((partitions, channels), nl.float32, buffer=nl.psum)
-        for term in range(terms):
-            at = item * terms + term
-            pixel = buffer_sb[0:partitions, nl.ds(at * channels, channels)]
-            dst, weight = result if term == terms - 1 else sum_psum, weights_sb[:, nl.ds(at, 1)]
-            if term == 0:
-                nisa.activation(dst, nl.copy, pixel, scale=weight)
-            else:
-                nisa.scalar_tensor_tensor(dst, pixel, nl.multiply, weight, nl.add, sum_psum)
-
-
-def sum_channels(
-    dots_sb: nl.NkiTensor,
-    buffer_sb: nl.NkiTensor,
-    gradient_psum: nl.NkiTensor,
-    planar: bool,
-    group: Group,
-) -> None:
-    """Write each pixel's dot product with its item's gradient, as `[column, pixel]`."""
-    channels, window, columns = group.channels.size, group.level.window, group.columns
-    terms_sb = _times(buffer_sb, in_each_pixel(gradient_psum, planar, group))
-    pairs = [[channels, columns.size * window], [1, channels]]
-    if planar:
-        pairs = [[window * channels, columns.size], [1, window], [window, channels]]
-    dots = dots_sb[:, nl.ds(columns.start * window, columns.size * window)]
-    reduce_last(dots, nl.add, terms_sb, pairs)
-
-
-def in_each_pixel(by_item: nl.NkiTensor, planar: bool, group: Group) -> nl.NkiTensor:
-    """An `[item, channel]` tile, broadcast over the item's windows."""
-    channels, items = group.channels.size, group.items.size
-    pixels = [0, group.level.window * group.columns.size // items]
-    inner = [[1, channels], pixels] if planar else [pixels, [1, channels]]
-    return view(by_item, [[channels, items]] + inner)
-
-
-def _in_each_channel(
-    by_pixel: nl.NkiTensor, planar: bool, group: Group, channels: int
-) -> nl.NkiTensor:
-    """A `[column, pixel]` tile, broadcast over the channels."""
-    window = group.level.window
-    inner = [[0, channels], [1, window]] if planar else [[1, window], [0, channels]]
-    return view(by_pixel, [[window, group.columns.size]] + inner)
-
-
-def _times(buffer_sb: nl.NkiTensor, factors: nl.NkiTensor) -> nl.NkiTensor:
-    partitions = factors.shape[0]
-    return pairwise(buffer_sb[0:partitions, 0 : factors.size // partitions], nl.multiply, factors)
+    size, columns = size_of(pairs), group.columns
+    offsets_sb = counting(group.partitions, pairs, offset, nl.float32)
+    starts = view(rows_sb, [[1, columns.size], [0, size]], columns.start)
+    index_sb = pairwise(starts, nl.add, view(offsets_sb, [[0, columns.size], [1, size]]), nl.uint32)
+    for part in spans(0, columns.size * size, _ON_CHIP_GATHER_MAX):
+        results = nl.ds(part.start, part.size)
+        nisa.nc_n_gather(buffer_sb[0 : group.partitions, results], images_sb, index_sb[:, results])

@@ -49,7 +49,7 @@ def ms_deform_attn_backward(
 
 
 def _forward(operands: Operands, program: Program) -> nl.NkiTensor:
-    result_hbm = nl.ndarray(program.result_shape, operands.image.dtype, buffer=nl.shared_hbm)
+    result_hbm = _result(program.result_shape, operands.image.dtype)
     for job in program.shares[nl.program_id(0)].jobs:
         forward(result_hbm, operands, program, job)
     return result_hbm
@@ -57,24 +57,26 @@ def _forward(operands: Operands, program: Program) -> nl.NkiTensor:
 
 def _backward(dy_hbm: nl.NkiTensor, operands: Operands, program: Program) -> tuple:
     needs = program.needs
-    results: list = []
     gradients = Operands(
-        _result(results, program.image_shape, dy_hbm.dtype) if needs.image else None,
-        _like(results, operands.coordinates) if needs.coordinates else None,
-        _like(results, operands.attention) if needs.attention else None,
+        _result(program.image_shape, dy_hbm.dtype) if needs.image else None,
+        _like(operands.coordinates) if needs.coordinates else None,
+        _like(operands.attention) if needs.attention else None,
     )
     share = program.shares[nl.program_id(0)]
     for job in share.jobs:
         backward(gradients, dy_hbm, operands, program, job)
     for job in share.splats:
         splat(gradients.image, dy_hbm, operands.coordinates, program, job)
+    results = []
+    for gradient_hbm in (gradients.image, gradients.coordinates, gradients.attention):
+        if gradient_hbm != None:
+            results.append(gradient_hbm)
     return tuple(results)
 
 
-def _result(results: list, shape: tuple, dtype: object) -> nl.NkiTensor:
-    results.append(nl.ndarray(shape, dtype, buffer=nl.shared_hbm))
-    return results[-1]
+def _result(shape: tuple, dtype: object) -> nl.NkiTensor:
+    return nl.ndarray(shape, dtype, buffer=nl.shared_hbm)
 
 
-def _like(results: list, argument_hbm: nl.NkiTensor) -> nl.NkiTensor:
-    return _result(results, argument_hbm.shape, argument_hbm.dtype)
+def _like(argument_hbm: nl.NkiTensor) -> nl.NkiTensor:
+    return _result(argument_hbm.shape, argument_hbm.dtype)

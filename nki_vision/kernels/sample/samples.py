@@ -1,4 +1,4 @@
-"""What forward and backward do alike: prepare a tile's samples, and fetch their windows."""
+"""What forward and backward do alike: prepare a tile's samples, and cut them into groups."""
 
 from dataclasses import dataclass
 
@@ -6,23 +6,19 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.kernels.sample.arithmetic import cast, filled, pairwise
-from nki_vision.kernels.sample.gather import Group, gather
-from nki_vision.kernels.sample.records import Index, Job, Layout, Program
+from nki_vision.kernels.sample.records import Job, Level, Program
 from nki_vision.kernels.sample.rows import (
     first_pixels,
     image_numbers,
     rows_in_hbm,
     rows_in_partition,
 )
-from nki_vision.kernels.sample.tables import build_table
 from nki_vision.kernels.sample.tiles import (
     Span,
     Tile,
-    channel_offset,
-    is_planar,
     spans,
 )
-from nki_vision.kernels.sample.transfers import Stored, load, load_values
+from nki_vision.kernels.sample.transfers import Stored, load_values
 from nki_vision.kernels.sample.windows import level_view, make_usable, place_windows, weigh_windows
 
 
@@ -33,6 +29,17 @@ class Operands(nl.NKIObject):
     image: nl.NkiTensor
     coordinates: nl.NkiTensor
     attention: nl.NkiTensor
+
+
+@dataclass(frozen=True)
+class Group(nl.NKIObject):
+    """Some `items` of a part of a tile, their `columns` in the tile, and a block of `channels`."""
+
+    partitions: int
+    items: Span
+    columns: Span
+    channels: Span
+    level: Level
 
 
 @dataclass(frozen=True)
@@ -49,61 +56,6 @@ class Samples(nl.NKIObject):
     windows: list
     source_rows: list
     accumulator_rows: list
-
-
-class Fetcher(nl.NKIObject):
-    """Holds the tensors that a job gathers from, and the tiles that it gathers into.
-
-    Those tiles last as long as the job, so that a gather never waits for room behind the arithmetic
-    that prepares the next tile.
-    """
-
-    def __init__(self, program: Program, job: Job) -> None:
-        self.job = job
-        self.program = program
-        self.bases: list = []
-        self.buffers: list = []
-        self.planes_sb: nl.NkiTensor = None
-        self.planes_of: tuple = ()
-
-    def build(self, image_hbm: nl.NkiTensor) -> None:
-        job, program, window = self.job, self.program, 0
-        for level in range(len(job.sources)):
-            image, table = Stored(image_hbm, program.levels[level].layout), job.sources[level].table
-            self.bases.append(
-                image_hbm if table == None else build_table(image, table, program.static)
-            )
-            window = max(window, program.levels[level].window)
-        size = job.group * program.points * window * job.tiling.channels
-        for _ in range(job.buffers):
-            self.buffers.append(nl.ndarray((nl.tile_size.pmax, size + size % 2), image_hbm.dtype))
-
-    def is_planar(self, level: int) -> bool:
-        return is_planar(self.job.sources[level].layout)
-
-    def fetch(self, samples: Samples, level: int, group: Group) -> nl.NkiTensor:
-        source = self.job.sources[level]
-        base = self._planes(samples.tile) if source.on_chip else self.bases[level]
-        self.buffers.append(self.buffers.pop(0))
-        gather(self.buffers[0], base, samples.source_rows[level], source, group)
-        return self.buffers[0]
-
-    def _planes(self, tile: Tile) -> nl.NkiTensor:
-        """Each partition's copy of its image, which successive tiles share where they can."""
-        planes_of = (tile.start.batch, tile.images, tile.chunks)
-        if planes_of != self.planes_of:
-            level, box = self.program.levels[0], self.job.tiling.box
-            strides, pixels = level.layout.strides, level.axes[0].size * level.axes[0].stride
-            in_every_chunk = Layout(Index(strides.batch, 0, 0, 0), level.layout.origin)
-            pairs = [[strides.position, pixels], [strides.channel, box.size.channel]]
-            pairs = [[strides.batch, tile.depth]] + (
-                [pairs[1], pairs[0]] if is_planar(level.layout) else pairs
-            )
-            offset = channel_offset(level.layout, box.start.channel)
-            image = Stored(self.bases[0], in_every_chunk)
-            self.planes_sb = load(tile, image, pairs, offset, image.hbm.dtype)
-            self.planes_of = planes_of
-        return self.planes_sb
 
 
 def prepare(tile: Tile, operands: Operands, program: Program, job: Job) -> Samples:
@@ -141,10 +93,12 @@ def prepare(tile: Tile, operands: Operands, program: Program, job: Job) -> Sampl
     return samples
 
 
-def groups_of(tile: Tile, run: Span, channels: Span, level: int, fetcher: Fetcher) -> list:
+def groups_of(
+    tile: Tile, run: Span, channels: Span, level: int, program: Program, job: Job
+) -> list:
     """The groups that cover `run` of each partition's queries."""
-    program, groups = fetcher.program, []
-    for items in spans(0, tile.depth * run.size * tile.heads, fetcher.job.group):
+    groups = []
+    for items in spans(0, tile.depth * run.size * tile.heads, job.group):
         first = run.start * tile.heads + items.start
         columns = Span(first * program.points, items.size * program.points)
         groups.append(Group(tile.partitions, items, columns, channels, program.levels[level]))
@@ -157,9 +111,7 @@ def attended_weights(samples: Samples, program: Program, if_unusable: nl.NkiTens
     nisa.tensor_copy_predicated(attention_sb, if_unusable, samples.unusable)
     by_level = []
     for level in range(len(program.levels)):
-        weights = samples.windows[level].weights
-        attention = level_view(
-            attention_sb, program, level, 1, 0, program.levels[level].axes[0].window
-        )
+        weights, window = samples.windows[level].weights, program.levels[level].axes[0].window
+        attention = level_view(attention_sb, program, level, 1, 0, window)
         by_level.append([pairwise(weights[0], nl.multiply, attention)] + weights[1:])
     return by_level

@@ -4,6 +4,8 @@
 the sum over all that share its row, and only the first of them is sent.
 """
 
+from dataclasses import dataclass
+
 import nki.isa as nisa
 import nki.language as nl
 
@@ -14,8 +16,10 @@ from nki_vision.kernels.sample.arithmetic import (
     pairwise,
     repeated,
 )
-from nki_vision.kernels.sample.gather import Group, in_each_pixel
 from nki_vision.kernels.sample.records import Accumulator
+from nki_vision.kernels.sample.samples import Group
+from nki_vision.kernels.sample.sums import in_each_pixel
+from nki_vision.kernels.sample.tables import zeroed_tables
 from nki_vision.kernels.sample.tiles import (
     Span,
     channel_offset,
@@ -31,25 +35,31 @@ from nki_vision.kernels.sample.windows import over_window
 _ROW_AS_FLOAT = 0x20000000
 
 
-def earlier_partitions() -> nl.NkiTensor:
-    """A square that is positive at `[p, q]` where q < p."""
-    size = nl.tile_size.pmax
-    square_sb = nl.ndarray((size, size), nl.float32)
-    nisa.iota(square_sb, [[-1, size]], channel_multiplier=1)
-    nisa.tensor_scalar(square_sb, square_sb, nl.greater, 0.0)
-    return square_sb
+@dataclass(frozen=True)
+class Sums(nl.NKIObject):
+    """One level's `tables`. `earlier_sb` is a square that is 1 at `[p, q]` where q < p."""
+
+    accumulator: Accumulator
+    tables: list
+    earlier_sb: nl.NkiTensor
+
+
+def start_sums(accumulators: tuple, static: bool) -> list:
+    """A `Sums` of zeros for each level."""
+    by_level = []
+    earlier_sb = nl.ndarray((nl.tile_size.pmax, nl.tile_size.pmax), nl.float32)
+    nisa.iota(earlier_sb, [[-1, nl.tile_size.pmax]], channel_multiplier=1)
+    nisa.tensor_scalar(earlier_sb, earlier_sb, nl.greater, 0.0)
+    for accumulator in accumulators:
+        by_level.append(Sums(accumulator, zeroed_tables(accumulator, static), earlier_sb))
+    return by_level
 
 
 def scatter_add(
-    tables: list,
-    accumulator: Accumulator,
-    rows_sb: nl.NkiTensor,
-    weights: list,
-    gradient_psum: nl.NkiTensor,
-    earlier_sb: nl.NkiTensor,
-    group: Group,
+    into: Sums, rows_sb: nl.NkiTensor, weights: list, gradient_psum: nl.NkiTensor, group: Group
 ) -> None:
-    """`tables` is rotated after each transfer, as those into one tensor wait for each other."""
+    """The tables take turns, as transfers into one tensor wait for each other."""
+    accumulator, tables = into.accumulator, into.tables
     partitions, columns, channels = group.partitions, group.columns, group.channels
     size = group.level.window * channels.size
     weights_sb = over_window(weights, group.level, columns, nl.multiply, nl.float32, nl.sbuf)
@@ -64,7 +74,7 @@ def scatter_add(
     offset = channel_offset(table.layout, channels.start)
     rows = rows_sb[:, nl.ds(columns.start, columns.size)]
     keys_sb = exact_sum(rows, constant(partitions, columns.size, _ROW_AS_FLOAT, nl.int32))
-    same_sb, repeats_sb = _compare_rows(keys_sb, earlier_sb)
+    same_sb, repeats_sb = _compare_rows(keys_sb, into.earlier_sb)
     targets_sb = _targets(rows_sb, repeats_sb, accumulator, columns, pieces)
     for at in range(columns.size):
         same = same_sb[:, nl.ds(at * partitions, partitions)]

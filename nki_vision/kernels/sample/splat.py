@@ -77,12 +77,7 @@ def splat(
                     first = column == 0 and queries.start == 0
                     if first:
                         patches = _patches(bands, row)
-                    for patch in patches:
-                        tents = along_y[:, nl.ds(at * height + patch.rows.start, patch.rows.size)]
-                        terms = terms_sb[
-                            :, nl.ds(at * row + patch.elements.start, patch.elements.size)
-                        ]
-                        nisa.nc_matmul(patch.psum, tents, terms, accumulate=not first)
+                    _add_column(patches, along_y, at * height, terms_sb, at * row, first)
                     if column == columns.run - 1 and queries.start + queries.size == size.position:
                         _keep(results, patches, image * row)
         for band in range(len(bands)):
@@ -186,6 +181,20 @@ def _patches(bands: list, row: int) -> list:
             psum = nl.ndarray((rows.size, elements.size), nl.float32, buffer=nl.psum)
             patches.append(Patch(rows, elements, psum))
     return patches
+
+
+def _add_column(
+    patches: list,
+    tents_sb: nl.NkiTensor,
+    tents_at: int,
+    terms_sb: nl.NkiTensor,
+    terms_at: int,
+    first: bool,
+) -> None:
+    for patch in patches:
+        tents = tents_sb[:, nl.ds(tents_at + patch.rows.start, patch.rows.size)]
+        terms = terms_sb[:, nl.ds(terms_at + patch.elements.start, patch.elements.size)]
+        nisa.nc_matmul(patch.psum, tents, terms, accumulate=not first)
 
 
 def _keep(results: list, patches: list, offset: int) -> None:

@@ -6,9 +6,10 @@ from nki_vision import cost
 from nki_vision.hardware import GATHER_MAX, MATMUL_MOVING_MAX, PARTITIONS, Chip
 from nki_vision.plan.common.patterns import balanced, ceil_div
 from nki_vision.plan.common.records import sample as records
+from nki_vision.plan.sample.accumulators import Scattering
 from nki_vision.plan.sample.problem import Problem, Work, is_planar, pixels_of
 from nki_vision.plan.sample.sizes import Sizes
-from nki_vision.plan.sample.sources import Gathering, Scattering, gather_ns
+from nki_vision.plan.sample.sources import Gathering, gather_ns
 from nki_vision.plan.sample.tilings import Cost, Tiles, moving, moving_values, tiles_of
 
 # The shares of a tile's preparation that come before its first gather, and after its last.

@@ -8,15 +8,14 @@ from typing import NamedTuple
 from nki_vision.hardware import PARTITIONS, Chip
 from nki_vision.plan.common.limits import SizeLimitError
 from nki_vision.plan.common.records import sample as records
+from nki_vision.plan.sample.accumulators import Accumulators, Scattering
 from nki_vision.plan.sample.estimate import Estimate
 from nki_vision.plan.sample.problem import Problem, Work, is_planar
 from nki_vision.plan.sample.sizes import BUFFERS, sizes_of
 from nki_vision.plan.sample.sources import (
     MAX_SCRATCH_BYTES,
     NO_GATHERING,
-    Accumulators,
     Gathering,
-    Scattering,
     gatherings,
 )
 from nki_vision.plan.sample.tilings import TRANSPOSED_CHANNELS_MIN, Cost, tilings, transposed_as

@@ -1,4 +1,4 @@
-"""Where a job can gather its windows from, and add their gradients to."""
+"""Where a job can gather its windows from."""
 
 from collections.abc import Iterator
 from math import prod
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nki_vision import cost
 from nki_vision.hardware import MAX_FREE_COUNT, PARTITIONS, Chip
 from nki_vision.plan.common import transfers
-from nki_vision.plan.common.patterns import Pattern, ceil_div, packed_strides
+from nki_vision.plan.common.patterns import Pattern, packed_strides
 from nki_vision.plan.common.records import sample as records
 from nki_vision.plan.sample import tables
 from nki_vision.plan.sample.problem import Problem, is_planar, pixels_of
@@ -114,72 +114,10 @@ def gather_ns(problem: Problem, source: records.Source, channels: int, chip: Chi
     )
     if source.on_chip:
         return cost.GATHER_CYCLES * prod(count for _, count in pattern) / chip.gpsimd_ghz
-    return max(cost.DMA_INDIRECT_ISSUE_NS, _engine_ns(pattern, problem.itemsize, chip))
+    return max(cost.DMA_INDIRECT_ISSUE_NS, indirect_engine_ns(pattern, problem.itemsize, chip))
 
 
-def _engine_ns(pattern: Pattern, itemsize: int, chip: Chip) -> float:
+def indirect_engine_ns(pattern: Pattern, itemsize: int, chip: Chip) -> float:
     elements = prod(count for _, count in pattern)
     run = transfers.run_length(pattern, ((1, elements),))
     return cost.dma_engine_ns(chip, PARTITIONS * elements // run, run * itemsize, PARTITIONS)
-
-
-class Scattering(NamedTuple):
-    """An accumulator for each level, and the cost of their tables.
-
-    `column` is the cost of the scatter-adds for one column of every level.
-    """
-
-    accumulators: tuple[records.Accumulator, ...] = ()
-    tables: Cost = Cost()
-    column: Cost = Cost()
-
-
-class Accumulators:
-    """The accumulators that each level could have. Planning them once serves every gathering."""
-
-    def __init__(self, problem: Problem, box: records.Box, chip: Chip) -> None:
-        self.chip = chip
-        size = box.size
-        self.columns = ceil_div(size.batch * size.position * size.head * problem.points, PARTITIONS)
-        self.channels = size.channel
-        self.options = [
-            [
-                option
-                for held in range(problem.rank + 1)
-                for option in tables.accumulators(problem, level, box, held, chip)
-            ]
-            for level in problem.levels
-        ]
-
-    def best(self, channels: int, gathering: Gathering) -> Scattering:
-        """For blocks of `channels`. If no tables fit the scratch that is left, the smallest."""
-        scratch = MAX_SCRATCH_BYTES - gathering.tables.scratch
-        alternates = bool(gathering.sources) and not gathering.on_chip
-        chosen = Scattering()
-        columns = self.columns * ceil_div(self.channels, channels)
-        least = [min(each.scratch for _, each in options) for options in self.options]
-        for at, options in enumerate(self.options):
-            room = max(least[at], scratch - chosen.tables.scratch - sum(least[at + 1 :]))
-            priced = [
-                (accumulator, fixed, self._column(accumulator, channels, alternates))
-                for accumulator, fixed in options
-                if fixed.scratch <= room
-            ]
-            accumulator, fixed, column = min(
-                priced, key=lambda each: each[1].ns + columns * each[2].ns
-            )
-            chosen = Scattering(
-                (*chosen.accumulators, accumulator),
-                chosen.tables.plus(fixed),
-                chosen.column.plus(column),
-            )
-        return chosen
-
-    def _column(self, accumulator: records.Accumulator, channels: int, alternates: bool) -> Cost:
-        table, pieces = accumulator.table, prod(count for _, count in accumulator.pieces)
-        pattern = (self.channels, len(table.lines) * table.width), (1, channels)
-        # Each byte is read and written.
-        ns = pieces * max(cost.DMA_COMPUTE_ISSUE_NS, _engine_ns(pattern, 2 * 4, self.chip))
-        if accumulator.copies == 1:  # Each waits for the one before, unless a gather is between.
-            ns += (pieces - alternates) * cost.DMA_LATENCY_NS
-        return Cost(ns, pieces)
