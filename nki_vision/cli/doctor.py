@@ -68,7 +68,7 @@ def _report_calls() -> int:
     say(f"Calls against golden (on the {runtime.current_backend()})")
     planned, failures = _planned(), 0
     for call, outcome in zip(planned, diagnosis.run_checks(list(planned)), strict=True):
-        op, plans = call.workload.op, planned[call]
+        op, plans = call.op, planned[call]
         methods = " or ".join(f"{plan.kernel}: {plan.strategy}" for plan in plans)
         affects = f"calls of {op}, and of any other operator, that run as {methods}"
         way_out = f"leave it to PyTorch, with accelerate(model, skip={[op]})"

@@ -127,19 +127,21 @@ def comparisons(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> nl.
 
 
 @nki.jit
-def is_one(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    """relu(1 - |1 - x|) for uint16 x, as uint8."""
+def is_one_and_sign(x_hbm: nl.NkiTensor, launch: Launch) -> tuple:
+    """relu(1 - |1 - x|) and the sign of x, for uint16 x, as uint8."""
     one_sb = nl.ndarray((x_hbm.shape[1], 1), nl.float32, buffer=nl.sbuf)
     distance_sb, y_sb = _tile(x_hbm, nl.uint16, nl.sbuf), _tile(x_hbm, nl.uint8, nl.sbuf)
     nisa.memset(one_sb, 1.0)
     nisa.activation(distance_sb, nl.abs, _load(x_hbm), bias=one_sb, scale=-1.0)
     nisa.activation(y_sb, nl.relu, distance_sb, bias=one_sb, scale=-1.0)
-    return _store(y_sb)
+    sign_sb = _tile(x_hbm, nl.uint8, nl.sbuf)
+    nisa.activation(sign_sb, nl.sign, _load(x_hbm))
+    return _store(y_sb), _store(sign_sb)
 
 
 @nki.jit
 def winning_index(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    """The program, a number, plus the column where a > b, and 0 elsewhere, as int32."""
+    """The program, a number, times one more than the column where a > b, and 0 elsewhere."""
     origin = launch.program
     partitions, size = a_hbm.shape[1], a_hbm.shape[2]
     index_sb, y_sb = _tile(a_hbm, nl.int32, nl.sbuf), _tile(a_hbm, nl.int32, nl.sbuf)
@@ -147,6 +149,7 @@ def winning_index(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> n
     nisa.iota(index_sb, [[1, size]])
     nisa.iota(origin_sb, [[0, 1]], offset=origin)
     origins = origin_sb.ap([[1, partitions], [0, size]], offset=0)
+    nisa.tensor_tensor(index_sb, index_sb, origins, nl.multiply)
     nisa.tensor_tensor(index_sb, index_sb, origins, nl.add)
     wins_psum = _tile(a_hbm, nl.uint32, nl.psum)
     nisa.tensor_tensor(wins_psum, _load(a_hbm), _in_psum(b_hbm), nl.greater)
@@ -183,6 +186,30 @@ def square_less_one(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """x times its first column, less 1, in one instruction."""
     x_sb, y_sb = _load(x_hbm), _tile(x_hbm, x_hbm.dtype, nl.sbuf)
     nisa.tensor_scalar(y_sb, x_sb, nl.multiply, x_sb[:, 0:1], op1=nl.add, operand1=-1.0)
+    return _store(y_sb)
+
+
+@nki.jit
+def out_of_range(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+    """1 where clamping x to [-2, 2] changes it."""
+    x_sb, within_sb = _load(x_hbm), _tile(x_hbm, x_hbm.dtype, nl.sbuf)
+    y_sb = _tile(x_hbm, nl.uint8, nl.sbuf)
+    nisa.tensor_scalar(within_sb, x_sb, nl.maximum, -2.0, op1=nl.minimum, operand1=2.0)
+    nisa.tensor_tensor(y_sb, within_sb, x_sb, nl.not_equal)
+    return _store(y_sb)
+
+
+@nki.jit
+def same_as_others(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+    """For one column x, x[q] where x[p] == x[q] and 0 elsewhere, by way of broadcasts in PSUM."""
+    size = x_hbm.shape[1]
+    repeated = [[1, size], [0, size]]
+    own = _load(x_hbm).ap(repeated, offset=0)
+    others_psum = nl.ndarray((size, size), nl.float32, buffer=nl.psum)
+    y_sb = nl.ndarray((size, size), nl.float32, buffer=nl.sbuf)
+    nisa.nc_transpose(others_psum, own)
+    nisa.tensor_tensor(y_sb, own, others_psum, nl.equal)
+    nisa.tensor_tensor(y_sb, y_sb, _in_psum(x_hbm).ap(repeated, offset=0), nl.multiply)
     return _store(y_sb)
 
 

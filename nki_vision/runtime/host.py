@@ -53,13 +53,6 @@ def chip_named(name: str, setting: str) -> Chip:
     return CHIPS[name]
 
 
-def requested_cores() -> int | None:
-    value = os.environ.get(CORES)
-    if value and value not in ("1", "2"):
-        raise ValueError(f"{CORES}={value!r} is not a number of cores; set it to 1 or 2.")
-    return int(value) if value else None
-
-
 def current_backend() -> str:
     """`NKI_VISION_BACKEND`; without it, "device" on a Neuron host and "emulator" elsewhere."""
     name = os.environ.get(BACKEND) or ("device" if devices() else "emulator")
@@ -68,24 +61,34 @@ def current_backend() -> str:
     return name
 
 
-def configured_chip() -> Chip:
+def _chip(name: str | None) -> Chip:
     """The chip that the environment names, else the device's, else trn1."""
-    name = os.environ.get(TARGET)
     return chip_named(name, TARGET) if name else device_chip() or TRN1
+
+
+def _with_cores(chip: Chip, name: str | None, cores: str | None) -> Target:
+    if cores and cores not in ("1", "2"):
+        raise ValueError(f"{CORES}={cores!r} is not a number of cores; set it to 1 or 2.")
+    # Left alone, the Neuron runtime pairs the cores that can be paired, and a kernel must match it.
+    paired = chip.max_cores > 1 and devices() and chip == _chip(name)
+    return Target(chip, min(int(cores or (2 if paired else 1)), chip.max_cores))
 
 
 def target_for(chip: Chip) -> Target:
     """`chip`, with as many of the requested cores as it has."""
-    # Left alone, the Neuron runtime pairs the cores that can be paired, and a kernel must match it.
-    paired = chip.max_cores > 1 and devices() and chip == configured_chip()
-    return Target(chip, min(requested_cores() or (2 if paired else 1), chip.max_cores))
+    return _with_cores(chip, os.environ.get(TARGET), os.environ.get(CORES))
 
 
 def configured_target() -> Target:
-    chip = configured_chip()
-    if (requested_cores() or 1) > chip.max_cores:
+    return _configured_target(os.environ.get(TARGET), os.environ.get(CORES), DEV)
+
+
+@cache
+def _configured_target(name: str | None, cores: str | None, device_folder: Path) -> Target:
+    target = _with_cores(_chip(name), name, cores)
+    if cores and int(cores) > target.cores:
         raise ValueError(
-            f"{CORES}=2 asks for two cores, and {chip.name} runs a kernel on one; unset it, or set "
-            f"{TARGET} to trn2 or trn3."
+            f"{CORES}=2 asks for two cores, and {target.chip.name} runs a kernel on one; unset it, "
+            f"or set {TARGET} to trn2 or trn3."
         )
-    return target_for(chip)
+    return target

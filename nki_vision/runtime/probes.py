@@ -15,6 +15,11 @@ from nki_vision.runtime.backends import Arrays
 from nki_vision.runtime.dispatch import launch
 from nki_vision.runtime.timing import timed
 
+_MAX_POOLS = [f"max_pool{rank}d" for rank in (1, 2, 3)]
+_AVERAGES = [f"{kind}avg_pool{rank}d" for kind in ("", "adaptive_") for rank in (1, 2, 3)]
+_RESIZES = ["interpolate", *_AVERAGES]
+_SAMPLERS = ["grid_sample", "ms_deform_attn"]
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -127,8 +132,8 @@ def _launching() -> list[Probe]:
 def _pooling() -> list[Probe]:
     values = [np.nan, np.inf, -np.inf, 3.4e38, -3.4e38, 1, 1 + 2**-23, 0, 1e-40, 2e-40, np.nan, -1]
     x, a, b = _row(values), _row(np.repeat(values, len(values))), _row(values * len(values))
-    words, origin = _row([0, 1, 256, 257], np.uint16), 2**30 + 1
-    leave = _leave("max_pool1d", "max_pool2d", "max_pool3d")
+    words, origin = _row([0, 1, 256, 257], np.uint16), 2**23 + 1
+    leave = _leave(*_MAX_POOLS)
     odd = "on input that holds NaN, an infinity or a subnormal"
     return [
         Probe(
@@ -169,21 +174,21 @@ def _pooling() -> list[Probe]:
         ),
         Probe(
             "activations",
-            "abs and relu are exact on small integers.",
-            "max-pool gradients and select_and_scatter",
-            leave,
-            "is_one",
+            "abs, relu and sign are exact on small integers.",
+            "max-pool gradients, select_and_scatter and the gradients of sampling",
+            f"in training, {_leave(*_MAX_POOLS, *_SAMPLERS)}",
+            "is_one_and_sign",
             (words,),
-            ((words == 1).astype(np.uint8),),
+            ((words == 1).astype(np.uint8), (words > 0).astype(np.uint8)),
         ),
         Probe(
-            "indices",
-            "An int32 sum on GpSimd and a predicated copy are exact past 2**24.",
-            "max-pools with return_indices",
-            leave,
+            "integers",
+            "int32 sums and products on GpSimd, and a predicated copy, are exact past 2**24.",
+            "max-pool indices, max-pool gradients from trn2, and sampling",
+            _leave(*_MAX_POOLS, *_SAMPLERS),
             "winning_index",
             (a, b),
-            (np.where(a > b, origin + np.arange(a.shape[1]), 0).astype(np.int32),),
+            (np.where(a > b, origin * (1 + np.arange(a.shape[1])), 0).astype(np.int32),),
             origin,
         ),
     ]
@@ -199,7 +204,7 @@ def _resizing() -> list[Probe]:
             "matmul",
             "A float32 matmul keeps float32 precision, with a strided stationary operand.",
             "interpolate, the average pools and the gradients of sampling, in float32",
-            "accept the error shown, or " + _leave("interpolate", "grid_sample"),
+            "accept the error shown, or " + _leave(*_RESIZES, *_SAMPLERS),
             "product",
             (x, taps),
             ((x[:, ::2] + x[:, 1::2]).T @ taps,),
@@ -217,8 +222,8 @@ def _resizing() -> list[Probe]:
         Probe(
             "long_rows",
             "An indirect load may run past one row of its base.",
-            "interpolate and the adaptive pools, at uneven ratios",
-            _leave("interpolate"),
+            "interpolate and the average pools at uneven ratios, and sampling",
+            _leave(*_RESIZES, *_SAMPLERS),
             "gather_rows",
             (x, starts),
             (x.ravel()[starts + np.arange(32)],),
@@ -234,7 +239,9 @@ def _sampling() -> list[Probe]:
     sums = np.vstack([x, x[:1]])
     np.add.at(sums, rows, x[:, None])
     near_one = _row([1 + 2**-12, 1 + 3 * 2**-12])
-    leave = _leave("grid_sample", "ms_deform_attn")
+    odd = _row([np.nan, np.inf, -np.inf, 3e38, 2, -2, 0.5])
+    keys = (0x20FFFFF0 + own // 2).view(np.float32)  # neighbouring floats, in pairs
+    leave = _leave(*_SAMPLERS)
     return [
         Probe(
             "gather",
@@ -254,6 +261,24 @@ def _sampling() -> list[Probe]:
             "add_rows",
             (x, rows),
             (sums[:-1],),
+        ),
+        Probe(
+            "broadcasts",
+            "A transpose of a broadcast column keeps every bit, and PSUM can be read broadcast.",
+            "grid_sample and ms_deform_attn",
+            leave,
+            "same_as_others",
+            (keys,),
+            (np.where(keys == keys.T, keys, 0),),
+        ),
+        Probe(
+            "not_equal",
+            "NaN is unequal to every value.",
+            "grid_sample and ms_deform_attn, with a coordinate that is NaN",
+            "replace such coordinates first, with torch.nan_to_num",
+            "out_of_range",
+            (odd,),
+            ((~(abs(odd) <= 2)).astype(np.uint8),),
         ),
         Probe(
             "unfused",

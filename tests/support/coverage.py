@@ -1,0 +1,54 @@
+"""What a plan exercises: its methods, the kernels' functions, and how many tiles."""
+
+import ast
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from nki_vision import kernels, runtime
+from nki_vision.emulator import dma
+from nki_vision.emulator.names import SHARED_HBM
+
+KERNELS = Path(kernels.__file__).parent
+ADD_A_CALL = "add a call that reaches these to METHOD_CALLS in nki_vision/cli/real_calls.py"
+
+
+class Reach(NamedTuple):
+    """`tiles` counts those from which one result is stored, by all cores."""
+
+    functions: set
+    tiles: int
+
+
+def methods(calls, target):
+    plans = [plan for call in calls for plan in call.plans(target)]
+    return {(plan.kernel.partition(".")[0], m) for plan in plans for m in plan.strategy.split("+")}
+
+
+def kernel_functions():
+    """The public functions of every kernel but the probes, as (file, name)."""
+    return {
+        (str(path), node.name)
+        for path in KERNELS.rglob("*.py")
+        for node in ast.parse(path.read_text("utf-8")).body
+        if isinstance(node, ast.FunctionDef) and node.name[0] != "_" and path.stem != "probes"
+    }
+
+
+def reach(plan):
+    functions, stored, dma_copy = set(), {}, dma.dma_copy.__wrapped__.__code__
+
+    def on_call(frame, event, argument):
+        code = frame.f_code
+        functions.add((code.co_filename, code.co_name))
+        if code is dma_copy and frame.f_locals["dst"].buffer is SHARED_HBM:
+            result, tile = (frame.f_locals[side].storage for side in ("dst", "src"))
+            stored.setdefault(result, set()).add(tile)
+
+    previous = sys.gettrace()
+    sys.settrace(on_call)
+    try:
+        runtime.price(plan)
+    finally:
+        sys.settrace(previous)
+    return Reach(functions, max(map(len, stored.values())))
