@@ -33,8 +33,9 @@ def traced_call(op: Op, args: Sequence[Any]) -> Any:
     arguments = ", ".join(map(source, args, op.schema.types.values()))
     if len(tensors) == len(op.operator.inputs):
         return op(*args)
-    twin = op.neuron_op if args[0].device.type == "neuron" else op.op
-    return _scripted(f"torch.ops.{_private.overloads_of(twin)}({arguments})").call(tensors)
+    return _scripted(f"torch.ops.{_private.overloads_of(op.on(args[0]))}({arguments})").call(
+        tensors
+    )
 
 
 @lru_cache(maxsize=256)

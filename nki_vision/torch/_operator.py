@@ -18,6 +18,7 @@ from nki_vision.torch._launch import DTYPES
 from nki_vision.torch._schemas import Schema
 from nki_vision.torch._tensors import RESULT_DTYPES, Memo, example, memory_format
 
+_library = torch.library.Library("nki_vision", "FRAGMENT")
 _calls: Memo[tuple[Call, bool]] = Memo()
 
 
@@ -39,12 +40,46 @@ class Op:
             ],
             return_annotation=tuple.__class_getitem__((Tensor,) * count) if count > 1 else Tensor,
         )
-        self.op = torch.library.custom_op(f"nki_vision::{self.name}", body, mutates_args=())
-        self.op.register_fake(self._fake)
-        self.neuron_op = _stacks.neuron_op(self.name, body, self._fake) or self.op
+        schema = torch.library.infer_schema(body, mutates_args=(), op_name=self.name)
+        _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+        _library.impl(self.name, torch.compiler.disable(self._run), "CompositeExplicitAutograd")
+        self.op = getattr(torch.ops.nki_vision, self.name).default
+        torch.library.register_fake(self.op, self._fake, lib=_library)
+        self.neuron_op = _stacks.neuron_op(self.name, body, self._fake)
+
+    def register_autograd(self, gradient: _gradients.Gradient) -> None:
+        """As `custom_op` would do it, in half its 40 µs a call."""
+        if self.neuron_op is not None:
+            self.neuron_op.register_autograd(
+                gradient.backward, setup_context=gradient.setup_context
+            )
+
+        def forward(ctx: Any, *args: Any) -> Any:
+            output = _private.below_autograd(self.op, args[-1], args[:-1])
+            gradient.setup_context(ctx, args[:-1], output)
+            return output
+
+        methods = {
+            "forward": staticmethod(forward),
+            "backward": staticmethod(lambda ctx, *grads: (*gradient.backward(ctx, *grads), None)),
+        }
+        function: Any = type(f"nki_vision_{self.name}", (torch.autograd.Function,), methods)
+
+        def kernel(keys: Any, *args: Any) -> Any:
+            tensors = args[: len(self.operator.inputs)]
+            if torch.is_grad_enabled() and any([each.requires_grad for each in tensors]):
+                return function.apply(*args, keys)
+            return _private.below_autograd(self.op, keys, args)
+
+        _library.impl(self.name, kernel, "Autograd", with_keyset=True)
 
     def __call__(self, *args: Any) -> Any:
-        return self.neuron_op(*args) if args[0].device.type == "neuron" else self.op(*args)
+        return self.on(args[0])(*args)
+
+    def on(self, tensor: Tensor) -> Any:
+        """The op for the tensor's device."""
+        has_twin = self.neuron_op is not None and tensor.device.type == "neuron"
+        return self.neuron_op if has_twin else self.op
 
     def check(
         self,
@@ -146,10 +181,7 @@ def _shaped(output: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor
 OPS = {name: Op(operator) for name, operator in OPERATORS.items()}
 
 for _op in OPS.values():
-    _gradient = _gradients.Gradient(_op, OPS)
-    for _twin in {_op.op, _op.neuron_op}:
-        _twin.register_autograd(_gradient.backward, setup_context=_gradient.setup_context)
-        if _op.operator.function == "interpolate":
-            register_flop_formula(_private.overloads_of(_twin))(
-                lambda *_, out_shape: prod(out_shape)
-            )
+    _op.register_autograd(_gradients.Gradient(_op, OPS))
+    if _op.operator.function == "interpolate":
+        _packets = [_private.overloads_of(each) for each in (_op.op, _op.neuron_op) if each]
+        register_flop_formula(_packets)(lambda *_, out_shape: prod(out_shape))

@@ -40,8 +40,14 @@ def example_of(symbol: torch.SymInt | torch.SymFloat) -> Any:
 
 
 def overloads_of(op: Any) -> Any:
-    """The entry in `torch.ops` of what `torch.library.custom_op` returned."""
-    return op._opoverload.overloadpacket
+    """The entry in `torch.ops` of an op, or of what `torch.library.custom_op` returned."""
+    return getattr(op, "_opoverload", op).overloadpacket
+
+
+def below_autograd(op: Any, keys: Any, args: tuple[Any, ...]) -> Any:
+    """From an op's autograd kernel, go on to its next one."""
+    with torch._C._AutoDispatchBelowAutograd():
+        return op.redispatch(keys & torch._C._after_autograd_keyset, *args)
 
 
 @contextmanager

@@ -36,8 +36,10 @@ class Verdict(NamedTuple):
     refusal: str | None = None
     dtypes: Sequence[torch.dtype] = ()
     saves_for_backward: bool = False
+    encoded: Sequence[Any] = ()
 
 
+_SCALARS = (int, bool, type(None), float, str)
 UNKNOWN = Verdict()
 _verdicts: Memo[Verdict] = Memo()
 
@@ -122,14 +124,19 @@ class Request:
             self.verdict = _verdicts.find(state, self.tensors, self.options, _judge, self, target)
         return self.verdict
 
+    def encoded(self) -> list[Any]:
+        """The op's arguments after its tensors."""
+        rank = self.spatial_axes
+        options = self.op.schema.encode(self.options, tuple(self.tensors[0].shape)[-rank:])
+        return [rank, *options] if self.op.operator.takes_rank else options
+
     def run(self) -> Any:
         """The results, once judged. Images are channels-last if the input is such a batch."""
-        op, rank, dtypes = self.op, self.spatial_axes, self.verdict.dtypes or self.dtypes()
+        op, dtypes = self.op, self.verdict.dtypes or self.dtypes()
         tensors = [x if x.dtype == dtype else x.to(dtype) for x, dtype in zip(self.tensors, dtypes)]
-        options = op.schema.encode(self.options, tuple(tensors[0].shape)[-rank:])
-        args = *tensors, *[rank] * op.operator.takes_rank, *options
         if torch.jit.is_tracing():
-            return _jit.traced_call(op, args)
+            return _jit.traced_call(op, [*tensors, *self.encoded()])
+        args = *tensors, *(self.verdict.encoded or self.encoded())
         # A stored program must not depend on what this release's plan saves.
         stand_in = op.operator.in_training
         if stand_in and self.verdict.saves_for_backward and not _is_exporting():
@@ -175,8 +182,10 @@ def _judge(request: Request, target: Target) -> Verdict:
     # Any other error is a wrong setting or a fault of ours, and must not become a fallback.
     except (ArgumentTypeError, ArgumentValueError, SizeLimitError) as error:
         return Verdict(str(error).split(": ", 1)[-1].rstrip("."))  # without the function's name
+    if not _tensors.is_static(sizes):
+        return UNKNOWN
     saves = any(call.operator is request.op.operator.in_training for call in calls)
-    return Verdict(None, tuple(request.dtypes()), saves and _tensors.is_static(sizes))
+    return Verdict(None, tuple(request.dtypes()), saves, request.encoded())
 
 
 @torch.compiler.assume_constant_result
@@ -189,7 +198,7 @@ def _judge_constants(names: Any, rank: int | None, kinds: Any, options: Any) -> 
         for layout, dtype, needs in kinds
     ]
     request = Request(names[0], ROWS[names[1]], OPS[names[2]], rank, tensors, dict(options))
-    return tuple(_judge(request, runtime.current_target()))
+    return tuple(_judge(request, runtime.current_target())._replace(encoded=()))
 
 
 @torch.compiler.assume_constant_result
@@ -200,19 +209,20 @@ def _is_exporting() -> bool:
 
 def _plain(value: Any) -> Any:
     """Sizes come as NumPy values and tensors too. `torch.jit.trace` must keep its tensors."""
-    if value is None or type(value) in (int, bool, float, str):
-        return value
     if isinstance(value, (list, tuple)):
-        return [each if type(each) is int else _plain(each) for each in value]
+        return [each if type(each) in _SCALARS else _plain(each) for each in value]
     if isinstance(value, Tensor) and torch.jit.is_tracing():
         return value if value.dim() == 0 else _plain(value.unbind()) if len(value) > 1 else value[0]
     if isinstance(value, Tensor):
         return value.item() if value.numel() == 1 else value.tolist()
-    return value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.tolist()
+    is_number = isinstance(value, (int, float, *_tensors.SYMBOLS))
+    return value if is_number or not hasattr(value, "__index__") else value.__index__()
 
 
 def _plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: _plain(value) for name, value in options.items()}
+    return {name: x if type(x) in _SCALARS else _plain(x) for name, x in options.items()}
 
 
 class Route:

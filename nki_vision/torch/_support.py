@@ -38,13 +38,14 @@ def refusal(request: Request, target: Target | None = None) -> str | None:
 
 def _obstacle(tensors: Sequence[Tensor]) -> str | None:
     for tensor in tensors:
-        if tensor.device.type not in DEVICES:
-            return f"the tensor is on {tensor.device.type}, not on Neuron or the CPU"
-        if (obstacle := _stacks.obstacle(tensor.device.type)) is not None:
+        device = tensor.device.type
+        if device not in DEVICES:
+            return f"the tensor is on {device}, not on Neuron or the CPU"
+        if (obstacle := _stacks.obstacle(device)) is not None:
             return obstacle
         if tensor.layout != torch.strided or tensor.is_nested:
             return "the tensor is not an ordinary dense one"
-        if hasattr(type(tensor), "__tensor_flatten__"):
+        if type(tensor) is not Tensor and hasattr(type(tensor), "__tensor_flatten__"):
             return f"the tensor is a {type(tensor).__name__}, which has its own operators"
     if _private.transforms_are_active():
         return "the kernels do not run under torch.func transforms"
