@@ -1,13 +1,15 @@
 """Functions with the signatures of `torch.nn.functional`. They raise rather than fall back."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from nki_vision.ops.arguments import Ints
 from nki_vision.ops.xla_windows import window_rank
-from nki_vision.torch import _support
+from nki_vision.torch import _private, _support
 from nki_vision.torch._requests import FUNCTIONS, Request
 from nki_vision.torch._usage import active_recorder
 
@@ -20,9 +22,17 @@ def _call(name: str, *args: Any) -> Any:
 
 
 def _run(request: Request) -> Any:
-    _support.check(request)
     recorder = active_recorder()
-    return request.run() if recorder is None else recorder.run_direct(request)
+    # The recorder has no use for the many reads of shapes below, and would slow each of them.
+    unobserved = (
+        recorder is not None
+        and not torch.compiler.is_compiling()
+        and len(_private.function_modes()) == 1
+        and all(type(each) is Tensor for each in request.tensors)
+    )
+    with _private.torch_functions_disabled() if unobserved else nullcontext():
+        _support.check(request)
+        return request.run() if recorder is None else recorder.run_direct(request)
 
 
 def interpolate(

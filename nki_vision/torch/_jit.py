@@ -6,7 +6,8 @@ the tensors each time that it runs.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
+from hashlib import sha256
 from typing import Any
 
 import torch
@@ -33,11 +34,13 @@ def traced_call(op: Op, args: Sequence[Any]) -> Any:
     arguments = ", ".join(map(source, args, op.schema.types.values()))
     if len(tensors) == len(op.operator.inputs):
         return op(*args)
-    return _scripted(f"torch.ops.{_private.overloads_of(op.on(args[0]))}({arguments})").call(
-        tensors
-    )
+    overloads = _private.overloads_of(op.on(args[0]))
+    return _scripted(f"torch.ops.{overloads}({arguments})")(tensors)
 
 
-@lru_cache(maxsize=256)
+@cache  # Never emptied, as a trace points at its functions without owning them.
 def _scripted(call: str) -> Any:
-    return torch.jit.CompilationUnit(f"def call(tensors: List[Tensor]):\n    return {call}\n")
+    unit = torch.jit.CompilationUnit(f"def call(tensors: List[Tensor]):\n    return {call}\n")
+    # `torch.jit.save` keeps a function only if it has a qualified name of its own.
+    name = f"__torch__.nki_vision.call_{sha256(call.encode()).hexdigest()[:16]}"
+    return _private.function_from_graph(name, unit.call.graph)

@@ -67,7 +67,7 @@ class Op:
 
         def kernel(keys: Any, *args: Any) -> Any:
             tensors = args[: len(self.operator.inputs)]
-            if torch.is_grad_enabled() and any([each.requires_grad for each in tensors]):
+            if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
                 return function.apply(*args, keys)
             return _private.below_autograd(self.op, keys, args)
 

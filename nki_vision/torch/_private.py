@@ -24,6 +24,7 @@ __all__ = [
 OP_TYPES = OpOverload, OpOverloadPacket
 
 assume = torch._check
+function_from_graph = torch._C._create_function_from_graph
 nn_functions = torch._C._nn
 transforms_are_active = torch._C._are_functorch_transforms_active
 spare_backend_name = torch._C._get_privateuse1_backend_name

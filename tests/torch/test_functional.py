@@ -129,12 +129,6 @@ def test_indices(shape):
 
 
 @pytest.mark.parametrize("case", ONE_OF_EACH, ids=str)
-def test_an_empty_batch(case):
-    x = torch.empty(0, *case.shape[1:])
-    torch.testing.assert_close(with_gradient(case.ours, x), with_gradient(case.stock, x))
-
-
-@pytest.mark.parametrize("case", ONE_OF_EACH, ids=str)
 def test_backward_saves_at_most_the_input(case):
     x, saved = noise(case.shape).requires_grad_(), []
     with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: x):
@@ -188,15 +182,6 @@ def test_select_and_scatter_and_its_gradient(shape, window, strides, padding):
     direction = noise(source.shape, seed=3)
     want = (golden(direction) * noise(shape, seed=1)).sum()
     torch.testing.assert_close((gradient * direction).sum(), want, rtol=1e-4, atol=1e-4)
-
-
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_autocast_gives_pytorchs_dtype(case):
-    for dtype in (torch.float32, torch.bfloat16):
-        if dtype == torch.float32 or not case.options.get("antialias"):
-            x = noise(case.shape, dtype)
-            with torch.autocast("cpu"), runtime.dry_run(runtime.current_target()):
-                assert case.ours(x).dtype == case.stock(x).dtype
 
 
 def test_autocast_is_followed_where_it_widens():

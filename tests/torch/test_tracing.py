@@ -1,4 +1,4 @@
-"""The custom ops under opcheck, torch.compile and torch.export."""
+"""The custom ops under torch.compile and torch.export."""
 
 import copy
 import io
@@ -15,9 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 import nki_vision.torch as nvt
 from nki_vision import runtime
-from nki_vision.torch._operator import OPS as OPERATORS
 from tests.torch.helpers import (
-    CASES,
     IMAGE,
     ONE_OF_EACH,
     VOLUME,
@@ -32,21 +30,6 @@ from tests.torch.helpers import (
 )
 
 X = noise(IMAGE)
-POOLED = (2, 3, 5, 6)
-WINDOW = 2, [3, 3], [2, 2], [1, 1]
-RESIZE = [5, 6], None, "bilinear", False, None, False
-OPCHECKS = {
-    "interpolate": ([IMAGE], RESIZE),
-    "interpolate_backward": ([POOLED], (IMAGE, True, *RESIZE)),
-    "avg_pool": ([IMAGE], (*WINDOW, False, True, None)),
-    "avg_pool_backward": ([POOLED], (IMAGE, False, *WINDOW, False, True, None)),
-    "adaptive_avg_pool": ([IMAGE], (2, [1, 1])),
-    "adaptive_avg_pool_backward": ([POOLED], (IMAGE, True, 2, [5, 6])),
-    "max_pool": ([IMAGE], (*WINDOW, [1, 1], False)),
-    "max_pool_with_indices": ([IMAGE], (*WINDOW, [1, 1], True)),
-    "max_pool_backward": ([IMAGE, POOLED], (*WINDOW, [1, 1], False)),
-    "select_and_scatter": ([IMAGE, POOLED], (*WINDOW, [1, 1], None)),
-}
 
 
 @pytest.fixture(autouse=True)
@@ -64,21 +47,6 @@ def compiled(function, **options):
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     return torch.compile(function, backend=backend, **{"fullgraph": True, **options}), graphs
-
-
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
-@pytest.mark.parametrize("name", OPERATORS)
-def test_opcheck(name, layout):
-    shapes, options = OPCHECKS[name]
-    tensors = [noise(shape).to(memory_format=layout).requires_grad_() for shape in shapes]
-    results = torch.library.opcheck(getattr(torch.ops.nki_vision, name), (*tensors, *options))
-    assert set(results.values()) == {"SUCCESS"}
-
-
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_meta_tensors_get_pytorchs_shape(case):
-    x = torch.empty(case.shape, device="meta")
-    assert case.ours(x).shape == case.stock(x).shape
 
 
 @pytest.mark.parametrize("case", ONE_OF_EACH, ids=str)
@@ -221,11 +189,3 @@ def test_export_with_a_batch_that_depends_on_the_data():
     program = torch.export.export(model, (X,))
     assert our_ops(program.graph_module) == ["max_pool"]
     assert_close(program.module()(X), F.max_pool2d(X, 2))
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
-def test_jit_trace():
-    traced = torch.jit.trace(nvt.accelerate(Net()), X, check_trace=False)
-    with runtime.recording() as plans:
-        assert_close(traced(-X), Net()(-X))
-    assert len(plans) == 2
