@@ -1,15 +1,19 @@
-"""The host's time and memory for planning a shape that it has not seen, at 1 and 10 x the batch.
+"""The host's time for a call that it has seen, and its time and memory for planning a new one.
 
-    python -m perf.host_benchmark      # from the checkout's root
+    python -m perf.host_benchmark [calls] [planning]      # from the checkout's root; default both
 
-These are wall times, so no test asserts them. Each figure comes from a fresh process, whose caches
-are empty. Memory is the peak that tracemalloc sees, without the call's own arrays.
+These are wall times, so no test asserts them. A cached call is timed with a launch that does
+nothing. Each planning figure comes from a fresh process, whose caches are empty. Memory is the peak
+that tracemalloc sees, without the call's own arrays.
 """
 
 import multiprocessing
+import sys
 import time
+import timeit
 import tracemalloc
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 from rich import box
@@ -17,9 +21,11 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
+import nki_vision as nv
 from nki_vision import runtime
 from nki_vision.cli.workloads import Workload
 from nki_vision.hardware import TRN1, Target
+from nki_vision.ops.cases import examples
 from nki_vision.runtime.dispatch import diverted
 from perf.pricing import price
 
@@ -28,6 +34,8 @@ def case(name, op, shape, direction="forward", layout="channels_first", **kwargs
     return Workload(name, op, shape, "float32", layout, direction, kwargs)
 
 
+CALL_US = 150  # about the latency of a mid-sized launch, behind which the host can then hide
+ROUNDS = 50
 STEM = {"kernel_size": 3, "stride": 2, "padding": 1}
 LAST = "channels_last"
 CASES = (
@@ -97,7 +105,60 @@ def planning_mib(workload):
     return tracemalloc.get_traced_memory()[1] / 2**20
 
 
-def main():
+@cache
+def blank_results(plan):
+    return tuple(np.zeros(spec.shape, spec.dtype) for spec in plan.outputs)
+
+
+def ways_to_call(example):
+    """The example through each entry point. PyTorch is imported here, as planning needs none."""
+    import torch
+
+    import nki_vision.torch as nvt
+
+    class Layer(torch.nn.Module):
+        def __init__(self, function):
+            super().__init__()
+            self.function = partial(function, **example.kwargs)
+
+        def forward(self, tensors):
+            return self.function(**tensors)
+
+    arrays = example.arrays()
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    trained = {name: tensor.clone().requires_grad_() for name, tensor in tensors.items()}
+    ours = getattr(nvt, example.op)
+    model = nvt.accelerate(Layer(getattr(torch.nn.functional, example.op, ours)))
+    return {
+        "NumPy": partial(getattr(nv, example.op), **arrays, **example.kwargs),
+        "PyTorch": partial(ours, **tensors, **example.kwargs),
+        "with autograd": partial(ours, **trained, **example.kwargs),
+        "accelerated": partial(model, tensors),
+        "accelerated, with autograd": partial(model, trained),
+    }
+
+
+def calls():
+    chosen = {each.forward.operator.function: each for each in reversed(examples())}
+    rows = {each.op: ways_to_call(each) for each in reversed(chosen.values())}
+    best = {}
+    with diverted(lambda plan, arrays: blank_results(plan)):
+        # Short rounds in turn, so that another process cannot spoil all those of one call.
+        for _ in track(range(ROUNDS), description="Calling", transient=True):
+            for op, ways in rows.items():
+                for way, call in ways.items():
+                    us = 1e6 * min(timeit.repeat(call, number=1, repeat=10))
+                    best[op, way] = min(best.get((op, way), us), us)
+    table = Table(box=box.SIMPLE_HEAD, caption=f"us for a cached call, at best. Budget: {CALL_US}.")
+    table.add_column("operator")
+    for way in next(iter(rows.values())):
+        table.add_column(way, justify="right")
+    for op, ways in rows.items():
+        table.add_row(op, *(f"{best[op, way]:.0f}" for way in ways))
+    Console(width=120).print(table)
+
+
+def planning():
     table = Table(box=box.SIMPLE_HEAD, caption="Each cell: the batch as given / ten times it.")
     table.add_column("float32, trn1")
     for heading in ("shape", "planning (ms)", "host memory (MiB)", "modelled latency (us)"):
@@ -113,4 +174,8 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    parts = {"calls": calls, "planning": planning}
+    if not set(sys.argv[1:]) <= parts.keys():
+        sys.exit(f"host_benchmark: {sys.argv[1:]} are not its parts; name {' or '.join(parts)}.")
+    for name in sys.argv[1:] or parts:
+        parts[name]()

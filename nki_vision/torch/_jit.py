@@ -5,6 +5,7 @@ but a custom op would record the number. So the op is called from a line of Torc
 the tensors each time that it runs.
 """
 
+import json
 from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
@@ -18,18 +19,20 @@ from nki_vision.torch._operator import Op
 
 
 def traced_call(op: Op, args: Sequence[Any]) -> Any:
-    """`args` must have passed the checks, as the others are written into the script."""
+    """Arguments that are not tensors are written into the script, as literals."""
     tensors: list[Tensor] = []
 
     def source(value: Any, kind: Any) -> str:
         if isinstance(value, list):
             return f"[{', '.join(source(each, kind) for each in value)}]"
-        text = f"tensors[{len(tensors)}]" if isinstance(value, Tensor) else repr(value)
-        if isinstance(value, Tensor):
-            tensors.append(value)
-        if kind is Tensor or not isinstance(value, (Tensor, int)):
-            return text
-        return next(f"{name}({text})" for name in ("float", "bool", "int") if name in str(kind))
+        if isinstance(value, str) or (value is None and kind is not bool):
+            return json.dumps(value) if value else repr(value)
+        number = next((each for each in (float, bool, int) if each.__name__ in str(kind)), int)
+        if not isinstance(value, Tensor):
+            return repr(number(value))
+        tensors.append(value)
+        text = f"tensors[{len(tensors) - 1}]"
+        return text if kind is Tensor else f"{number.__name__}({text})"
 
     arguments = ", ".join(map(source, args, op.schema.types.values()))
     if len(tensors) == len(op.operator.inputs):

@@ -34,7 +34,7 @@ def launch(plan: Plan, inputs: Sequence[Tensor | None]) -> list[Tensor]:
         None if tensor is None else tensor.contiguous().view(spec.shape)
         for tensor, spec in zip(plan.read(inputs), plan.inputs, strict=True)
     ]
-    first = next(tensor for tensor in tensors if tensor is not None)
+    first = next(tensor for tensor in inputs if tensor is not None)
     if first.is_cpu:
         return _on_host(plan, tensors)
     if obstacle := _stacks.obstacle(first.device.type):

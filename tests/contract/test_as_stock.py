@@ -53,7 +53,7 @@ def sized_by_the_input(module):
         "max_pool2d": lambda x: module.max_pool2d(x, x.shape[2:]),
         "indices": lambda x: module.max_pool2d(x, x.size(2) // 2, return_indices=True)[1],
         "size": lambda x: module.interpolate(x[..., 1:, ::2], x.shape[2:], mode="bilinear"),
-        "size-scalar": lambda x: module.interpolate(x, 2 * x.size(3)),
+        "size-scalar": lambda x: module.interpolate(x, 2 * x.size(3), antialias=None),
         "scale_factor": lambda x: module.interpolate(x, scale_factor=1.5, mode="bicubic"),
         "adaptive": lambda x: module.adaptive_avg_pool2d(x, (x.size(2) // 2, 3)),
         "adaptive-None": lambda x: module.adaptive_avg_pool2d(x, (None, 1)),

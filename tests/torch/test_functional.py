@@ -129,11 +129,12 @@ def test_indices(shape):
 
 
 @pytest.mark.parametrize("case", ONE_OF_EACH, ids=str)
-def test_backward_saves_at_most_the_input(case):
+def test_backward_saves_at_most_the_input_and_the_winners(case):
     x, saved = noise(case.shape).requires_grad_(), []
     with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: x):
-        case.ours(x)
-    assert [each.data_ptr() for each in saved] == [x.data_ptr()] * (case is MAX_POOL)
+        y = case.ours(x)
+    assert [each.data_ptr() for each in saved[:1]] == [x.data_ptr()] * (case is MAX_POOL)
+    assert sum(each.nbytes for each in saved[1:]) <= 8 * y.numel()
 
 
 @pytest.mark.parametrize("case", ONE_OF_EACH, ids=str)

@@ -43,7 +43,8 @@ def compiled(function, **options):
     graphs = []
 
     def backend(graph, inputs):
-        graphs.append(our_ops(graph))
+        # Whether a pool saves its winners is for its plan to say.
+        graphs.append([name.removesuffix("_with_winners") for name in our_ops(graph)])
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     return torch.compile(function, backend=backend, **{"fullgraph": True, **options}), graphs
@@ -82,6 +83,18 @@ def test_an_accelerated_model_compiles_once_to_one_graph():
         assert len(plans) == 4
     assert graphs == [["interpolate", "max_pool"]]
     assert ran(model).keys() == {("", "interpolate"), ("stem.1", "max_pool2d")}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_graph_saves_winners_only_for_the_shape_that_it_was_planned_for(dynamic):
+    x, model = noise((2, 64, 32, 32)), nn.MaxPool2d(3, 2)
+    want = with_gradient(model, x)
+    function = torch.compile(nvt.accelerate(model), backend="aot_eager", dynamic=dynamic)
+    with runtime.recording() as plans:
+        assert_close(with_gradient(function, x), want)
+    assert len(plans[0].outputs) == (1 if dynamic else 2)
+    exported = torch.export.export(model, (x.requires_grad_(),))
+    assert our_ops(exported.graph_module) == ["max_pool"]
 
 
 def test_inductor_keeps_the_ops_and_their_layouts():
