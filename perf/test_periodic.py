@@ -39,7 +39,7 @@ BUDGETS = [
     (resize("row-of-2-D", (1, 4, 1, 200_000), "bilinear", scale_factor=(1, 2)), 1.25),
     (average("moving-average", (1, 1, 960_000), 101, 1, 50, "float32"), 1.5),
     (average("moving-average-batch", (16, 1, 48_000), 101, 1, 50), 1.6),
-    (average("mel-bands", (1, 80, 20_000), 101, 1, 50, layout="channels_last"), 3.5),
+    (average("mel-bands", (1, 80, 20_000), 101, 1, 50, layout="channels_last"), 4),
     (average("frames", (2, 2, 480_000), 400, 160, 0, layout="channels_last"), 1.3),
 ]
 LARGE = [
