@@ -28,13 +28,16 @@ def short_list():
 
 
 def timed_workloads():
-    """Only a device times the rest, under --exhaustive.
+    """Only a device times those of many samples and, under --exhaustive, the rest.
 
     `benchmark` does a call's arithmetic, which is slow off a device, and test_regression.py
     already holds every modelled latency far under its provisional budget.
     """
-    listed = short_list()
-    rest = [each for each in workloads.load() if each not in listed and SOURCE == "measured"]
+    listed, rest = short_list(), []
+    if SOURCE == "measured":
+        rest = [each for each in workloads.load() if each not in listed]
+    else:
+        listed = [each for each in listed if (each.samples or 0) < 100_000]
     return [
         *(on_device(each, each, name=f"{SOURCE}-{each.name}") for each in listed),
         *(pytest.param(each, id=f"{SOURCE}-{each.name}") for each in rest),
@@ -49,9 +52,9 @@ def test_a_device_makes_at_most_60_launches_with_both_published_thresholds():
 
 @pytest.mark.parametrize("workload", timed_workloads())
 def test_p99_is_within_the_device_budget(workload, record_property):
-    fn, args, kwargs = workload.call()
-    bench = benchmark(warmup=10, iters=100)(fn)
-    bench(*args, **kwargs)
+    bench = benchmark(warmup=10, iters=100)(workload.case.run)
+    # On zeros every sample would read one row, and nearly every scatter-add be skipped.
+    bench(workload.case.arrays(seed=0 if workload.samples else None))
     p99_us = bench.benchmark_result.nc_latency.get_latency_percentile(99)
     record_property(f"{SOURCE}_p99_us", p99_us)
 

@@ -68,12 +68,23 @@ def _report_calls() -> int:
     say(f"Calls against golden (on the {runtime.current_backend()})")
     planned, failures = _planned(), 0
     for call, outcome in zip(planned, diagnosis.run_checks(list(planned)), strict=True):
-        op, plans = call.op, planned[call]
-        methods = " or ".join(f"{plan.kernel}: {plan.strategy}" for plan in plans)
-        affects = f"calls of {op}, and of any other operator, that run as {methods}"
-        way_out = f"leave it to PyTorch, with accelerate(model, skip={[op]})"
-        failures += _outcome_row(outcome, _title(call, plans), affects, way_out)
+        plans = planned[call]
+        # select_and_scatter is a max-pool's gradient, which is what PyTorch calls it.
+        skip = [call.op.replace("select_and_scatter", "max_pool2d")]
+        way_out = f"leave it to PyTorch, with accelerate(model, skip={skip})"
+        failures += _outcome_row(outcome, _title(call, plans), _affected(plans, planned), way_out)
     return failures
+
+
+def _affected(plans: list[Plan], planned: dict[RealCall, list[Plan]]) -> str:
+    kernels = {plan.kernel for plan in plans}
+    functions = {
+        call.forward.operator.function.format(rank="N")
+        for call, its_plans in planned.items()
+        if any(plan.kernel in kernels for plan in its_plans)
+    }
+    methods = " or ".join(dict.fromkeys(plan.strategy for plan in plans))
+    return f"the calls of {', '.join(sorted(functions))} that are planned as {methods}"
 
 
 def _report_compiles() -> int:

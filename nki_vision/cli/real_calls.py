@@ -75,7 +75,7 @@ METHOD_CALLS = (
     real_call("max_pool2d", (5, 100, 48, 48), form=_LAST, **_STEM, return_indices=True),
     real_call("max_pool2d", (5, 100, 48, 48), form="backward", **_STEM),
     real_call("max_pool2d", (3, 100, 32, 32), form="bfloat16 step", **_STEM),
-    real_call("max_pool2d", (24, 64, 32, 32), form=f"bfloat16 step {_LAST}", kernel_size=2),
+    real_call("max_pool2d", (12, 64, 48, 48), form=f"bfloat16 step {_LAST}", **_STEM),
     real_call("max_pool3d", (3, 70, 8, 12, 12), form=f"backward {_LAST}", kernel_size=3, stride=1),
     real_call("interpolate", (3, 100, 24, 24), size=48, mode="nearest"),
     real_call("interpolate", (1, 1, 20011), size=13001, mode="linear"),

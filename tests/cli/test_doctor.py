@@ -1,3 +1,5 @@
+import ast
+import re
 from dataclasses import replace
 
 import pytest
@@ -5,6 +7,7 @@ import pytest
 from nki_vision import runtime
 from nki_vision.cli import doctor
 from nki_vision.cli.real_calls import real_call
+from nki_vision.runtime import diagnosis
 from nki_vision.runtime.probes import PROBES
 
 POOL = real_call("max_pool2d", (2, 3, 8, 10), kernel_size=2)
@@ -53,7 +56,7 @@ def test_a_call_that_fails_on_the_device_is_named(cli, fake_sdk, two_calls, faul
     fake_sdk(**{fault: [kernel_of(POOL)]})
     done = cli("doctor")
     assert f"{status} {POOL.name} (" in done.out and f"ok      {RESIZE.name} (" in done.out
-    assert "Affects: calls of max_pool2d" in done.out
+    assert "Affects: the calls of max_poolNd that are planned as " in done.out
     assert "accelerate(model, skip=['max_pool2d'])" in done.out
     assert done.status == 1 and "Checks that failed: 1." in done.out
 
@@ -66,6 +69,20 @@ def test_a_probe_that_differs_names_its_calls_and_a_way_out(cli, monkeypatch, tw
     assert done.status == 1 and "DIFFERS rounding: " in done.out
     assert "Affects: interpolate on uint8" in done.out
     assert "What to do: convert the image to float32" in done.out
+
+
+def test_every_way_out_through_accelerate_works(cli, monkeypatch):
+    torch = pytest.importorskip("torch")
+    from nki_vision.torch import accelerate
+
+    failure = diagnosis.Outcome("differs", "")
+    monkeypatch.setattr(diagnosis, "run_checks", lambda checks: [failure] * len(checks))
+    report = cli("doctor").out
+    assert report.count("What to do: ") == len(PROBES) + len(doctor.doctor_calls())
+    skips = re.findall(r"skip=(\[.*\])", report)
+    assert len(skips) > len(PROBES)
+    for skip in skips:
+        accelerate(torch.nn.Identity(), skip=ast.literal_eval(skip))
 
 
 def test_a_neuron_host_with_a_placeholder_sdk_is_told_what_to_install(cli, fake_sdk):

@@ -7,6 +7,7 @@ import pytest
 
 from nki_vision import cost, runtime
 from nki_vision.hardware import CHIPS
+from nki_vision.ops.cases import Case
 from nki_vision.runtime import compile_time, host
 from nki_vision.testing import benchmark
 from tests.runtime.calls import IMAGE, pool
@@ -45,6 +46,15 @@ def test_only_a_long_compile_for_a_device_is(fake_sdk, monkeypatch, plan, backen
     monkeypatch.setenv(host.BACKEND, backend)
     monkeypatch.setattr(compile_time, "LONG_INSTRUCTIONS", runtime.price(plan).instructions + spare)
     assert warnings_of(lambda: runtime.launch(plan, [IMAGE])) == []
+
+
+def test_the_gradient_of_a_1080p_warp_is_announced(fake_sdk):
+    fake_sdk()
+    warp = Case("grid_sample", [(1, 3, 1080, 1920), (1, 1080, 1920, 2)], direction="backward")
+    (plan,) = warp.plans(runtime.current_target())
+    match = r"has \d{3},\d{3} instructions, and is likely to take \d\d s"
+    with pytest.warns(UserWarning, match=match), runtime.launching(plan):
+        pass
 
 
 def test_a_brief_launch_is_not_even_counted(fake_sdk, monkeypatch, plan):

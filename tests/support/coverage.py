@@ -36,14 +36,16 @@ def kernel_functions():
 
 
 def reach(plan):
-    functions, stored, dma_copy = set(), {}, dma.dma_copy.__wrapped__.__code__
+    functions, stored, loads, dma_copy = set(), {}, [0], dma.dma_copy.__wrapped__.__code__
 
     def on_call(frame, event, argument):
         code = frame.f_code
         functions.add((code.co_filename, code.co_name))
-        if code is dma_copy and frame.f_locals["dst"].buffer is SHARED_HBM:
-            result, tile = (frame.f_locals[side].storage for side in ("dst", "src"))
-            stored.setdefault(result, set()).add(tile)
+        if code is dma_copy:
+            dst, src = frame.f_locals["dst"], frame.f_locals["src"]
+            loads[0] += dst.buffer.on_chip
+            if dst.buffer is SHARED_HBM:  # A buffer holds a new tile once more has been loaded.
+                stored.setdefault(dst.storage, set()).add((src.storage, loads[0]))
 
     previous = sys.gettrace()
     sys.settrace(on_call)
