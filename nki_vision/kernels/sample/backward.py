@@ -19,6 +19,7 @@ from nki_vision.kernels.sample.samples import (
     Samples,
     attended_weights,
     groups_of,
+    next_samples,
     prepare,
 )
 from nki_vision.kernels.sample.scatter import scatter_add, start_sums
@@ -60,9 +61,7 @@ def backward(
     sums = start_sums(job.accumulators, program.static) if len(job.accumulators) > 0 else []
     this_pass = _Pass(program, job, Stored(dy_hbm, program.result), gatherer, sums)
     for at in range(len(tiles)):
-        if at + 1 < len(tiles):
-            queue.append(prepare(tiles[at + 1], operands, program, job))
-        samples = queue.pop(0)
+        samples = next_samples(queue, tiles, at, operands, program, job)
         dots = _visit_tile(this_pass, samples) if len(samples.windows) > 0 else []
         if job.of_points:
             _store_point_gradients(gradients, samples, dots, program)

@@ -10,6 +10,7 @@ from nki_vision.kernels.sample.samples import (
     Samples,
     attended_weights,
     groups_of,
+    next_samples,
     prepare,
 )
 from nki_vision.kernels.sample.sums import add_each_pixel, clear_misses, sum_pixels
@@ -18,14 +19,13 @@ from nki_vision.kernels.sample.transfers import Stored, store_values
 
 
 def forward(result_hbm: nl.NkiTensor, operands: Operands, program: Program, job: Job) -> None:
-    """Each tile is prepared ahead of the gathers of the one before, so that those never pause."""
+    """The first tile is prepared while the tables are built."""
     tiles = tiles_of(job.tiling, program.static)
     queue = [prepare(tiles[0], operands, program, job)]
     gatherer = start_gathering(operands.image, program, job)
     for at in range(len(tiles)):
-        if at + 1 < len(tiles):
-            queue.append(prepare(tiles[at + 1], operands, program, job))
-        _sample_tile(Stored(result_hbm, program.result), queue.pop(0), program, gatherer)
+        samples = next_samples(queue, tiles, at, operands, program, job)
+        _sample_tile(Stored(result_hbm, program.result), samples, program, gatherer)
 
 
 def _sample_tile(result: Stored, samples: Samples, program: Program, gatherer: Gatherer) -> None:

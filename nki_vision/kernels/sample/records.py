@@ -162,16 +162,18 @@ class Job(nl.NKIObject):
     """A pass over some of the queries, heads and channels, `group` queries and heads at a time.
 
     `sources` and `accumulators` have an entry for each level, and are empty if the job gathers no
-    window or makes no gradient of the image. If `of_points`, it makes the other gradients. Windows
-    are gathered into `buffers` tiles in turn. The result, or its gradient, moves in parts of a tile
-    that have `part` queries in a partition. If `by_pixel`, forward takes an instruction for each
-    pixel of a window, which is faster where that has many channels.
+    window or makes no gradient of the image. If `of_points`, it makes the other gradients.
+
+    Windows are gathered into `buffers` tiles in turn, and `ahead` tiles are prepared before their
+    turn. The result, or its gradient, moves in parts of a tile that have `part` queries in a
+    partition. If `by_pixel`, forward takes an instruction for each pixel of a window.
     """
 
     tiling: Tiling
     part: int
     group: int
     buffers: int
+    ahead: int
     sources: tuple
     accumulators: tuple
     of_points: bool

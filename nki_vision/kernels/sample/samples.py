@@ -93,6 +93,15 @@ def prepare(tile: Tile, operands: Operands, program: Program, job: Job) -> Sampl
     return samples
 
 
+def next_samples(
+    queue: list, tiles: list, at: int, operands: Operands, program: Program, job: Job
+) -> Samples:
+    """Those of tile `at`. `queue` holds the tiles from there on that are already prepared."""
+    for ahead in range(at + len(queue), min(at + job.ahead + 1, len(tiles))):
+        queue.append(prepare(tiles[ahead], operands, program, job))
+    return queue.pop(0)
+
+
 def groups_of(
     tile: Tile, run: Span, channels: Span, level: int, program: Program, job: Job
 ) -> list:

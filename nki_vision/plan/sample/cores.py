@@ -16,6 +16,9 @@ from nki_vision.plan.sample.splat import plan_splat
 
 Split = tuple[tuple[Work, ...], tuple[Work, ...]]  # what each core does
 
+# In a larger batch, one item more on one core costs under 4%, and no other split is tried.
+_ODD_BATCH_MAX = 25
+
 
 def plan_cores(problem: Problem, work: Work, target: Target) -> list[Planned]:
     chip = target.chip
@@ -58,7 +61,7 @@ def _on_one_core(problem: Problem, work: Work, chip: Chip) -> Planned:
 
 def _splits(work: Work) -> Iterator[Split]:
     size = work.box.size
-    if size.batch % 2 == 0:  # The cores then share nothing, and no other split does better.
+    if size.batch % 2 == 0 or size.batch > _ODD_BATCH_MAX:  # The cores then repeat no work.
         yield _halves(work, "batch")
         return
     yield (work,), ()

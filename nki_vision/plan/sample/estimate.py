@@ -14,6 +14,8 @@ from nki_vision.plan.sample.tilings import Cost, Tiles, moving, moving_values, t
 
 # The shares of a tile's preparation that come before its first gather, and after its last.
 _FINDING_ROWS, _SUMMING_SLOPES = 0.5, 0.4
+# From trn2, how far timelines show GpSimd's gathers to overlap with Vector's work.
+_ON_CHIP_OVERLAP = 0.85
 
 
 class Estimate(NamedTuple):
@@ -134,8 +136,8 @@ class Estimate(NamedTuple):
             return total
         gathers = Cost(columns * gathers_ns, 3 * groups + columns * size / GATHER_MAX)
         # On trn1, GpSimd and Vector never run together.
-        ns = total.ns + gathers.ns if self.chip.is_trn1 else max(total.ns, gathers.ns)
-        return total.plus(gathers)._replace(ns=ns)
+        overlap_ns = 0 if self.chip.is_trn1 else _ON_CHIP_OVERLAP * min(total.ns, gathers.ns)
+        return total.plus(gathers).plus(Cost(-overlap_ns))
 
     def _on_vector(self, cycles: float, instructions: float) -> Cost:
         return Cost((cycles + instructions * cost.MIN_CYCLES) / self.chip.vector_ghz, instructions)

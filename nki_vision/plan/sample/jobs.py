@@ -60,6 +60,8 @@ def rank(problem: Problem, work: Work, total: Cost, premium: float = 1) -> tuple
 
 
 def plan_job(problem: Problem, work: Work, chip: Chip) -> Planned:
+    if sizes_of(problem, work, NO_GATHERING, False, chip) is None:  # before any table is planned
+        raise _too_many_samples(problem, chip)
     gathers = work.is_forward or (work.of_points and problem.taps > 1)
     accumulators = Accumulators(problem, work.box, chip) if work.of_image else None
     ranked = []
@@ -68,12 +70,16 @@ def plan_job(problem: Problem, work: Work, chip: Chip) -> Planned:
         for planned in _jobs(problem, work, gathering, accumulators, chip):
             ranked.append((rank(problem, work, planned.cost, premium), planned))
     if not ranked:
-        raise SizeLimitError(
-            f"a query has {len(problem.levels) * problem.points:,} samples in each head, which do "
-            f"not fit the SBUF of a {chip.name} core; split the levels or the points over several "
-            "calls, and add the results."
-        )
+        raise _too_many_samples(problem, chip)
     return min(ranked, key=lambda each: each[0])[1]
+
+
+def _too_many_samples(problem: Problem, chip: Chip) -> SizeLimitError:
+    return SizeLimitError(
+        f"a query has {len(problem.levels) * problem.points:,} samples in each head, which do not "
+        f"fit the SBUF of a {chip.name} core; split the levels or the points over several calls, "
+        "and add the results."
+    )
 
 
 def _styles(problem: Problem, work: Work, gathering: Gathering) -> Iterator[tuple[bool, bool]]:
@@ -113,6 +119,9 @@ def _jobs(
                     part=estimate.part(tiling),
                     group=sizes.group,
                     buffers=BUFFERS if gathering.sources else 0,
+                    # Indirect DMA must not pause for a tile's rows. On chip, preparing ahead would
+                    # only keep Vector from the indices that GpSimd waits for.
+                    ahead=0 if gathering.on_chip and not work.of_image else 1,
                     sources=gathering.sources,
                     accumulators=scattering.accumulators,
                     of_points=work.of_points,
