@@ -60,7 +60,7 @@ def fused_classes() -> Iterator[None]:
                 kind.forward = forward
 
 
-def _subclasses(kind: type) -> Iterator[Any]:
+def _subclasses(kind: type[nn.Module]) -> Iterator[Any]:
     for subclass in kind.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nki_vision.torch import _checkpoints, _private, _support
 from nki_vision.torch._relatives import relative_name
@@ -22,6 +22,9 @@ _RECOMPUTED = (
     "activation checkpointing runs this function again outside the model; "
     "checkpoint a module instead, or use accelerated() inside the function"
 )
+# Dynamo knows these as methods. Called as functions, as a mode is given them, it reads their Python
+# source and fails.
+_ONLY_AS_METHODS = ("unflatten", "dim_order", "resize", "resize_as")
 
 
 class Router(Recorder):
@@ -43,6 +46,11 @@ class Router(Recorder):
                 self.record(name, input, "the kernels take no out= argument")
             elif input is not None:
                 self.record(name, input, "there is no kernel for this function")
+        elif torch.compiler.is_dynamo_compiling():
+            for method in _ONLY_AS_METHODS:
+                # A subclass's own method may be the caller.
+                if func is getattr(Tensor, method) and type(args[0]) in (Tensor, nn.Parameter):
+                    return getattr(args[0], method)(*args[1:], **kwargs)
         return func(*args, **kwargs)
 
     def route(self, request: Request, stock: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -208,6 +208,18 @@ def test_graph_modules():
         assert len(plans) == 2
 
 
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_tensor_methods_written_in_python_compile_as_in_a_stock_model():
+    def function(x):
+        flat = x.resize_as(x).resize(6, 99).unflatten(1, sizes=(9, 11)) * x.dim_order()[1]
+        return F.max_pool2d(flat, 2).unflatten(0, (2, 3)).split(1)[1].norm(dim=1)
+
+    model = nvt.accelerate(Lambda(function))
+    assert_close(torch.compile(model, backend="eager", fullgraph=True)(X), function(X))
+    torch.compiler.reset()
+    assert ran(model) == {("", "max_pool2d"): 1}
+
+
 def dual(x):
     with forward_ad.dual_level():
         return forward_ad.unpack_dual(F.max_pool2d(forward_ad.make_dual(x, x), 2)).tangent
