@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from nki_vision.ops.specification import Opaque
 from nki_vision.ops.xla_windows import xla_windows
-from nki_vision.torch import _sampling
+from nki_vision.torch import _private, _sampling
 
 if TYPE_CHECKING:
     from nki_vision.torch._operator import Op
@@ -64,9 +64,16 @@ class Gradient:
                 f"{self.op.name}: the kernels cannot differentiate this gradient; for a second "
                 "derivative use PyTorch's own function, as with accelerate(model, skip=...)."
             )
-        known["output_mask"] = list(ctx.needs_input_grad[: len(self.op.operator.inputs)])
+        mask = list(ctx.needs_input_grad[: len(self.op.operator.inputs)])
+        if sum(mask) > 1 and not torch.compiler.is_compiling():
+            # `autograd.grad` may ask for fewer gradients than the tensors require.
+            nodes = zip(mask, ctx.next_functions)
+            mask = [needs and _private.backward_reaches(node) for needs, (node, _) in nodes]
+        known["output_mask"] = mask
         found = op(*[known.get(name, grads[0]) for name in op.schema.types])
-        return found if isinstance(found, tuple) else (found,)
+        if not isinstance(found, tuple):
+            return (found,)
+        return tuple([each if wanted else None for each, wanted in zip(found, mask)])
 
 
 def _at_winners(ops: Ops, values: Tensor, input: Tensor, rank: int, *window: Any) -> Tensor:

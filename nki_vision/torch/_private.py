@@ -60,3 +60,11 @@ def jit_trace_paused() -> Iterator[None]:
         yield
     finally:
         torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
+
+
+def backward_reaches(node: Any) -> bool:
+    """Whether the backward pass that is running uses the gradient that flows into `node`."""
+    try:
+        return torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # It refuses to say for a leaf whose gradient `autograd.grad` returns.
+        return True

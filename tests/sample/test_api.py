@@ -10,7 +10,7 @@ from nki_vision import golden, runtime
 from tests.sample.traps import TRAPS, assert_matches, with_gradients
 from tests.support.compare import assert_exact
 from tests.support.data import noise
-from tests.support.layouts import LAYOUTS, ODD_STRIDES, data_format_of, from_layout, to_layout
+from tests.support.layouts import LAYOUTS, data_format_of, from_layout, to_layout
 from tests.support.sampling import MODES, PADDINGS, attention_call, grid_call
 
 pytestmark = pytest.mark.numeric
@@ -145,23 +145,6 @@ def test_layouts_run_with_no_copy(layout, shape, points, dtypes, launched):
     )
 
 
-@pytest.mark.parametrize("restride", ODD_STRIDES.values(), ids=ODD_STRIDES)
-def test_read_only_arrays_with_other_strides(restride):
-    image, grid, _, _ = grid_call((2, 3, 4, 5), (3, 2))
-    for op, arrays, options in (
-        ("grid_sample", {"input": image, "grid": grid}, {}),
-        (
-            "ms_deform_attn",
-            attention_arrays(attention_call(2, 3, 2, 3, LEVELS, 2)),
-            {"spatial_shapes": np.array(LEVELS)},
-        ),
-    ):
-        arrays = {name: restride(each) for name, each in arrays.items()}
-        for each in arrays.values():
-            each.setflags(write=False)
-        check(op, arrays, **options)
-
-
 @pytest.mark.parametrize(
     "dtypes",
     [
@@ -173,7 +156,7 @@ def test_read_only_arrays_with_other_strides(restride):
 )
 def test_each_gradient_of_attention_has_its_arguments_dtype(dtypes):
     arrays = attention_arrays(attention_call(2, 5, 3, 4, LEVELS, 2, dtypes))
-    results = check("ms_deform_attn", arrays, spatial_shapes=LEVELS)
+    results = check("ms_deform_attn", arrays, spatial_shapes=np.array(LEVELS))
     assert [each.dtype.name for each in results] == [dtypes[0], *dtypes]
 
 

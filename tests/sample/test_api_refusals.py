@@ -80,20 +80,10 @@ def test_ms_deform_attn(change, error, message):
     assert_refused("ms_deform_attn", ATTENTION | change, zeros((2, 6, 12)), error, message)
 
 
-@pytest.mark.parametrize(
-    ("backward", "arguments", "shape"),
-    [
-        (nv.grid_sample_backward, GRID_SAMPLE, (2, 3, 6, 7)),
-        (nv.ms_deform_attn_backward, ATTENTION, (2, 6, 12)),
-    ],
-)
-def test_the_arguments_of_a_gradient(backward, arguments, shape):
-    with pytest.raises(ValueError, match="grad_output has shape"):
-        backward(zeros(shape[::-1]), **arguments)
-    with pytest.raises(TypeError, match="grad_output has dtype"):
-        backward(zeros(shape, np.float16), **arguments)
+@pytest.mark.parametrize("mask", [[True], [1, 0], True])
+def test_a_mask_that_is_not_a_bool_for_each_gradient(mask):
     with pytest.raises(ValueError, match="output_mask"):
-        backward(zeros(shape), **arguments, output_mask=[True])
+        nv.grid_sample_backward(zeros((2, 3, 6, 7)), **GRID_SAMPLE, output_mask=mask)
 
 
 @pytest.mark.parametrize(

@@ -69,20 +69,19 @@ def test_trap(trap):
             assert_exact(*pair)
 
 
-@pytest.mark.parametrize(
-    ("operator", "needs"),
-    [
-        *(("grid_sample", needs) for needs in ((True, False), (False, True))),
-        *(("ms_deform_attn", needs) for needs in np.eye(3, dtype=bool).tolist()),
-    ],
-    ids=str,
-)
-def test_a_gradient_that_nobody_needs_is_not_computed(operator, needs):
+@pytest.mark.parametrize("operator", SAMPLERS)
+@pytest.mark.parametrize("through", [lambda leaf: leaf, torch.neg], ids=["leaf", "computed"])
+def test_only_the_gradient_that_autograd_is_asked_for_is_computed(operator, through):
     ours, stock, arguments = SAMPLERS[operator]
-    with runtime.recording() as plans:
-        got = derivatives(ours, arguments, needs)
-    assert_close(got, derivatives(stock, arguments, needs))
-    assert [[spec.size for spec in plan.outputs] for plan in plans] == [[x.numel()] for x in got]
+    leaves = [each.clone().requires_grad_() for each in arguments]
+
+    def gradient(function, leaf):
+        return torch.autograd.grad(function(*map(through, leaves)).square().sum(), leaf)
+
+    for leaf in leaves:
+        with runtime.recording() as plans:
+            assert_close(gradient(ours, leaf), gradient(stock, leaf))
+        assert [spec.size for spec in plans[1].outputs] == [leaf.numel()]
 
 
 @needs_double_backward
