@@ -40,7 +40,10 @@ def timed_workloads():
         listed = [each for each in listed if (each.samples or 0) < 100_000]
     return [
         *(on_device(each, each, name=f"{SOURCE}-{each.name}") for each in listed),
-        *(pytest.param(each, id=f"{SOURCE}-{each.name}") for each in rest),
+        *(
+            pytest.param(each, id=f"{SOURCE}-{each.name}", marks=pytest.mark.on_device)
+            for each in rest
+        ),
     ]
 
 

@@ -235,7 +235,7 @@ def _resizing() -> list[Probe]:
 def _sampling() -> list[Probe]:
     x, own = np.rint(_noise(32) * 100), np.arange(PARTITIONS, dtype=np.int32)[:, None]
     # Every third index is out of bounds. The rest differ within a column, and meet across columns.
-    rows = np.where(own % 3 == 0, PARTITIONS, (5 * own + np.int32([1, 2, 3, 4])) % PARTITIONS)
+    rows = np.where(own % 3 == 0, PARTITIONS, (5 * own + own[1:5].T) % PARTITIONS)
     sums = np.vstack([x, x[:1]])
     np.add.at(sums, rows, x[:, None])
     near_one = _row([1 + 2**-12, 1 + 3 * 2**-12])

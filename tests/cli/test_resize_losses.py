@@ -67,6 +67,13 @@ def test_a_tiffs_samples_keep_their_meaning(copy, pixels, tags, level):
     assert (np.unique(result).tolist(), result.tag_v2[PHOTOMETRIC], notes) == ([level], 1, "")
 
 
+def test_a_compressed_white_is_zero_tiff_is_no_negative(copy):
+    Image.new("I;16", (4, 2), 1000).save(
+        "in.tif", compression="tiff_lzw", tiffinfo={PHOTOMETRIC: 0}
+    )
+    assert np.unique(copy("in.tif", "out.png")[0]).tolist() == [64535]
+
+
 def test_float_samples_stay_white_is_zero(copy):
     write_tiff(np.full(8, 0.25, "<f4").tobytes(), {BITS: 32, SAMPLE_FORMAT: 3, PHOTOMETRIC: 0})
     result, notes = copy("in.tif", "out.tif")

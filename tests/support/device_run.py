@@ -35,7 +35,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "on_device(workload): part of the default run on a device")
+    config.addinivalue_line(
+        "markers",
+        "on_device(workload): launches it in a device's default run; with none, under --exhaustive",
+    )
 
 
 def _has_device():
@@ -49,7 +52,7 @@ def _is_short_run(config):
 
 def _workload(item):
     mark = item.get_closest_marker("on_device")
-    return mark and mark.args[0]
+    return mark.args[0] if mark and mark.args else None
 
 
 def _is_kernel_test(item):
@@ -103,7 +106,9 @@ def pytest_report_collectionfinish(config, items):
         )
     # A property test makes tens of launches, and only running it would count them.
     launches = len(plans) + sum(
-        bool(item.get_closest_marker("numeric")) for item in items if not _workload(item)
+        any(map(item.get_closest_marker, ("numeric", "on_device")))
+        for item in items
+        if not _workload(item)
     )
     minutes = runtime.compile_seconds(instructions, launches) / 60
     return (
