@@ -220,7 +220,7 @@ def _rows(table_hbm: nl.NkiTensor, size: int, index_sb: nl.NkiTensor) -> nl.NkiT
 
 @nki.jit
 def gather_rows(x_hbm: nl.NkiTensor, rows_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    """Store x to scratch and at once gather `rows` of it. A row out of bounds keeps its own x.
+    """Store x to scratch and at once gather `rows` of it.
 
     The program is the number of x's columns in a row of the scratch.
     """
@@ -228,8 +228,8 @@ def gather_rows(x_hbm: nl.NkiTensor, rows_hbm: nl.NkiTensor, launch: Launch) -> 
     partitions, size = x_hbm.shape[1], x_hbm.shape[2]
     scratch_hbm = nl.ndarray((partitions * size // width, width), x_sb.dtype, buffer=nl.private_hbm)
     nisa.dma_copy(scratch_hbm.ap([[size, partitions], [1, size]], offset=0), x_sb)
-    y_sb = _load(x_hbm)
-    nisa.dma_copy(y_sb, _rows(scratch_hbm, size, _load(rows_hbm)), oob_mode=nisa.oob_mode.skip)
+    y_sb = _tile(x_hbm, x_hbm.dtype, nl.sbuf)
+    nisa.dma_copy(y_sb, _rows(scratch_hbm, size, _load(rows_hbm)))
     return _store(y_sb)
 
 

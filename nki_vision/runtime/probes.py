@@ -245,12 +245,12 @@ def _sampling() -> list[Probe]:
     return [
         Probe(
             "gather",
-            "An indirect load waits for the store before it, and skips an index out of bounds.",
+            "An indirect load waits for the store before it.",
             "grid_sample and ms_deform_attn",
             leave,
             "gather_rows",
-            (x, rows[:, :1]),
-            (x[np.where(rows[:, :1] < PARTITIONS, rows[:, :1], own).ravel()],),
+            (x, own[::-1]),
+            (x[::-1],),
             x.shape[1],
         ),
         Probe(
