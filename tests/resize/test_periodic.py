@@ -117,7 +117,7 @@ def test_what_is_not_finite_is_kept_within_its_item(problem, dtype, layout, targ
         (resize((1, 1, 800), size=240_000, mode="linear"), np.float32, FIRST, "matmul"),
         (resize((1, 1, 300_000), scale_factor=3, mode="linear"), np.float16, FIRST, "matmul"),
         (resize((1, 1, 240_000), size=220_500, mode="linear"), np.float16, FIRST, "blend"),
-        (resize((1, 2, 100_003), size=146_999, mode="linear"), np.float32, LAST, "blend"),
+        (resize((1, 2, 100_003), size=146_999, mode="linear"), bfloat16, LAST, "blend"),
         (resize((1, 1, 480_000), size=441_000), np.uint8, FIRST, "copy"),
         (resize((1, 1, 20_000), scale_factor=41), np.float32, FIRST, "copy"),
         (resize((1, 2, 1, 44_100), size=(1, 16_000), mode="area"), bfloat16, FIRST, "matmul"),

@@ -1,5 +1,8 @@
 """Each way to run a resize, and tiles forced small so that halos and short last tiles run."""
 
+from contextlib import contextmanager
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,9 +11,13 @@ from hypothesis import strategies as st
 import nki_vision as nv
 from nki_vision import runtime
 from nki_vision.hardware import FLOAT32, TRN1, Target
+from nki_vision.plan.common.cache import cached_plans
 from nki_vision.plan.common.plan import View
+from nki_vision.plan.resize import passes, planner
+from nki_vision.plan.resize.jobs import Ranking
 from nki_vision.plan.resize.modes import Cubic
 from nki_vision.plan.resize.planner import Request, plan_resize
+from nki_vision.plan.resize.search import TOO_LARGE
 from tests.resize.checks import check, check_kept_within_the_item, resize
 from tests.support.data import FLOATS, zeros
 from tests.support.layouts import DATA_FORMATS, FIRST, LAST
@@ -18,37 +25,113 @@ from tests.support.memory import little_memory
 from tests.support.strategies import Problem, adaptive_pools, avg_pools, examples, label, resizes
 from tests.support.targets import TARGETS, emulating, with_sbuf
 
-STRATEGIES = [
+METHODS = [
     (resize((130, 1, 16, 16), scale_factor=2, mode="bilinear"), FIRST, "strided"),
     (resize((3, 3, 150, 170), size=(233, 97), mode="bicubic"), FIRST, "matmul"),
     (resize((3, 3, 150, 170), size=(233, 97), mode="bicubic"), LAST, "matmul"),
     (resize((3, 256, 9, 11), size=(16, 17), mode="bicubic"), LAST, "rows"),
-    (resize((3, 240, 21, 20), size=(26, 20), mode="bicubic", antialias=True), LAST, "rows"),
-    (resize((3, 1, 20_011), size=13_001, mode="linear"), FIRST, "gather"),
-    (resize((37, 7, 1201), size=1709, mode="linear"), FIRST, "folded"),
-    (Problem("adaptive_avg_pool1d", (3, 1, 100_000), {"output_size": 1}), FIRST, "strided+strided"),
+    (resize((3, 1, 20_011), size=13_001, mode="area"), FIRST, "segments"),
+    (resize((37, 7, 601), size=907, mode="linear"), FIRST, "folded"),
+    (
+        Problem("adaptive_avg_pool1d", (3, 1, 100_003), {"output_size": 1}),
+        FIRST,
+        "strided+strided",
+    ),
 ]
+# For each method, calls that it can run: awkward sizes, both directions of change, unused inputs.
+RUNNABLE = {
+    "strided": [
+        resize((3, 5, 33, 47), size=(71, 20)),
+        resize((3, 50, 12, 10), scale_factor=2, mode="bilinear"),
+        resize((3, 2, 9, 530), size=(20, 530)),
+        Problem("avg_pool2d", (3, 43, 9, 11), {"kernel_size": 2}),
+        Problem(
+            "avg_pool2d",
+            (3, 9, 7, 7),
+            {"kernel_size": 3, "stride": 1, "padding": 1, "count_include_pad": False},
+        ),
+        Problem("adaptive_avg_pool3d", (3, 4, 6, 9, 10), {"output_size": (1, 4, 3)}),
+    ],
+    "matmul": [
+        resize((3, 3, 150, 170), size=(233, 97), mode="bicubic"),
+        resize((3, 2, 301, 290), size=(41, 37), mode="bilinear"),
+        resize((3, 260, 13, 9), size=(7, 20), mode="bilinear", align_corners=True),
+        resize((3, 2, 9, 70, 21), size=(14, 61, 33), mode="trilinear"),
+    ],
+    "rows": [
+        resize((3, 24, 37, 45), size=(61, 29), mode="bicubic"),
+        resize((3, 20, 140, 12), size=(301, 24), mode="bilinear"),
+        resize((3, 400, 9, 11), size=(4, 5), mode="area"),
+    ],
+    "folded": [resize((37, 7, 601), size=907, mode="linear")],
+    "segments": [
+        resize((3, 2, 1001), size=734, mode="area"),
+        resize((3, 3, 997), size=611, mode="linear"),
+        resize((3, 2, 701), size=1013),
+        resize((3, 1, 1013), size=301, mode="nearest-exact"),
+    ],
+}
+
+
+@contextmanager
+def at_random(method, seed):
+    """Plan with a tiling of `method` that is drawn at random, where the fastest would be taken."""
+    rng = np.random.default_rng(seed)
+
+    class Lottery(Ranking):
+        def guess(self, dma_ns, compute_ns, priced):
+            return np.inf if priced > 12 or compute_ns == np.inf else None
+
+        def add(self, name, *rest):
+            best, price = self.best, super().add(name, *rest)
+            if price < TOO_LARGE:
+                price *= rng.uniform(1, 3) * (1 if name == method else 1e4)
+                self.candidates[-1] = self.candidates[-1]._replace(score=price)
+                self.best = min(best, price)
+            return price
+
+    with (
+        mock.patch.multiple(passes, Ranking=Lottery, _SHORTLIST_MARGIN=1),
+        mock.patch.object(planner, "_PASSES_OVER_BYTES", np.inf),
+    ):
+        cached_plans.clear()
+        yield
+    cached_plans.clear()
 
 
 def job_count(plan):
-    return sum(len(jobs) for core in plan.program[2] for *_, parts in core for *_, jobs in parts)
+    sections = (each for own in plan.program.passes for one in own for each in one.sections)
+    return sum(len(section.jobs) for section in sections)
 
 
-@pytest.mark.parametrize(("problem", "layout", "strategy"), STRATEGIES, ids=label)
-class TestEachStrategy:
-    def test_is_chosen_and_keeps_items_apart(self, problem, layout, strategy):
+@pytest.mark.parametrize(("problem", "layout", "method"), METHODS, ids=label)
+class TestEachMethod:
+    def test_is_chosen_and_keeps_items_apart(self, problem, layout, method):
         with emulating("trn1", 1) as plans:
             check_kept_within_the_item(problem, np.float32, layout, np.inf)
-        assert plans[0].strategy == strategy
+        assert plans[0].strategy == method
 
     @pytest.mark.numeric
     @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-    def test_in_each_dtype(self, problem, layout, strategy, dtype):
+    def test_in_each_dtype(self, problem, layout, method, dtype):
         check(problem, dtype, layout)
 
-    def test_on_two_cores(self, problem, layout, strategy):
+    def test_on_two_cores(self, problem, layout, method):
         with emulating("trn2", 2):
             check(problem, np.float32, layout)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("method", "problem"), [(name, each) for name in RUNNABLE for each in RUNNABLE[name]], ids=label
+)
+def test_a_tiling_that_would_lose_is_right_too(method, problem, seed):
+    layout = FIRST if method == "folded" or seed % 2 else LAST
+    dtype, target = FLOATS[seed % len(FLOATS)], TARGETS[(seed + len(problem.shape)) % len(TARGETS)]
+    with emulating(*target) as plans, at_random(method, seed):
+        check(problem, dtype, layout)
+        check_kept_within_the_item(problem, dtype, layout, np.inf)
+    assert plans[0].strategy == method
 
 
 @pytest.mark.parametrize(
@@ -68,8 +151,8 @@ def test_a_large_photograph_is_loaded_as_bytes_and_widened_on_chip(layout):
     problem = resize((1, 3, 1201, 1801), size=(199, 301), mode="bicubic", antialias=True)
     with emulating("trn1", 1) as plans:
         check(problem, "uint8", layout)
-    programs = plans[0].program[1]
-    assert {(method, dtype) for method, _, dtype, *_ in programs} == {("matmul", "uint8")}
+    assert plans[0].strategy == "matmul"
+    assert {program.dtype for program in plans[0].program.programs} == {"uint8"}
 
 
 @pytest.mark.numeric
@@ -77,7 +160,7 @@ def test_a_large_photograph_is_loaded_as_bytes_and_widened_on_chip(layout):
 @pytest.mark.parametrize(
     "problem",
     [
-        resize((2, 3, 5003), size=7001, mode="linear"),
+        resize((2, 3, 5003), size=7001, mode="area"),
         resize((2, 5, 97, 131), size=(211, 59)),
         resize((2, 5, 97, 131), size=(211, 59), mode="bicubic"),
         resize((1, 3, 19, 23, 29), size=(31, 17, 41), mode="trilinear"),
@@ -103,19 +186,11 @@ def test_any_call_in_small_tiles(problem, dtype, layout, target, sbuf_bytes):
         check(problem, dtype, layout)
 
 
-def test_a_plan_is_made_once_and_the_cache_is_bounded():
-    x, most = zeros((1, 1, 4)), plan_resize.cache_info().maxsize
-    with runtime.dry_run(Target(TRN1)) as plans:
-        for size in (5, 5, *range(6, 6 + most), 5):
-            nv.interpolate(x, size)
-    assert plans[0] is plans[1] and plans[0] is not plans[-1]
-
-
 def test_tables_are_banded():
     """A dense table for this axis would take 55 GiB."""
     with little_memory(mib=64), runtime.dry_run(Target(TRN1)) as plans:
-        nv.interpolate(zeros((1, 1, 100_000)), 146_999, mode="linear")
-    assert sum(table.nbytes for table in plans[0].tables) < 2**22
+        nv.interpolate(zeros((1, 1, 100_000)), 146_999, mode="area")
+    assert plans[0].table_bytes < 2**22
 
 
 def test_planning_a_huge_batch_takes_less_memory_than_the_batch():

@@ -4,53 +4,55 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.kernels.common.tiles import view
+from nki_vision.kernels.resize.matmul import copy_out
+from nki_vision.kernels.resize.records import Folded
 
 
 def folded(
-    x_sb: nl.NkiTensor, taps_sb: nl.NkiTensor, taps_at: tuple, work: tuple, dtype: object
-) -> nl.NkiTensor:
-    """[(block, plane), (item, input)] becomes [row, (tile, output)]; rows are (item, plane)."""
-    window, planes, identity, turns, height, out_len, banks = work
-    rows = x_sb.shape[1] // window * planes
-    turned_sb = _turned(x_sb, taps_sb, taps_at[identity], window, planes, turns)
-    tiles = (rows + height - 1) // height
-    y_sb = nl.ndarray((height, tiles * out_len), dtype=dtype, buffer=nl.sbuf)
-    for tile in range(tiles):
-        row_len = min(height, rows - tile * height)
-        for bank in banks:
-            start, bank_len, products = bank
-            sums_psum = nl.ndarray((row_len, bank_len), dtype=nl.float32, buffer=nl.psum)
-            for product in products:
-                block, taps, at, width = product
-                first = block * rows + tile * height
+    y_sb: nl.NkiTensor, x_sb: nl.NkiTensor, taps_sb: nl.NkiTensor, columns: tuple, work: Folded
+) -> None:
+    """[(block, plane), (item, input)] becomes [row, (slot, output)]; rows are (item, plane)."""
+    rows = x_sb.shape[1] // work.window * work.planes
+    transposed_sb = _transposed(x_sb, taps_sb, columns[work.identity], work)
+    credit = 0.0
+    for row in range(0, rows, nl.tile_size.pmax):
+        height = min(nl.tile_size.pmax, rows - row)
+        for bank in work.banks:
+            sums_psum = nl.ndarray((height, bank.length), dtype=nl.float32, buffer=nl.psum)
+            start = 0
+            for at in range(len(bank.matrices)):
+                first = (bank.first_block + at) * rows + row
+                column, width = columns[bank.matrices[at]], bank.widths[at]
                 nisa.nc_matmul(
-                    dst=sums_psum[:, at : at + width],
-                    stationary=turned_sb[:, first : first + row_len],
-                    moving=taps_sb[0:window, taps_at[taps] : taps_at[taps] + width],
+                    dst=sums_psum[:, start : start + width],
+                    stationary=transposed_sb[:, first : first + height],
+                    moving=taps_sb[0 : work.window, column : column + width],
                     accumulate=False,
                 )
-            out = view(y_sb, row_len, tile * out_len + start, [(1, bank_len)])
-            nisa.activation(dst=out, op=nl.copy, data=sums_psum)
-    return y_sb
+                start += width
+            offset = row // nl.tile_size.pmax * work.out_len + bank.start
+            dst = view(y_sb, height, offset, [(1, bank.length)])
+            credit = copy_out(dst, sums_psum, work.vector_share, credit)
 
 
-def _turned(
-    x_sb: nl.NkiTensor, taps_sb: nl.NkiTensor, column: int, window: int, planes: int, turns: tuple
+def _transposed(
+    x_sb: nl.NkiTensor, taps_sb: nl.NkiTensor, column: int, work: Folded
 ) -> nl.NkiTensor:
     """The tile as [input, (block, item, plane)]. An item at a time, so that none spoils another."""
-    lanes = x_sb.shape[0]
-    size = x_sb.shape[1] // window * lanes
-    turned_sb = nl.ndarray((window, size), dtype=x_sb.dtype, buffer=nl.sbuf)
-    for turn in turns:
-        first, count, pattern = turn
-        sums_psum = nl.ndarray((window, count * lanes), dtype=nl.float32, buffer=nl.psum)
+    height, window, planes = x_sb.shape[0], work.window, work.planes
+    items, in_a_bank = x_sb.shape[1] // window, nl.tile_size.psum_bank_fmax // height
+    transposed_sb = nl.ndarray((window, items * height), dtype=x_sb.dtype, buffer=nl.sbuf)
+    for first in range(0, items, in_a_bank):
+        count = min(in_a_bank, items - first)
+        sums_psum = nl.ndarray((window, count * height), dtype=nl.float32, buffer=nl.psum)
         for item in range(count):
             nisa.nc_matmul(
-                dst=sums_psum[:, item * lanes : (item + 1) * lanes],
+                dst=sums_psum[:, item * height : (item + 1) * height],
                 stationary=x_sb[:, (first + item) * window : (first + item + 1) * window],
-                moving=taps_sb[0:lanes, column : column + lanes],
+                moving=taps_sb[0:height, column : column + height],
                 accumulate=False,
             )
-        out = view(turned_sb, window, first * planes, pattern)
-        nisa.activation(dst=out, op=nl.copy, data=sums_psum)
-    return turned_sb
+        pattern = [(planes, count), (items * planes, height // planes), (1, planes)]
+        dst = view(transposed_sb, window, first * planes, pattern)
+        nisa.activation(dst=dst, op=nl.copy, data=sums_psum)
+    return transposed_sb

@@ -6,100 +6,106 @@ import nki.language as nl
 
 from nki_vision.kernels.common.launch import Launch
 from nki_vision.kernels.common.tiles import dtype_named, pairs, view
+from nki_vision.kernels.common.transfers import load, store
 from nki_vision.kernels.resize.folded import folded
-from nki_vision.kernels.resize.gather import gather
 from nki_vision.kernels.resize.matmul import both_sides, rows_only
+from nki_vision.kernels.resize.records import Indirect, Job, Resize, Section, Stage
 from nki_vision.kernels.resize.strided import strided
 
 
 @nki.jit
 def resize(
-    x_hbm: nl.NkiTensor,
-    index_hbm: nl.NkiTensor,
-    taps_hbm: nl.NkiTensor,
-    launch: Launch,
+    x_hbm: nl.NkiTensor, index_hbm: nl.NkiTensor, taps_hbm: nl.NkiTensor, launch: Launch
 ) -> nl.NkiTensor:
     """Apply a table of taps along each spatial axis; backward is the same with transposed tables.
 
     x_hbm is [elements, 1] in any layout, and the result [out_size, 1] of the same dtype. index_hbm
-    (int32) and taps_hbm are [128, columns]. Sums are float32. Each core walks its own passes. A
-    pass that names a scratch size writes private HBM, which the next one reads.
+    (int32) and taps_hbm are [128, columns], or None if unused. Each instruction sums in float32.
     """
-    out_size, programs, passes = launch.program
-    y_hbm = nl.ndarray((out_size, 1), dtype=x_hbm.dtype, buffer=nl.shared_hbm)
+    plan = launch.program
+    y_hbm = nl.ndarray((plan.out_size, 1), dtype=x_hbm.dtype, buffer=nl.shared_hbm)
     src_hbm = x_hbm
-    for one_pass in passes[nl.program_id(0)]:
-        scratch_size, dtype, sections = one_pass
+    for one_pass in plan.passes[nl.program_id(0)]:
         dst_hbm = y_hbm
-        if scratch_size > 0:
-            dst_hbm = nl.ndarray((scratch_size, 1), dtype=dtype_named(dtype), buffer=nl.private_hbm)
-        for section in sections:
-            index_columns, taps_columns, jobs = section
-            index_sb = _load_table(index_hbm, index_columns)
-            taps_sb = _load_table(taps_hbm, taps_columns)
-            for job in jobs:
-                _run_job(dst_hbm, src_hbm, index_sb, taps_sb, programs, job)
+        if one_pass.scratch_size > 0:
+            dtype = dtype_named(one_pass.dtype)
+            dst_hbm = nl.ndarray((one_pass.scratch_size, 1), dtype=dtype, buffer=nl.private_hbm)
+        for section in one_pass.sections:
+            _run_section(dst_hbm, src_hbm, index_hbm, taps_hbm, plan, section)
         src_hbm = dst_hbm
     return y_hbm
 
 
-def _load_table(table_hbm: nl.NkiTensor, columns: tuple) -> nl.NkiTensor:
-    start, width = columns
-    if width == 0:
-        return None
-    table_sb = nl.ndarray((table_hbm.shape[0], width), dtype=table_hbm.dtype, buffer=nl.sbuf)
-    nisa.dma_copy(dst=table_sb, src=table_hbm[:, start : start + width])
-    return table_sb
-
-
-def _run_job(
+def _run_section(
     dst_hbm: nl.NkiTensor,
     src_hbm: nl.NkiTensor,
-    index_sb: nl.NkiTensor,
-    taps_sb: nl.NkiTensor,
-    programs: tuple,
-    job: tuple,
+    index_hbm: nl.NkiTensor,
+    taps_hbm: nl.NkiTensor,
+    plan: Resize,
+    section: Section,
 ) -> None:
-    """Load a tile, resize it and store it. index_at and taps_at give each block's first column."""
-    program, src_base, dst_base, index_at, taps_at = job
-    method, shape, dtype, loads, work, stores = programs[program]
-    x_sb = nl.ndarray(shape, dtype=dtype_named(dtype), buffer=nl.sbuf)
-    for move in loads:
-        far, near = _ends(src_hbm, src_base, x_sb, index_sb, index_at, move)
-        nisa.dma_copy(dst=near, src=far)
-    if method == "strided":
-        y_sb = strided(x_sb, work)
-    elif method == "matmul":
-        y_sb = both_sides(x_sb, taps_sb, taps_at, work, dst_hbm.dtype)
-    elif method == "rows":
-        y_sb = rows_only(x_sb, taps_sb, taps_at, work, dst_hbm.dtype)
-    elif method == "folded":
-        y_sb = folded(x_sb, taps_sb, taps_at, work, dst_hbm.dtype)
+    """A job loads before the previous one stores, or its loads would queue behind the stores."""
+    index_sb = _table_tile(index_hbm, section.index_width)
+    taps_sb = _table_tile(taps_hbm, section.taps_width)
+    next_sb = None
+    for at in range(len(section.jobs) + 1):
+        tile_sb = next_sb
+        if at < len(section.jobs):
+            job = section.jobs[at]
+            load(index_sb, index_hbm, 0, job.index_loads, plan.static)
+            load(taps_sb, taps_hbm, 0, job.taps_loads, plan.static)
+            next_sb = _loaded(src_hbm, index_sb, plan, job)
+        if at > 0:
+            job = section.jobs[at - 1]
+            program = plan.programs[job.program]
+            for stage in program.stages:
+                tile_sb = _stage_result(tile_sb, taps_sb, job.taps_columns, stage)
+            store(dst_hbm, job.dst_base, tile_sb, program.stores, plan.static)
+            for scatter in program.scatters:
+                src = view(tile_sb, scatter.partitions, scatter.sbuf_offset, scatter.sbuf_pattern)
+                nisa.dma_copy(dst=_indexed(dst_hbm, job.dst_base, index_sb, job, scatter), src=src)
+
+
+def _table_tile(table_hbm: nl.NkiTensor, width: int) -> nl.NkiTensor:
+    if width == 0:
+        return None
+    return nl.ndarray((table_hbm.shape[0], width), dtype=table_hbm.dtype, buffer=nl.sbuf)
+
+
+def _loaded(src_hbm: nl.NkiTensor, index_sb: nl.NkiTensor, plan: Resize, job: Job) -> nl.NkiTensor:
+    program = plan.programs[job.program]
+    shape = (program.partitions, program.length)
+    tile_sb = nl.ndarray(shape, dtype=dtype_named(program.dtype), buffer=nl.sbuf)
+    load(tile_sb, src_hbm, job.src_base, program.loads, plan.static)
+    for gather in program.gathers:
+        dst = view(tile_sb, gather.partitions, gather.sbuf_offset, gather.sbuf_pattern)
+        nisa.dma_copy(dst=dst, src=_indexed(src_hbm, job.src_base, index_sb, job, gather))
+    return tile_sb
+
+
+def _stage_result(
+    x_sb: nl.NkiTensor, taps_sb: nl.NkiTensor, columns: tuple, stage: Stage
+) -> nl.NkiTensor:
+    partitions = x_sb.shape[0] if stage.method == "strided" else nl.tile_size.pmax
+    y_sb = nl.ndarray((partitions, stage.length), dtype=dtype_named(stage.dtype), buffer=nl.sbuf)
+    if stage.method == "strided":
+        strided(y_sb, x_sb, taps_sb, columns, stage.work)
+    elif stage.method == "matmul":
+        both_sides(y_sb, x_sb, taps_sb, columns, stage.work)
+    elif stage.method == "rows":
+        rows_only(y_sb, x_sb, taps_sb, columns, stage.work)
     else:
-        y_sb = gather(x_sb, index_sb, index_at, taps_sb, taps_at, work, dst_hbm.dtype)
-    for move in stores:
-        far, near = _ends(dst_hbm, dst_base, y_sb, index_sb, index_at, move)
-        nisa.dma_copy(dst=far, src=near)
+        folded(y_sb, x_sb, taps_sb, columns, stage.work)
+    return y_sb
 
 
-def _ends(
-    tensor_hbm: nl.NkiTensor,
-    base: int,
-    tile_sb: nl.NkiTensor,
-    index_sb: nl.NkiTensor,
-    index_at: tuple,
-    move: tuple,
-) -> tuple:
-    """The HBM and the SBUF view of a transfer. Unevenly spaced partitions go by indirect DMA."""
-    partitions, hbm_offset, hbm_pattern, sbuf_offset, sbuf_pattern, index = move
-    near = view(tile_sb, partitions, sbuf_offset, sbuf_pattern)
-    if index < 0:
-        return tensor_hbm.ap(pattern=pairs([], hbm_pattern), offset=base + hbm_offset), near
-    offsets_sb = index_sb[0:partitions, index_at[index] : index_at[index] + 1]
-    far = tensor_hbm.ap(
-        pattern=pairs([], hbm_pattern),
-        offset=base + hbm_offset,
-        vector_offset=offsets_sb,
+def _indexed(
+    tensor_hbm: nl.NkiTensor, base: int, index_sb: nl.NkiTensor, job: Job, transfer: Indirect
+) -> nl.NkiTensor:
+    column = job.index_columns[transfer.offsets]
+    return tensor_hbm.ap(
+        pattern=pairs([[1, transfer.partitions]], list(transfer.hbm_pattern)),
+        offset=base + transfer.hbm_offset,
+        vector_offset=index_sb[0 : transfer.partitions, column : column + 1],
         indirect_dim=0,
     )
-    return far, near

@@ -1,150 +1,129 @@
 """Resizing a tile on the Tensor engine. Rows lie on partitions, in slots side by side.
 
-Sums that share a PSUM bank are finished one after another, so a bank has one running sum.
+A sum of several matmuls has a PSUM tile to itself: real chips lose terms otherwise.
 """
 
 import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.kernels.common.tiles import pairs, view
+from nki_vision.kernels.resize.records import BothSides, ColumnBox, RowBank, Rows, SlotBank
+
+
+def rows_only(
+    y_sb: nl.NkiTensor, x_sb: nl.NkiTensor, taps_sb: nl.NkiTensor, columns: tuple, work: Rows
+) -> None:
+    """The rows alone, with the taps stationary. No column meets another."""
+    credit = 0.0
+    for bank in work.banks:
+        count = len(bank.slots)
+        for start in range(0, work.slot_len, work.chunk):
+            width = min(work.chunk, work.slot_len - start)
+            sums_psum = nl.ndarray((bank.height, count * width), dtype=nl.float32, buffer=nl.psum)
+            for slot in range(count):
+                accumulate = False
+                for part in bank.slots[slot]:
+                    column, first = columns[part.matrix], part.slot * work.slot_len + start
+                    nisa.nc_matmul(
+                        dst=sums_psum[:, slot * width : (slot + 1) * width],
+                        stationary=taps_sb[0 : part.height, column : column + bank.height],
+                        moving=x_sb[0 : part.height, first : first + width],
+                        accumulate=accumulate,
+                    )
+                    accumulate = True
+            pattern = [(work.slot_len, count), (1, width)]
+            dst = view(y_sb, bank.height, bank.first_slot * work.slot_len + start, pattern)
+            credit = copy_out(dst, sums_psum, work.vector_share, credit)
 
 
 def both_sides(
-    x_sb: nl.NkiTensor, taps_sb: nl.NkiTensor, taps_at: tuple, work: tuple, dtype: object
-) -> nl.NkiTensor:
+    y_sb: nl.NkiTensor, x_sb: nl.NkiTensor, taps_sb: nl.NkiTensor, columns: tuple, work: BothSides
+) -> None:
     """Rows and then columns, a box of columns at a time.
 
     The image is the stationary operand of both products, so each also transposes it.
     """
-    slots, src_len, dst_len, part_len, rows, row_banks, boxes, tile_banks, share_psum = work
-    x_sb = _widened(x_sb, taps_sb.dtype)
-    y_sb = _result(tile_banks, dst_len, dtype)
-    for box in boxes:
-        src_offset, src_pattern, parts, width, dst_offset, dst_pattern = box
-        columns_sb, slot_len, stride = x_sb, src_len, src_pattern[0][0]
-        if len(src_pattern) > 1:
-            # A stationary operand has one free dimension.
-            columns_sb = _packed(x_sb, src_offset, pairs([[src_len, slots]], src_pattern))
-            slot_len, src_offset, stride = columns_sb.shape[1] // slots, 0, 1
-        turned_sb = nl.ndarray((part_len, len(parts) * rows), dtype=x_sb.dtype, buffer=nl.sbuf)
-        for part in range(len(parts)):
-            part_view = (src_offset + parts[part][0] * stride, slot_len, stride, part_len)
-            for bank in row_banks:
-                start, bank_len, products = bank
-                sums_psum = _resize_rows(
-                    columns_sb, part_view, taps_sb, taps_at, bank_len, products
-                )
-                turned = turned_sb[:, part * rows + start : part * rows + start + bank_len]
-                if share_psum:
-                    nisa.tensor_copy(dst=turned, src=sums_psum, engine=nisa.engine.vector)
-                else:
-                    nisa.activation(dst=turned, op=nl.copy, data=sums_psum)
-        for bank in tile_banks:
-            slot, height, starts = bank
-            sums_psum = _resize_columns(turned_sb, taps_sb, taps_at, parts, width, height, starts)
-            pattern = pairs([[dst_len, len(starts)]], dst_pattern)
-            out = view(y_sb, height, slot * dst_len + dst_offset, pattern)
-            nisa.activation(dst=out, op=nl.copy, data=sums_psum)
-    return y_sb
+    credit = 0.0
+    for box in work.boxes:
+        box_sb = _box_columns(x_sb, work, box)
+        shape = (nl.tile_size.pmax, len(box.parts), work.rows)
+        transposed_sb = nl.ndarray(shape, dtype=x_sb.dtype, buffer=nl.sbuf)
+        for at in range(len(box.parts)):
+            part = box.parts[at]
+            part_sb = box_sb[:, :, part.start : part.start + part.length]
+            for bank in work.row_banks:
+                sums_psum = _resized_rows(part_sb, taps_sb, columns, bank)
+                dst = transposed_sb[0 : part.length, at, bank.start : bank.start + bank.length]
+                credit = copy_out(dst, sums_psum, work.vector_share, credit)
+        for bank in work.slot_banks:
+            sums_psum = _resized_columns(transposed_sb, taps_sb, columns, box, bank)
+            pattern = pairs([[work.dst_len, len(bank.slots)]], box.dst_pattern)
+            dst = view(y_sb, bank.height, bank.first_slot * work.dst_len + box.dst_offset, pattern)
+            credit = copy_out(dst, sums_psum, work.vector_share, credit)
 
 
-def rows_only(
-    x_sb: nl.NkiTensor, taps_sb: nl.NkiTensor, taps_at: tuple, work: tuple, dtype: object
-) -> nl.NkiTensor:
-    """The rows alone, with the taps stationary. No column meets another."""
-    length, chunk, tile_banks = work
-    x_sb = _widened(x_sb, taps_sb.dtype)
-    y_sb = _result(tile_banks, length, dtype)
-    for bank in tile_banks:
-        slot, height, tiles = bank
-        for start in range(0, length, chunk):
-            width = min(chunk, length - start)
-            sums_psum = nl.ndarray((height, len(tiles) * width), dtype=nl.float32, buffer=nl.psum)
-            for tile in range(len(tiles)):
-                for part in range(len(tiles[tile])):
-                    source, taps, skip = tiles[tile][part]
-                    column, first = taps_at[taps] + skip, source * length + start
-                    nisa.nc_matmul(
-                        dst=sums_psum[:, tile * width : (tile + 1) * width],
-                        stationary=taps_sb[0 : x_sb.shape[0], column : column + height],
-                        moving=x_sb[:, first : first + width],
-                        accumulate=part > 0,
-                    )
-            out = view(y_sb, height, slot * length + start, [(length, len(tiles)), (1, width)])
-            nisa.activation(dst=out, op=nl.copy, data=sums_psum)
-    return y_sb
+def copy_out(
+    dst: nl.NkiTensor, sums_psum: nl.NkiTensor, vector_share: float, credit: float
+) -> float:
+    """Empty a PSUM tile. `credit` is how many elements Vector is behind its share; returns it."""
+    length = sums_psum.shape[1]
+    credit = credit + vector_share * length
+    if 2 * credit > length:
+        nisa.tensor_copy(dst=dst, src=sums_psum, engine=nisa.engine.vector)
+        return credit - length
+    nisa.activation(dst=dst, op=nl.copy, data=sums_psum)
+    return credit
 
 
-def _widened(x_sb: nl.NkiTensor, dtype: object) -> nl.NkiTensor:
-    """A tile that was loaded as bytes, to spare DMA, in the taps' dtype."""
-    if x_sb.dtype == dtype:
-        return x_sb
-    wide_sb = nl.ndarray(x_sb.shape, dtype=dtype, buffer=nl.sbuf)
-    size = x_sb.shape[1]
-    half = size // 2
-    if half > 0:
-        nisa.activation(dst=wide_sb[:, 0:half], op=nl.copy, data=x_sb[:, 0:half])
-    nisa.tensor_copy(dst=wide_sb[:, half:size], src=x_sb[:, half:size], engine=nisa.engine.vector)
-    return wide_sb
-
-
-def _result(tile_banks: tuple, slot_len: int, dtype: object) -> nl.NkiTensor:
-    slots = tile_banks[-1][0] + len(tile_banks[-1][2])
-    return nl.ndarray((nl.tile_size.pmax, slots * slot_len), dtype=dtype, buffer=nl.sbuf)
-
-
-def _packed(x_sb: nl.NkiTensor, offset: int, pattern: list) -> nl.NkiTensor:
-    length = 1
-    for pair in pattern:
-        length = length * pair[1]
-    packed_sb = nl.ndarray((x_sb.shape[0], length), dtype=x_sb.dtype, buffer=nl.sbuf)
-    src = view(x_sb, x_sb.shape[0], offset, pattern)
+def _box_columns(x_sb: nl.NkiTensor, work: BothSides, box: ColumnBox) -> nl.NkiTensor:
+    """[rows, slots, the box's inputs]. They are packed first if they are not evenly spaced."""
+    pattern = pairs([[work.src_len, work.src_slots]], list(box.src_pattern))
+    src = view(x_sb, x_sb.shape[0], box.src_offset, pattern)
+    if len(box.src_pattern) == 1:
+        return src
+    shape = (x_sb.shape[0], work.src_slots, src.size // (x_sb.shape[0] * work.src_slots))
+    packed_sb = nl.ndarray(shape, dtype=x_sb.dtype, buffer=nl.sbuf)
     nisa.tensor_copy(dst=packed_sb, src=src, engine=nisa.engine.vector)
     return packed_sb
 
 
-def _resize_rows(
-    x_sb: nl.NkiTensor,
-    part_view: tuple,
-    taps_sb: nl.NkiTensor,
-    taps_at: tuple,
-    bank_len: int,
-    products: tuple,
+def _resized_rows(
+    x_sb: nl.NkiTensor, taps_sb: nl.NkiTensor, columns: tuple, bank: RowBank
 ) -> nl.NkiTensor:
-    """[input rows, columns] becomes [columns, output rows]."""
-    offset, slot_len, stride, part_len = part_view
-    height = x_sb.shape[0]
-    sums_psum = nl.ndarray((part_len, bank_len), dtype=nl.float32, buffer=nl.psum)
-    for product in products:
-        slot, taps, at, width, accumulate = product
-        nisa.nc_matmul(
-            dst=sums_psum[:, at : at + width],
-            stationary=view(x_sb, height, slot * slot_len + offset, [(stride, part_len)]),
-            moving=taps_sb[0:height, taps_at[taps] : taps_at[taps] + width],
-            accumulate=accumulate,
-        )
+    """[input rows, slots, columns] becomes [columns, output rows]."""
+    sums_psum = nl.ndarray((x_sb.shape[2], bank.length), dtype=nl.float32, buffer=nl.psum)
+    start = 0
+    for one_sum in bank.sums:
+        accumulate = False
+        for part in one_sum.parts:
+            column = columns[part.matrix]
+            nisa.nc_matmul(
+                dst=sums_psum[:, start : start + one_sum.length],
+                stationary=x_sb[0 : part.height, part.slot, :],
+                moving=taps_sb[0 : part.height, column : column + one_sum.length],
+                accumulate=accumulate,
+            )
+            accumulate = True
+        start += one_sum.length
     return sums_psum
 
 
-def _resize_columns(
-    turned_sb: nl.NkiTensor,
-    taps_sb: nl.NkiTensor,
-    taps_at: tuple,
-    parts: tuple,
-    width: int,
-    height: int,
-    starts: tuple,
+def _resized_columns(
+    x_sb: nl.NkiTensor, taps_sb: nl.NkiTensor, columns: tuple, box: ColumnBox, bank: SlotBank
 ) -> nl.NkiTensor:
-    """[input columns, rows] becomes [rows, output columns], for `height` rows from each start."""
-    part_len, rows = turned_sb.shape[0], turned_sb.shape[1] // len(parts)
-    sums_psum = nl.ndarray((height, len(starts) * width), dtype=nl.float32, buffer=nl.psum)
-    for tile in range(len(starts)):
-        for part in range(len(parts)):
-            first, column = part * rows + starts[tile], taps_at[parts[part][1]]
+    """[input columns, parts, rows] becomes [rows, (slots, output columns)]."""
+    shape = (bank.height, len(bank.slots) * box.width)
+    sums_psum = nl.ndarray(shape, dtype=nl.float32, buffer=nl.psum)
+    for slot in range(len(bank.slots)):
+        rows = bank.slots[slot]
+        end = rows.start + rows.step * (bank.height - 1) + 1
+        for at in range(len(box.parts)):
+            part = box.parts[at]
+            column = columns[part.matrix]
             nisa.nc_matmul(
-                dst=sums_psum[:, tile * width : (tile + 1) * width],
-                stationary=turned_sb[:, first : first + height],
-                moving=taps_sb[0:part_len, column : column + width],
-                accumulate=part > 0,
+                dst=sums_psum[:, slot * box.width : (slot + 1) * box.width],
+                stationary=x_sb[0 : part.length, at, rows.start : end : rows.step],
+                moving=taps_sb[0 : part.length, column : column + box.width],
+                accumulate=at > 0,
             )
     return sums_psum

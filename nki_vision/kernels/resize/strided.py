@@ -3,49 +3,52 @@
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.kernels.common.tiles import dtype_named, view
+from nki_vision.kernels.common.tiles import pairs
+from nki_vision.kernels.resize.records import Operand, Step, Strided
 
 
-def strided(x_sb: nl.NkiTensor, stages: tuple) -> nl.NkiTensor:
-    """One stage for each axis. A value reaches only the outputs that have a tap on it."""
-    partitions = x_sb.shape[0]
-    for stage in stages:
-        length, dtype, needs_sums, steps = stage
-        y_sb = nl.ndarray((partitions, length), dtype=dtype_named(dtype), buffer=nl.sbuf)
-        sums_sb = y_sb
-        if needs_sums:
-            sums_sb = nl.ndarray((partitions, length), dtype=nl.float32, buffer=nl.sbuf)
-        for step in steps:
-            _apply(y_sb, sums_sb, x_sb, step)
-        x_sb = y_sb
-    return x_sb
+def strided(
+    y_sb: nl.NkiTensor, x_sb: nl.NkiTensor, taps_sb: nl.NkiTensor, columns: tuple, work: Strided
+) -> None:
+    """A value reaches only the outputs that have a tap on it, unless a step is a "multiply"."""
+    tiles = {"input": x_sb, "output": y_sb, "taps": taps_sb}
+    if work.needs_sums:
+        tiles["sums"] = nl.ndarray(y_sb.shape, dtype=nl.float32, buffer=nl.sbuf)
+    if work.zeroed:
+        # A fill costs the same for any element, so it writes the widest.
+        nisa.memset(dst=y_sb.view(nl.uint32), value=0, engine=nisa.engine.gpsimd)
+    taps_column = 0 if work.weights == None else columns[work.weights]
+    for step in work.steps:
+        _apply(tiles, taps_column, step)
 
 
-def _apply(y_sb: nl.NkiTensor, sums_sb: nl.NkiTensor, x_sb: nl.NkiTensor, step: tuple) -> None:
-    op, last, out_offset, out_pattern, src_offset, src_pattern, weight, other_offset = step
-    partitions = y_sb.shape[0]
-    sums = view(sums_sb, partitions, out_offset, out_pattern)
-    out = view(y_sb, partitions, out_offset, out_pattern) if last else sums
-    if op == "zero":
-        nisa.memset(dst=out, value=0)
-        return
-    src = view(x_sb, partitions, src_offset, src_pattern)
-    if op == "copy":
+def _apply(tiles: dict, taps_column: int, step: Step) -> None:
+    dst, src = _view(tiles, step.dst), _view(tiles, step.src)
+    if step.op == "copy":
         # Only Vector and GpSimd promise to keep every bit.
-        nisa.tensor_copy(dst=out, src=src, engine=nisa.engine.vector)
-    elif op == "scale":
-        nisa.activation(dst=out, op=nl.copy, data=src, scale=weight)
-    elif op == "sum":
-        nisa.tensor_reduce(dst=out, op=nl.add, data=src, axis=(len(src_pattern),))
-    elif op == "rescale":
-        nisa.activation(dst=out, op=nl.copy, data=sums, scale=weight)
-    elif op == "pair":
-        other = view(x_sb, partitions, other_offset, src_pattern)
-        nisa.tensor_tensor(dst=out, data1=src, data2=other, op=nl.add)
-    elif op == "add":
-        nisa.tensor_tensor(dst=out, data1=src, data2=sums, op=nl.add)
-    else:
-        assert op == "multiply_add"
+        nisa.tensor_copy(dst=dst, src=src, engine=nisa.engine.vector)
+    elif step.op == "scale":
+        nisa.activation(dst=dst, op=nl.copy, data=src, scale=step.weight)
+    elif step.op == "sum":
+        axis = tuple(range(len(dst.shape), len(src.shape)))
+        nisa.tensor_reduce(dst=dst, op=nl.add, data=src, axis=axis)
+    elif step.op == "add":
+        nisa.tensor_tensor(dst=dst, data1=src, data2=_view(tiles, step.other), op=nl.add)
+    elif step.op == "multiply_add":
+        sums = _view(tiles, step.other)
         nisa.scalar_tensor_tensor(
-            dst=out, data=src, op0=nl.multiply, operand0=weight, op1=nl.add, operand1=sums
+            dst=dst, data=src, op0=nl.multiply, operand0=step.weight, op1=nl.add, operand1=sums
         )
+    elif step.op == "multiply":
+        weights = _view(tiles, step.other, taps_column)
+        nisa.tensor_tensor(dst=dst, data1=src, data2=weights, op=nl.multiply)
+    else:
+        assert step.op == "select"
+        is_tap = _view(tiles, step.other, taps_column, nl.uint32)
+        nisa.tensor_copy_predicated(dst=dst, src=src, predicate=is_tap)
+
+
+def _view(tiles: dict, operand: Operand, base: int = 0, dtype: object = None) -> nl.NkiTensor:
+    tile = tiles[operand.tile]
+    pattern = pairs([[tile.shape[1], tiles["output"].shape[0]]], list(operand.pattern))
+    return tile.ap(pattern=pattern, offset=base + operand.offset, dtype=dtype)

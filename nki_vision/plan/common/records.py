@@ -22,12 +22,14 @@ KERNELS = "nki_vision.kernels"
 if TYPE_CHECKING:
     from nki_vision.kernels.common import launch, transfers
     from nki_vision.kernels.max_pool import records as max_pool
+    from nki_vision.kernels.resize import records as resize
     from nki_vision.kernels.resize.periodic import records as periodic
     from nki_vision.kernels.sample import records as sample
 else:
     launch = emulator.load(f"{KERNELS}.common.launch")
     max_pool = emulator.load(f"{KERNELS}.max_pool.records")
     periodic = emulator.load(f"{KERNELS}.resize.periodic.records")
+    resize = emulator.load(f"{KERNELS}.resize.records")
     transfers = emulator.load(f"{KERNELS}.common.transfers")
     sample = emulator.load(f"{KERNELS}.sample.records")
 
@@ -39,6 +41,7 @@ __all__ = [
     "max_pool",
     "periodic",
     "rebuilt",
+    "resize",
     "sample",
     "transfers",
 ]

@@ -1,88 +1,129 @@
-"""Writing the chosen passes out as the tables and tuples that `kernels.resize` walks."""
+"""Writing the chosen passes out as the tables and records that the kernel walks."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nki_vision.hardware import INT32, MAX_KERNEL_INT, Target, TensorSpec
-from nki_vision.plan.common.limits import SizeLimitError, check_instructions
+from nki_vision.hardware import INT32, MAX_KERNEL_INT, PARTITIONS, Target, TensorSpec
+from nki_vision.plan.common import records
+from nki_vision.plan.common.limits import SizeLimitError
 from nki_vision.plan.common.plan import Plan
-from nki_vision.plan.resize.jobs import Program
+from nki_vision.plan.common.transfers import split
+from nki_vision.plan.resize.jobs import Job, Program
+from nki_vision.plan.resize.passes import Share
 from nki_vision.plan.resize.problem import Problem
-from nki_vision.plan.resize.sections import Pass, Section, Shelf
+from nki_vision.plan.resize.tables import PackedTable
+
+# A table is loaded as its jobs need it, but in pieces that outlast the issue of a transfer.
+_FEWEST_TABLE_BYTES = 1024
 
 
-class Leg(NamedTuple):
-    """What one core does in one pass: the sections of `hand`, moved by the two offsets."""
+class _Placed(NamedTuple):
+    """Where a program's matrices lie in one table, and how far the table then reached."""
 
-    step: Pass
-    hand: int
-    src_base: int
-    dst_base: int
+    columns: tuple[int, ...]
+    end: int
+
+
+class _Section:
+    """Jobs whose matrices fit on chip together. Pairs are of indices and of taps."""
+
+    def __init__(self, share: Share) -> None:
+        self.tables = PackedTable(INT32), PackedTable(share.taps_dtype)
+        self.placed: dict[Program, list[_Placed]] = {}
+        self.jobs: list[Job] = []
+
+    def has_room(self, program: Program, room: int) -> bool:
+        if program in self.placed:
+            return True
+        indices, taps = self.tables
+        written = program.written
+        return indices.nbytes_with(written.indices) + taps.nbytes_with(written.taps) <= room
+
+    def add(self, job: Job) -> None:
+        if job.program not in self.placed:
+            written = job.program.written
+            self.placed[job.program] = [
+                _Placed(tuple(map(table.column_of, matrices)), table.width)
+                for table, matrices in zip(self.tables, (written.indices, written.taps))
+            ]
+        self.jobs.append(job)
+
+
+def _sections(share: Share) -> list[_Section]:
+    sections: list[_Section] = []
+    for job in share.jobs:
+        if not sections or not sections[-1].has_room(job.program, share.problem.table_bytes):
+            sections.append(_Section(share))
+        sections[-1].add(job)
+    return sections
 
 
 class _Table:
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        self._dtype = dtype
-        self._parts: list[np.ndarray] = []
-        self._width = 0
+    """One of the launch's two tables: that of each section, side by side."""
 
-    def add(self, shelf: Shelf) -> tuple[int, int]:
-        """The first column and the width of the shelf."""
-        self._parts.append(shelf.contents())
-        self._width += shelf.width
-        return self._width - shelf.width, shelf.width
+    def __init__(self, sections: Sequence[_Section], which: int) -> None:
+        self._which, parts = which, [section.tables[which] for section in sections]
+        *starts, self._width = np.cumsum([0, *(part.width for part in parts)]).tolist()
+        self._starts = dict(zip(sections, starts))
+        used = [part.contents() for part in parts if part.width]
+        self.contents = np.concatenate(used, axis=1) if used else None
 
-    def contents(self) -> np.ndarray | None:
-        if not self._width:
-            return None
-        return np.concatenate(self._parts, axis=1)
+    def loads(self, section: _Section) -> Iterator[tuple[Any, ...]]:
+        """For each job, the transfers of the columns that it is the first to need."""
+        table, done = section.tables[self._which], 0
+        for job in section.jobs:
+            end = section.placed[job.program][self._which].end
+            if end <= done:
+                yield ()
+                continue
+            end = min(max(end, done + _FEWEST_TABLE_BYTES // table.dtype.itemsize), table.width)
+            columns, start = ((1, end - done),), self._starts[section] + done
+            yield split(((self._width, PARTITIONS),), start, columns, done, columns)
+            done = end
 
 
-class _Writer:
-    def __init__(self, taps_dtype: np.dtype[Any]) -> None:
-        self.indices, self.taps = _Table(INT32), _Table(taps_dtype)
-        self.programs: dict[Program, int] = {}
+def assemble(
+    problem: Problem, cores: list[list[Share]], target: Target, estimate_us: float
+) -> Plan:
+    sections = {share: _sections(share) for shares in cores for share in shares}
+    every_section = [section for each in sections.values() for section in each]
+    indices, taps = _Table(every_section, 0), _Table(every_section, 1)
+    programs: dict[Program, int] = {}
 
-    def leg(self, leg: Leg, is_last: bool) -> tuple[Any, ...]:
-        problem = leg.step.problem
-        if problem.dst_size > MAX_KERNEL_INT:
-            raise SizeLimitError(
-                f"a pass between axes has {problem.dst_size:,} elements, and a kernel addresses "
-                f"at most {MAX_KERNEL_INT:,}; split the batch or the channels over several calls."
-            )
-        sections = tuple(self._section(each, leg) for each in leg.step.cores[leg.hand])
-        return 0 if is_last else problem.dst_size, problem.dst_dtype.name, sections
-
-    def _section(self, section: Section, leg: Leg) -> tuple[Any, ...]:
+    def section_record(section: _Section) -> Any:
         jobs = tuple(
-            (
-                self.programs.setdefault(program, len(self.programs)),
-                src_base + leg.src_base,
-                dst_base + leg.dst_base,
-                *section.columns[program],
+            records.resize.Job(
+                programs.setdefault(job.program, len(programs)),
+                job.src_base,
+                job.dst_base,
+                *loads,
+                *(placed.columns for placed in section.placed[job.program]),
             )
-            for program, src_base, dst_base in section.jobs
+            for job, *loads in zip(section.jobs, indices.loads(section), taps.loads(section))
         )
-        return self.indices.add(section.indices), self.taps.add(section.taps), jobs
+        return records.resize.Section(*(table.width for table in section.tables), jobs)
 
+    def pass_record(share: Share, is_last: bool) -> Any:
+        size = 0 if is_last else share.problem.dst_size
+        if size > MAX_KERNEL_INT:
+            raise SizeLimitError(
+                f"a pass between axes has {size:,} elements, and a kernel addresses at most "
+                f"{MAX_KERNEL_INT:,}; split the batch or the channels over several calls."
+            )
+        dtype = share.problem.dst_dtype.name
+        return records.resize.Pass(size, dtype, tuple(map(section_record, sections[share])))
 
-def assemble(problem: Problem, cores: list[list[Leg]], target: Target, estimate_us: float) -> Plan:
-    check_instructions(
-        sum(step.instructions for step in {leg.step for legs in cores for leg in legs})
-    )
-    writer = _Writer(cores[0][0].step.taps_dtype)
-    passes = tuple(tuple(writer.leg(leg, leg is legs[-1]) for leg in legs) for legs in cores)
-    programs = [
-        (p.method, p.shape, p.dtype.name, p.loads, p.work, p.stores) for p in writer.programs
-    ]
+    passes = tuple(tuple(pass_record(each, each is own[-1]) for each in own) for own in cores)
+    written = tuple(program.written.record for program in programs)
     return Plan(
         kernel="resize.kernel.resize",
         target=target,
         inputs=(TensorSpec((problem.src_size, 1), problem.src_dtype),),
         outputs=(TensorSpec((problem.dst_size, 1), problem.dst_dtype),),
-        tables=(writer.indices.contents(), writer.taps.contents()),
-        program=(problem.dst_size, programs, passes),
-        strategy="+".join(leg.step.method for leg in cores[0]),
+        tables=(indices.contents, taps.contents),
+        program=records.resize.Resize(problem.dst_size, problem.static, written, passes),
+        strategy="+".join(share.method for share in cores[0]),
         estimate_us=estimate_us,
     )

@@ -1,8 +1,9 @@
-"""A quick search over a grid of tiling choices."""
+"""A quick search over the choices of a tiling."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any
 
-Point = tuple[int, ...]
 TOO_LARGE = 1e15  # times how much too large, so that a search can walk towards what fits
 
 
@@ -14,24 +15,14 @@ def ladder(most: int, coarse: bool = False) -> list[int]:
 
 
 def descend(
-    sizes: Sequence[int], starts: Iterable[Point], price: Callable[[Point], float]
-) -> dict[Point, float]:
-    """From each start, change one choice at a time while that lowers the price.
-
-    Choice `i` has `sizes[i]` options. Returns every point that was priced on the way.
-    """
-    prices: dict[Point, float] = {}
-
-    def priced(point: Point) -> float:
-        if point not in prices:
-            prices[point] = price(point)
-        return prices[point]
-
-    for point in starts:
+    options: Sequence[Sequence[Any]], starts: Iterable[tuple[Any, ...]], price: Callable[..., float]
+) -> None:
+    """From each start, change one choice at a time while that lowers `price(*choices)`."""
+    priced = cache(lambda choices: price(*choices))
+    for choices in starts:
         previous = None
-        while point != previous:
-            previous = point
-            for at, size in enumerate(sizes):
-                line = [(*point[:at], option, *point[at + 1 :]) for option in range(size)]
-                point = min([point, *line], key=priced)
-    return prices
+        while choices != previous:
+            previous = choices
+            for at, each in enumerate(options):
+                others = [(*choices[:at], option, *choices[at + 1 :]) for option in each]
+                choices = min([choices, *others], key=priced)

@@ -1,98 +1,124 @@
-"""The rows of a matmul job: a few boxes of rows, over the partitions and slots of two tiles."""
+"""The rows of a matmul job: a band of a few boxes, over the partitions and slots of two tiles.
 
-from collections.abc import Iterator, Sequence
+A partition holds `depth` consecutive rows in as many slots, which makes DMA's runs that much
+longer. The matrices undo that order, at no cost.
+"""
+
+from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from nki_vision.hardware import PARTITIONS
-from nki_vision.plan.common.patterns import balanced, offsets_of, packed_strides
-from nki_vision.plan.resize.jobs import Block
+from nki_vision.plan.common.patterns import ceil_div
 from nki_vision.plan.resize.matmul.boxes import Boxes
-from nki_vision.plan.resize.moves import bundles
+from nki_vision.plan.resize.taps.cuts import Kinds, locate
+from nki_vision.plan.resize.transfers import Strip, joined
 
 
-class Piece(NamedTuple):
-    """One box of rows: its outputs among the band's, and the slot and taps of each of its parts."""
+class Layout(NamedTuple):
+    """How many boxes a band has, which ones, and the depths of its input and its output.
 
-    start: int
-    length: int
-    parts: list[tuple[int, Block]]
-
-
-class Tile(NamedTuple):
-    """At most 128 output rows, from `start` among the band's, with their offsets in HBM."""
-
-    start: int
-    offsets: np.ndarray
-    piece: int
-
-
-class Band:
-    """`sources[s]` holds the offsets of the rows in input slot `s`; `tiles` are the output slots.
-
-    If `flat`, output tiles run on from one box into the next, which fills more partitions.
+    Boxes follow each other down a plane or, if `across_planes`, at one place in every plane. If
+    `flat`, an output slot runs on from one box into the next, which fills more partitions.
     """
 
-    def __init__(self, rows: Boxes, table: np.ndarray, flat: bool) -> None:
-        src_bases, dst_bases, places, kind_numbers = table
-        kinds = list(zip(*np.unravel_index(kind_numbers, [len(cut.counts) for cut in rows.cuts])))
-        reads, sources = [], []
-        for box, kind in enumerate(kinds):
-            offsets = src_bases[box] + rows.src_offsets(kind)
-            for number, part in enumerate(rows.parts_of(kind)):
-                reads.append((places[box], number, box, part.block))
-                sources.append(offsets[part.start : part.start + rows.height])
-        order = _fewest_transfers(sources, [read[:3] for read in reads])
-        self.sources = [sources[at] for at in order]
-
-        outputs = [base + rows.dst_offsets(kind) for base, kind in zip(dst_bases, kinds)]
-        starts = np.cumsum([0, *map(len, outputs)]).tolist()
-        self.length = starts[-1]
-        self.pieces = [Piece(start, len(each), []) for start, each in zip(starts, outputs)]
-        for slot, at in enumerate(order):
-            self.pieces[reads[at][2]].parts.append((slot, reads[at][3]))
-
-        tiles, keys = [], []
-        for box, offsets in enumerate([np.concatenate(outputs)] if flat else outputs):
-            height = balanced(len(offsets), PARTITIONS)
-            for at in range(0, len(offsets), height):
-                tiles.append(Tile(starts[box] + at, offsets[at : at + height], box))
-                keys.append((places[box], at, box))
-        self.tiles = [tiles[at] for at in _fewest_transfers([tile.offsets for tile in tiles], keys)]
+    boxes: int
+    across_planes: bool
+    flat: bool
+    in_depth: int
+    out_depth: int
 
 
-def _fewest_transfers(slots: Sequence[np.ndarray], keys: Sequence[tuple[int, ...]]) -> list[int]:
-    """Slots in their own order, or with the same rows of different planes side by side."""
-    orders = list(range(len(slots))), sorted(range(len(slots)), key=keys.__getitem__)
-    return min(orders, key=lambda order: len(bundles([slots[at] for at in order])))
+class Slot(NamedTuple):
+    """Some `rows` of a box, or of a flat band, and their strips from `base` on in HBM."""
+
+    box: int
+    base: int
+    rows: range
+    strips: list[Strip]
 
 
-def bands(
-    rows: Boxes, boxes: int, across_planes: bool, flat: bool
-) -> Iterator[tuple[Band, int, int]]:
-    """Bands of `boxes` boxes, with their offsets in the input and the output.
+def _slots(offsets: np.ndarray, depth: int) -> list[Slot]:
+    """Deal rows to slots. Where they do not divide evenly, a last partition has fewer."""
+    slots = []
+    for start in range(0, len(offsets), depth * PARTITIONS):
+        end = min(start + depth * PARTITIONS, len(offsets))
+        step = ceil_div(end - start, PARTITIONS)
+        full = (end - start) // step
+        for first in range(start, start + step):
+            own = offsets[first:end:step]
+            last = [Strip.at(own[full:], first_partition=full)] if len(own) > full else []
+            slots.append(Slot(0, 0, range(first, end, step), [Strip.at(own[:full]), *last]))
+    return slots
 
-    Boxes follow each other down a plane or, if `across_planes`, at one place in every plane.
-    """
-    cuts = rows.cuts
-    per_plane = rows.count // (cuts[0].blocks * cuts[1].blocks)
-    radices = packed_strides([len(cut.counts) for cut in cuts])
-    table = np.stack(
-        [
-            offsets_of([cut.in_start * cut.axis.src_stride for cut in cuts]),
-            offsets_of([cut.out_start * cut.axis.dst_stride for cut in cuts]),
-            np.arange(rows.count) % per_plane,
-            offsets_of([cut.kinds * radix for cut, radix in zip(cuts, radices)]),
-        ]
+
+def _in_order(slots: list[Slot]) -> tuple[list[Slot], list[Strip]]:
+    """Slots of one shape side by side, so that they can share a transfer; and those strips."""
+    shapes: dict[bytes, int] = {}
+    slots = sorted(slots, key=lambda slot: shapes.setdefault(slot.strips[0].offsets, len(shapes)))
+    return slots, joined(
+        Strip(strip.first_partition, at, slot.base + strip.start, strip.offsets)
+        for at, slot in enumerate(slots)
+        for strip in slot.strips
     )
-    if across_planes:
-        table = table[:, np.argsort(table[2], kind="stable")]
-    made: dict[bytes, Band] = {}
-    for first in range(0, rows.count, boxes):
-        mine = table[:, first : first + boxes].copy()
-        bases = mine[:3].min(axis=1)
-        mine[:3] -= bases[:, None]
-        if (key := mine.tobytes()) not in made:
-            made[key] = Band(rows, mine, flat)
-        yield made[key], int(bases[0]), int(bases[1])
+
+
+class Band(NamedTuple):
+    """For each box its kinds and output rows; the two tiles' slots, and their strips in HBM."""
+
+    kinds: list[Kinds]
+    lengths: list[int]
+    inputs: list[Slot]
+    sources: list[Strip]
+    outputs: list[Slot]
+    targets: list[Strip]
+
+
+class Bands:
+    """Makes the bands of some boxes of rows."""
+
+    def __init__(self, boxes: Boxes) -> None:
+        self.boxes, dst_offsets = boxes, cache(boxes.dst_offsets)
+        self._dst_offsets = dst_offsets
+        self._inputs = cache(lambda kinds, depth: _slots(boxes.src_offsets(kinds), depth))
+        self._outputs = cache(lambda kinds, depth: _slots(dst_offsets(kinds), depth))
+        self._firsts: dict[Layout, Band] = {}
+
+    def first(self, layout: Layout) -> Band:
+        if layout not in self._firsts:
+            self._firsts[layout] = self._band(layout, self._places(layout, layout.boxes))
+        return self._firsts[layout]
+
+    def every(self, layout: Layout) -> Iterator[tuple[bytes, Band, int, int]]:
+        """Each band with a key to it, and its offsets in the input and the output."""
+        places, made = self._places(layout, self.boxes.count), {}
+        for first in range(0, self.boxes.count, layout.boxes):
+            own = places[first : first + layout.boxes].copy()
+            src, dst = bases = own[:, :2].min(axis=0)
+            own[:, :2] -= bases
+            if (key := own.tobytes()) not in made:
+                made[key] = self._band(layout, own)
+            yield key, made[key], int(src), int(dst)
+
+    def _places(self, layout: Layout, count: int) -> np.ndarray:
+        """A row for each of the first boxes: its two offsets, and its kinds."""
+        cuts = self.boxes.cuts
+        shift = 2 * layout.across_planes
+        src, dst, kinds = locate([*cuts[shift:], *cuts[:shift]], count)
+        return np.column_stack([src, dst, np.roll(kinds, shift, axis=1)])
+
+    def _band(self, layout: Layout, places: np.ndarray) -> Band:
+        kinds, inputs, outputs, offsets = [], [], [], []
+        for box, (src, dst, *own) in enumerate(places.tolist()):
+            kinds.append(tuple(own))
+            offsets.append(dst + self._dst_offsets(kinds[-1]))
+            inputs += [Slot(box, src, *e[2:]) for e in self._inputs(kinds[-1], layout.in_depth)]
+            if not layout.flat:
+                outputs += [
+                    Slot(box, dst, *e[2:]) for e in self._outputs(kinds[-1], layout.out_depth)
+                ]
+        if layout.flat:
+            outputs = _slots(np.concatenate(offsets), layout.out_depth)
+        return Band(kinds, list(map(len, offsets)), *_in_order(inputs), *_in_order(outputs))

@@ -6,178 +6,115 @@ there the rows of many items lie side by side.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from nki_vision.hardware import (
-    DMA_LATENCY_NS,
-    DMA_MIN_NS,
-    MATMUL_MOVING_MAX,
-    PARTITIONS,
-    RESULT_CYCLES,
-)
-from nki_vision.plan.common.patterns import Pattern, balanced, ceil_div, merged_pairs, offsets_of
+from nki_vision import cost
+from nki_vision.hardware import MATMUL_MOVING_MAX, PARTITIONS
+from nki_vision.plan.common import records
+from nki_vision.plan.common.patterns import balanced, ceil_div, offsets_of
 from nki_vision.plan.resize.dims import Dim
-from nki_vision.plan.resize.estimate import (
-    Compute,
-    Cost,
-    Traffic,
-    cycles,
-    job_cost,
-    rough_price,
-    table_ns,
-)
-from nki_vision.plan.resize.jobs import Block, Candidate, Job, Program, index_blocks
-from nki_vision.plan.resize.matmul.engines import operand_dtype, overlapped_ns, product_cycles
-from nki_vision.plan.resize.matmul.products import Numbering
-from nki_vision.plan.resize.moves import Mover, transfer_ns
+from nki_vision.plan.resize.estimate import Work
+from nki_vision.plan.resize.jobs import Job, Program, Ranking, TapsLoad, Tile
+from nki_vision.plan.resize.matmul.products import matmul_ns, through_psum
 from nki_vision.plan.resize.problem import Problem
 from nki_vision.plan.resize.search import ladder
-from nki_vision.plan.resize.taps.cuts import Cut
+from nki_vision.plan.resize.tables import Matrix, Numbering
+from nki_vision.plan.resize.taps.cuts import TapCut
+from nki_vision.plan.resize.transfers import Strip, Transfers, joined
 
-_WINDOWS = (128, 96, 64, 48, 32)
+_WINDOWS = (128, 96, 64, 48, 32)  # shorter ones make more blocks, which fill more partitions
 _FEWEST_ROWS = 32  # with fewer, the taps would far outweigh the data
 
 
-Bank = tuple[int, int, tuple[tuple[int, int, int, int], ...]]
-
-
-class Folded(NamedTuple):
-    """`turns` are (first item, items, their pattern once turned) for each bank of the transpose.
-
-    `banks` are (first output, outputs, products); a product is (block, number of its taps, first
-    output in the bank, outputs). Output tiles have `height` rows of `out_len`.
-    """
-
-    window: int
-    planes: int
-    identity: int
-    turns: tuple[tuple[int, int, Pattern], ...]
-    height: int
-    out_len: int
-    banks: tuple[Bank, ...]
-
-
-class _Tiling:
-    """A job takes `fold` blocks of the `cut` from each row of `items` items."""
-
-    def __init__(self, problem: Problem, dtype: np.dtype[Any], cut: Cut, items: int) -> None:
-        self.problem, self.cut, self.dtype = problem, cut, dtype
-        self.folds = ceil_div(cut.blocks, PARTITIONS // problem.planes)
-        self.fold = ceil_div(cut.blocks, self.folds)
-        self.items = items
-
-    def candidate(self) -> Candidate | None:
-        problem, cut, size = self.problem, self.cut, self.dtype.itemsize
-        out_len, rows = self.fold * cut.longest, self.items * problem.planes
-        lengths = self.items * cut.window, self.fold * rows, ceil_div(rows, PARTITIONS) * out_len
-        if (
-            problem.overflow(sum(lengths) * size, max(lengths)) > 1
-            or (out_len + PARTITIONS) * size > problem.table_bytes
-        ):
-            return None
-        full, rest = divmod(problem.items, self.items)
-        mean_len = ceil_div(cut.axis.out_len, self.folds)
-        costs = [
-            (self.folds * count, self._cost(items, self.fold, mean_len))
-            for count, items in ((full, self.items), (1, rest))
-            if items
-        ]
-        tables_ns = table_ns(problem.chip, cut.axis.out_len * size / problem.cores)
-        rough = rough_price(tables_ns + DMA_MIN_NS + DMA_LATENCY_NS, costs, problem.cores)
-        return Candidate(*rough, self.dtype, self._jobs)
-
-    def _cost(self, items: int, blocks: int, out_len: int) -> Cost:
-        problem, chip, window = self.problem, self.problem.chip, self.cut.window
-        lanes, rows = blocks * problem.planes, items * problem.planes
-        tiles = ceil_div(rows, PARTITIONS)
-        height, turns = ceil_div(rows, tiles), ceil_div(items, MATMUL_MOVING_MAX // lanes)
-        banks = tiles * ceil_div(blocks, MATMUL_MOVING_MAX // self.cut.longest)
-        tensor = items * product_cycles(self.dtype, window, lanes)
-        tensor += tiles * blocks * product_cycles(self.dtype, height, out_len / blocks)
-        stride = self.dtype.itemsize * (rows if problem.planes == 1 else 1)
-        scalar = turns * cycles(items * lanes / turns, stride)
-        scalar += banks * cycles(tiles * out_len / banks)
-        busy_ns, rest_ns = overlapped_ns(chip, tensor, scalar, 0, banks + turns)
-        nbytes = (items * window + blocks * rows + tiles * out_len) * self.dtype.itemsize
-        instructions = items + turns + tiles * blocks + banks
-        work = Compute(busy_ns, rest_ns + 2 * RESULT_CYCLES, instructions, nbytes)
-        load = transfer_ns(chip, lanes, self._in_box(items), self.dtype.itemsize, True)
-        store = transfer_ns(chip, height, [Dim(out_len, 1, 1)], problem.dst_dtype.itemsize, False)
-        return job_cost(chip, Traffic(load, 1), work, Traffic(tiles * store, tiles))
-
-    def _in_box(self, items: int) -> list[Dim]:
-        item_len = self.problem.planes * self.cut.axis.in_len
-        return [Dim(items, item_len, self.cut.window), Dim(self.cut.window, 1, 1)]
-
-    def _jobs(self) -> list[Job]:
-        problem, axis, jobs = self.problem, self.cut.axis, []
-        for first in range(0, self.cut.blocks, self.fold):
-            blocks = range(first, min(first + self.fold, self.cut.blocks))
-            counts = {self.items, problem.items % self.items} - {0}
-            programs = {items: self._program(blocks, items) for items in counts}
-            for item in range(0, problem.items, self.items):
-                program, row = (
-                    programs[min(self.items, problem.items - item)],
-                    item * problem.planes,
-                )
-                jobs.append(Job(program, row * axis.in_len, row * axis.out_len))
-        return jobs
-
-    def _program(self, blocks: range, items: int) -> Program:
-        problem, cut, planes = self.problem, self.cut, self.problem.planes
-        mover, number = Mover(problem.chip), Numbering()
-        lanes, rows = len(blocks) * planes, items * planes
-        height, out_len = balanced(rows, PARTITIONS), int(cut.out_len[blocks].sum())
-        src = offsets_of([cut.in_start[blocks], np.arange(planes) * cut.axis.in_len])
-        dst = np.arange(rows) * cut.axis.out_len + cut.out_start[blocks.start]
-        targets = np.split(dst, range(height, rows, height))
-        loads, _ = mover.moves([src], self._in_box(items), 0, self.dtype.itemsize)
-        stores, _ = mover.moves(targets, [Dim(out_len, 1, 1)], out_len, problem.dst_dtype.itemsize)
-
-        turns = []
-        for first in range(0, items, MATMUL_MOVING_MAX // lanes):
-            count = min(MATMUL_MOVING_MAX // lanes, items - first)
-            pattern = merged_pairs([(planes, count), (rows, len(blocks)), (1, planes)])
-            turns.append((first, count, pattern or ((1, 1),)))
-        identity = number(Block("identity", PARTITIONS, partial(np.eye, PARTITIONS)))
-        banks = self._banks(blocks, number)
-        work = Folded(cut.window, planes, identity, tuple(turns), height, out_len, banks)
-        shape, cost = (lanes, items * cut.window), self._cost(items, len(blocks), out_len)
-        tables = index_blocks(mover.columns), tuple(number.blocks)
-        return Program("folded", shape, self.dtype, loads, work, stores, *tables, cost)
-
-    def _banks(self, blocks: range, number: Numbering) -> tuple[Bank, ...]:
-        cut, banks = self.cut, []
-        per_bank = MATMUL_MOVING_MAX // cut.longest
-        for first in range(0, len(blocks), per_bank):
-            products, width = [], 0
-            for block in blocks[first : first + per_bank]:
-                table = cut.table(cut.kinds[block])
-                taps = number(Block(table.key, table.out_len, table.dense))
-                products.append((block - blocks.start, taps, width, table.out_len))
-                width += table.out_len
-            banks.append((first * cut.longest, width, tuple(products)))
-        return tuple(banks)
-
-
-def candidates(problem: Problem) -> list[Candidate]:
+def search(ranking: Ranking) -> None:
+    problem = ranking.problem
     if not problem.may_mix or len(problem.tables) != 1 or problem.inner > 1:
-        return []
+        return
     if problem.planes > PARTITIONS // 2 or problem.outer < _FEWEST_ROWS:
-        return []
-    axis = problem.axes([problem.outer])[1]
-    lengths = {min(axis.longest_block(window), MATMUL_MOVING_MAX) for window in _WINDOWS}
-    cuts = [axis.cut(balanced(axis.out_len, length), even=True) for length in sorted(lengths)]
-    filling = [tiles * PARTITIONS // problem.planes for tiles in (1, 2, 4)]
+        return
+    axis, dtype = problem.axes([problem.outer])[1], problem.operand_dtype
+    # A few equal jobs, or as many items as fill a half, one, two or four slots.
     counts = {ceil_div(problem.items, jobs) for jobs in ladder(min(problem.items, 8))}
-    counts |= {min(count, problem.items) for count in (*filling, filling[0] // 2)}
-    dtype = operand_dtype(problem)
-    found = (
-        _Tiling(problem, dtype, cut, items).candidate()
-        for cut in cuts
-        if cut.window <= PARTITIONS
-        for items in sorted(counts)
+    counts |= {min((64 << n) // problem.planes, problem.items) for n in range(4)}
+    for length in sorted({min(axis.longest_block(each), MATMUL_MOVING_MAX) for each in _WINDOWS}):
+        cut = TapCut(axis, np.arange(0, axis.out_len, balanced(axis.out_len, length)), even=1)
+        fold = balanced(cut.blocks, PARTITIONS // problem.planes)
+        width = fold * cut.longest + PARTITIONS
+        if cut.window > PARTITIONS or width * dtype.itemsize > problem.table_bytes:
+            continue
+        taps = TapsLoad(dtype, width, axis.out_len / problem.cores)
+        for items in sorted(n for n in counts if n * cut.window <= problem.job_bytes // 4):
+            full, rest = divmod(problem.items, items)
+            typical = [
+                (count * ceil_div(cut.blocks, fold), _program(problem, cut, range(fold), each))
+                for count, each in ((full, items), (1, rest))
+                if each
+            ]
+            ranking.add("folded", typical, taps, partial(_jobs, problem, cut, fold, items))
+
+
+def _jobs(problem: Problem, cut: TapCut, fold: int, items: int) -> list[Job]:
+    """Each takes `fold` blocks from every row of so many items."""
+    jobs = []
+    for first in range(0, cut.blocks, fold):
+        blocks = range(first, min(first + fold, cut.blocks))
+        programs = {
+            n: _program(problem, cut, blocks, n) for n in {items, problem.items % items} - {0}
+        }
+        for item in range(0, problem.items, items):
+            row, program = item * problem.planes, programs[min(items, problem.items - item)]
+            jobs.append(Job(program, row * cut.axis.in_len, row * cut.axis.out_len))
+    return jobs
+
+
+def _program(problem: Problem, cut: TapCut, blocks: range, items: int) -> Program:
+    axis, planes, dtype = cut.axis, problem.planes, problem.operand_dtype
+    stage = _Folded(problem, cut, blocks, items)
+    source = Strip.at(offsets_of([cut.in_start[blocks], np.arange(planes) * axis.in_len]))
+    in_box = [Dim(items, planes * axis.in_len, cut.window), Dim(cut.window, 1, 1)]
+    rows = np.arange(items * planes) * axis.out_len + cut.out_start[blocks.start]
+    slots = np.split(rows, range(PARTITIONS, len(rows), PARTITIONS))
+    targets = joined(Strip.at(each, slot) for slot, each in enumerate(slots))
+    return Program(
+        Tile(len(blocks) * planes, items * cut.window, dtype),
+        Transfers(problem, [source], in_box, dtype),
+        [stage],
+        Transfers(problem, targets, [Dim(stage.out_len, 1, 1)], problem.dst_dtype),
     )
-    return [each for each in found if each is not None]
+
+
+class _Folded:
+    def __init__(self, problem: Problem, cut: TapCut, blocks: range, items: int) -> None:
+        self._problem, self._cut, self._blocks = problem, cut, blocks
+        self.out_len = int(cut.out_len[blocks].sum())
+        height, rows = len(blocks) * problem.planes, items * problem.planes
+        slots, itemsize = ceil_div(rows, PARTITIONS), problem.operand_dtype.itemsize
+        self.length = slots * self.out_len
+        tensor_ns = items * matmul_ns(problem, cut.window, height)
+        tensor_ns += slots * len(blocks) * matmul_ns(problem, rows, self.out_len / len(blocks))
+        # Scalar alone empties the banks of the transpose.
+        copies = ceil_div(items, MATMUL_MOVING_MAX // height)
+        copy_ns = copies * cost.compute_ns(problem.chip, "scalar", items * height / copies)
+        nbytes = items * height * itemsize + self.length * problem.dst_dtype.itemsize
+        matmuls = Work(tensor_ns, instructions=items + copies + slots * len(blocks), nbytes=nbytes)
+        banks = slots * ceil_div(len(blocks), MATMUL_MOVING_MAX // cut.longest)
+        others = Work(scalar_ns=copy_ns)
+        work, self._share = through_psum(problem.chip, matmuls, banks, self.length, others)
+        self.work = work._replace(scalar_ns=work.scalar_ns + copy_ns)
+
+    def record(self, number: Numbering) -> Any:
+        cut, kernel, banks = self._cut, records.resize, []
+        identity = number(Matrix("identity", PARTITIONS, partial(np.eye, PARTITIONS)))
+        per_bank = MATMUL_MOVING_MAX // cut.longest
+        for first in range(0, len(self._blocks), per_bank):
+            tables = [cut.table(cut.kinds[at]) for at in self._blocks[first : first + per_bank]]
+            matrices = tuple(number(Matrix(each.key, each.out_len, each.dense)) for each in tables)
+            widths = tuple(each.out_len for each in tables)
+            banks.append(
+                kernel.BlockBank(first, first * cut.longest, sum(widths), matrices, widths)
+            )
+        planes, dtype = self._problem.planes, self._problem.dst_dtype.name
+        work = kernel.Folded(cut.window, planes, identity, self.out_len, tuple(banks), self._share)
+        return kernel.Stage("folded", self.length, dtype, work)

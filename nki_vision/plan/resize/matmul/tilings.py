@@ -1,254 +1,364 @@
-"""Tilings for the Tensor engine. The axes are split into rows, on partitions, and free columns."""
+"""Tilings for the Tensor engine. The axes are split into rows, on partitions, and free columns.
 
-from collections.abc import Sequence
-from functools import partial
-from math import ceil, prod
+A job takes a *band* of the rows and a *span* of the columns. In the method "matmul" both meet a
+matmul. In "rows" only the rows do, and any taps on the columns are applied through strided views.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from math import ceil, inf, prod
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-from nki_vision.hardware import (
-    DMA_LATENCY_NS,
-    DMA_MIN_NS,
-    PARTITIONS,
-    Chip,
-)
+from nki_vision import cost
+from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, PARTITIONS, UINT8
+from nki_vision.plan.common import records
 from nki_vision.plan.common.patterns import balanced, ceil_div
-from nki_vision.plan.resize.dims import Dim, merged
-from nki_vision.plan.resize.estimate import Traffic, job_cost, rough_price, table_ns
-from nki_vision.plan.resize.jobs import Candidate, Job, Program, index_blocks
-from nki_vision.plan.resize.matmul.bands import Band, bands
-from nki_vision.plan.resize.matmul.boxes import Boxes, column_boxes
-from nki_vision.plan.resize.matmul.engines import Dtypes, Engines, Size, dtype_choices
-from nki_vision.plan.resize.matmul.products import Numbering, both_sides, rows_only
-from nki_vision.plan.resize.matmul.spans import Span, Spans, widest_runs
-from nki_vision.plan.resize.matmul.splits import splits
-from nki_vision.plan.resize.moves import Mover, transfer_ns
-from nki_vision.plan.resize.problem import Problem
-from nki_vision.plan.resize.search import TOO_LARGE, Point, descend, ladder
-from nki_vision.plan.resize.taps.cuts import Axis
+from nki_vision.plan.common.transfers import price_ranges
+from nki_vision.plan.resize.estimate import Work, total
+from nki_vision.plan.resize.jobs import Job, Program, Ranking, Stage, TapsLoad, Tile
+from nki_vision.plan.resize.matmul.bands import Band, Bands, Layout
+from nki_vision.plan.resize.matmul.boxes import Boxes
+from nki_vision.plan.resize.matmul.products import BothSides, RowsOnly, matmul_ns
+from nki_vision.plan.resize.matmul.shapes import column_boxes, row_boxes
+from nki_vision.plan.resize.problem import Dtype, Problem
+from nki_vision.plan.resize.search import TOO_LARGE, descend
+from nki_vision.plan.resize.strided.stages import Stages
+from nki_vision.plan.resize.tables import Numbering
+from nki_vision.plan.resize.taps.cuts import Axis, Cut, Kinds, box_dims, locate
+from nki_vision.plan.resize.transfers import Transfers
 
-_BOXES_IN_A_BAND = ladder(64)
-_ROOM_SHARES = (0.9, 0.5, 0.25, 0.12, 0.06, 0.03)
-_IDENTITY_BLOCK = 16
-_LONG_AXIS = 8192
+# The choices of a search: a job's share of its room, its fewest boxes, and rows in a partition.
+_ROOM_SHARES = (0.95, 0.7, 0.5, 0.35, 0.25, 0.17, 0.12, 0.08, 0.05, 0.03)
+_FEWEST_BOXES = (1, 2, 3, 4, 8)
+_DEPTHS = (1, 2, 3, 4, 8, 16)
+_MOST_SLOTS = 64  # more make no run longer, and take long to price
+_JOBS = 10  # a core's, to start from: with fewer, filling and draining the pipeline shows
+# The shapes of box in a split whose other choices are searched, and how much those seldom gain.
+_FINALISTS, _FINALISTS_MARGIN = 3, 1.3
+_MOST_ROWS_OF_A_BOX = 2048  # at the greatest depth; "matmul" takes only one bank's
+_FEWEST_PLANES_AS_ROWS = 8  # one DMA engine's partitions
+_SHORT_RUN_BYTES, _LONG_RUN_BYTES = 384, 4096  # DMA runs at about 50% and 90% of its speed
+_SHORTEST_COLUMNS = 4  # with fewer, "rows" wastes nearly all of each matmul
+_MOST_STRIDED_OUTPUTS = 64  # distinct ones in the columns, each of which takes instructions
+_FEWEST_BYTES_TO_WIDEN = 1 << 19  # under that, DMA's saving is less than a further stage's wait
+# A matrix is 128 high, so on an axis this long the taps can far outweigh the data.
+_LONG_AXIS, _FEWEST_ELEMENTS_FOR_A_POSITION = 8192, 16
+
+
+def search(ranking: Ranking) -> None:
+    problem = ranking.problem
+    longest = max((max(taps.in_len, taps.out_len) for taps in problem.tables), default=0)
+    is_thin = longest * _FEWEST_ELEMENTS_FOR_A_POSITION > problem.src_size + problem.dst_size
+    if problem.may_mix and problem.tables and not (is_thin and longest > _LONG_AXIS):
+        splits = [_Split(ranking, *each) for each in _splits(problem)]
+        shapes = [(*each, split) for split in splits for each in split.shapes()]
+        tried = [
+            (split.price(*choices), split, choices)
+            for _, rows, columns, split in sorted(shapes, key=itemgetter(0))
+            for choices in [min(split.starts(rows, columns), key=lambda e: split.price(*e))]
+        ]
+        searched: list[_Split] = []
+        for price, split, choices in sorted(tried, key=itemgetter(0)):
+            if searched.count(split) < _FINALISTS and price < ranking.best * _FINALISTS_MARGIN:
+                searched.append(split)
+                descend([choices[:1], *split.options], [choices], split.price)
+
+
+def _splits(problem: Problem) -> Iterator[tuple[list[Axis], list[Axis], bool]]:
+    """The axes of the rows, those of the columns, and whether these too meet a matmul."""
+    rank = len(problem.tables)
+    items, planes, *spatial, inner = problem.axes([problem.items, problem.planes])
+    for split in range(rank, 0, -1):
+        columns = [items, *spatial[split:], inner]
+        if prod(axis.in_len for axis in columns[1:]) >= _SHORTEST_COLUMNS and all(
+            taps.distinct_outputs <= _MOST_STRIDED_OUTPUTS for taps in problem.tables[split:]
+        ):
+            yield [Axis(1, 0, 0), planes, *spatial[:split]], columns, False
+        if split < rank:
+            yield [items, planes, *spatial[:split]], [Axis(1, 0, 0), *columns[1:]], True
+    # Where a plane has too few rows to fill the partitions, parts of the inner axis can.
+    rows = min(problem.src_size, problem.dst_size) // (problem.outer * problem.inner)
+    most = min(PARTITIONS // rows, problem.inner * problem.src_dtype.itemsize // _SHORT_RUN_BYTES)
+    if (parts := max(n for n in range(1, max(most, 1) + 1) if problem.inner % n == 0)) > 1:
+        width, outer = problem.inner // parts, problem.axes([problem.outer])[0]
+        yield (
+            [Axis(1, 0, 0), Axis(parts, width, width), *spatial],
+            [outer, Axis(width, 1, 1)],
+            False,
+        )
+    # With no spatial axis among the rows, only planes can fill the partitions.
+    if problem.planes >= _FEWEST_PLANES_AS_ROWS or rank == 1:
+        for depth in _plane_depths(problem):
+            items, planes, *columns = problem.axes([problem.items, problem.planes // depth, depth])
+            yield [items, planes], columns, True
+
+
+def _plane_depths(problem: Problem) -> set[int]:
+    """How many consecutive planes a partition takes: one, or enough for long runs."""
+    plane_bytes = (
+        min(problem.src_size, problem.dst_size) // problem.outer * problem.src_dtype.itemsize
+    )
+    most = min(ceil_div(_LONG_RUN_BYTES, plane_bytes), ceil_div(problem.planes, PARTITIONS))
+    depths = [depth for depth in range(1, most + 1) if problem.planes % depth == 0]
+    return {1, min(reversed(depths), key=lambda n: n * ceil_div(problem.planes, n * PARTITIONS))}
 
 
 class _Tiling(NamedTuple):
-    rows: Boxes
-    columns: Boxes | None
-    spans: Spans
-    boxes: int
-    across_planes: bool
+    """`columns` is None in the method "rows". An input is `loaded` as bytes, or as the operand."""
 
-    @property
-    def flat(self) -> bool:
-        return self.columns is not None and not self.across_planes
+    rows: Boxes
+    layout: Layout
+    columns: Boxes | None
+    spans: tuple[Cut, ...]
+    loaded: Dtype
 
 
 class _Split:
     """The tilings of one split of the axes into rows and columns."""
 
     def __init__(
-        self, problem: Problem, dtypes: Dtypes, rows: list[Boxes], columns: Sequence[Axis]
+        self, ranking: Ranking, rows: Sequence[Axis], columns: Sequence[Axis], both_sides: bool
     ) -> None:
-        self.problem, self.dtypes, self.dtype, self.rows = problem, dtypes, dtypes.operand, rows
-        self.found: list[Candidate] = []
-        self.columns: Sequence[Boxes | None] = [None]
-        if any(axis.taps for axis in columns):
-            self.columns = column_boxes(columns)
+        self.ranking, self.problem, self.axes = ranking, ranking.problem, columns
+        self.rows = row_boxes(rows, MATMUL_MOVING_MAX if both_sides else _MOST_ROWS_OF_A_BOX)
+        self.columns: Sequence[Boxes | None] = column_boxes(columns) if both_sides else [None]
+        self.in_len, self.out_len = (
+            prod(a.in_len for a in columns),
+            prod(a.out_len for a in columns),
+        )
+        self.stages = Stages(self.problem)
+        self._bands, self._scores = cache(Bands), cache(self._score)
+        self._least = cache(self._least_ns)
+        problem = self.problem
+        widens = problem.src_dtype == UINT8 and problem.src_size >= _FEWEST_BYTES_TO_WIDEN
+        self._loaded = [problem.operand_dtype, UINT8][: 1 + widens]
+        self.options = (
+            self.columns,
+            _ROOM_SHARES,
+            _FEWEST_BOXES,
+            _DEPTHS,
+            _DEPTHS,
+            (False, True),
+            self._loaded,
+        )
+
+    def shapes(self) -> Iterator[tuple[float, Boxes, Boxes | None]]:
+        """Each box of rows with the columns that suit it, and how good the two could be."""
+        if not self.rows or not self.columns:
+            return
+
+        def promise(rows: Boxes, columns: Boxes | None) -> float:
+            """The smallest job with long runs has to fill and drain the pipeline, and to fit."""
+            times = self._least(rows, columns, self._loaded[-1])
+            spans = prod(cut.blocks for cut in columns.cuts[:-1]) if columns else inf
+            jobs = rows.count * spans
+            nbytes = times[0] / jobs * self.problem.chip.bytes_per_ns / PARTITIONS
+            crowding = max(2 * self.problem.overflow(nbytes), 1)
+            return crowding * max(times) + min(times) / min(jobs / self.problem.cores, _JOBS)
+
+        # The columns that are best for one box of rows are near the best for all.
+        middle = self.columns[len(self.columns) // 2]
+        some = min(self.rows, key=lambda rows: promise(rows, middle))
+        few = sorted(self.columns, key=partial(promise, some))[:_FINALISTS]
+        for rows in self.rows:
+            columns = min(few, key=partial(promise, rows))
+            yield promise(rows, columns), rows, columns
+
+    def starts(self, rows: Boxes, columns: Boxes | None) -> Iterator[tuple[Any, ...]]:
+        problem = self.problem
+        nbytes = (problem.src_size + problem.dst_size) * problem.operand_dtype.itemsize
+        wanted = 1.5 * nbytes / (PARTITIONS * problem.cores * _JOBS * problem.job_bytes)
+        share = min(_ROOM_SHARES[2:], key=lambda each: abs(each - wanted))
+        # The stationary operand of "matmul" is read at half speed if its rows are far apart.
+        depth = _DEPTHS[-1] if columns is None else 8 // problem.operand_dtype.itemsize
+        for across_planes in (False, True):
+            yield rows, columns, share, 1, _DEPTHS[-1], depth, across_planes, self._loaded[-1]
+
+    def price(
+        self,
+        rows: Boxes,
+        columns: Boxes | None,
+        room_share: float,
+        fewest_boxes: int,
+        in_depth: int,
+        out_depth: int,
+        across_planes: bool,
+        loaded: Dtype,
+    ) -> float:
+        priced = self._scores.cache_info().currsize
+        if guess := self.ranking.guess(*self._least(rows, columns, loaded), priced):
+            return guess
+        problem, out_slots = self.problem, ceil_div(rows.longest, PARTITIONS)
+        # What a box of rows takes for each column of its input and of its output.
+        operand, room = problem.operand_dtype.itemsize, problem.job_bytes * room_share
+        in_bytes: float = rows.parts * (operand + (loaded == UINT8))
+        out_bytes: float = out_slots * problem.dst_dtype.itemsize
+        if columns is not None:
+            out_bytes += rows.longest * operand * columns.parts * columns.count / self.out_len
+        elif any(axis.taps for axis in self.axes):
+            between = min(rows.parts, out_slots) * (operand + FLOAT32.itemsize)
+            in_bytes, out_bytes = in_bytes + between / 2, out_bytes + between / 2
+        fitting = int(room / (in_bytes * self.in_len + out_bytes * self.out_len))
+        boxes = balanced(rows.count, max(min(fitting, _MOST_SLOTS // rows.parts), fewest_boxes))
+        flat = columns is not None and not across_planes
+        out_depth = min(out_depth, out_slots * (boxes if flat else 1))
+        layout = Layout(boxes, across_planes, flat, min(in_depth, rows.parts), out_depth)
+        spans = self._spans(columns, boxes * in_bytes, boxes * out_bytes, room)
+        return self._scores(_Tiling(rows, layout, columns, spans, loaded))
+
+    def _least_ns(self, rows: Boxes, columns: Boxes | None, loaded: Dtype) -> tuple[float, float]:
+        """For DMA and for the engines, a lower bound."""
+        problem, chip, slots = self.problem, self.problem.chip, rows.count * rows.parts
+        out_slots, mean = rows.outputs / PARTITIONS, rows.outputs / rows.count
+        if columns is None:
+            out_slots = rows.count * ceil(mean / PARTITIONS)
+            copied = out_slots * min(self.in_len, self.out_len)
+            tensor_ns = matmul_ns(problem, 0, copied * rows.parts)
         else:
-            self._untouched = [columns[0].cut(1), columns[1].cut(_IDENTITY_BLOCK)]
-        self._spans: dict[tuple[int, tuple[int, ...]], Spans] = {}
-        self._prices: dict[_Tiling, float] = {}
+            parts, width = columns.count * columns.parts, columns.outputs / columns.count
+            copied = parts * rows.outputs + out_slots * self.out_len
+            tensor_ns = parts * slots * matmul_ns(problem, columns.reads / columns.parts, mean)
+            tensor_ns += parts * out_slots * matmul_ns(problem, min(rows.outputs, 64), width)
+        copy_ns = copied / (chip.scalar_ghz + chip.vector_ghz * (not chip.is_trn1))
+        in_bytes = rows.parts * self.in_len * loaded.itemsize
+        # A box that does not fit whole is loaded a row at a time.
+        spans = ceil(in_bytes / problem.job_bytes)
+        runs = 1 if spans == 1 else spans * rows.parts
+        height = min(rows.reads, PARTITIONS)
+        load_ns = price_ranges(chip, (height,), rows.count * runs, in_bytes // runs).ns
+        out_bytes = int(out_slots * self.out_len) * problem.dst_dtype.itemsize
+        store_ns = price_ranges(chip, (min(rows.outputs, PARTITIONS),), 1, out_bytes).ns
+        widths = rows.table_width + (columns.table_width if columns else 0)
+        table_ns = widths * problem.operand_dtype.itemsize * PARTITIONS / chip.bytes_per_ns
+        return load_ns + store_ns + table_ns, max(tensor_ns, copy_ns)
 
-    def search(self) -> list[Candidate]:
-        if self.rows and self.columns:
-            sizes = (len(self.rows), len(self.columns), len(_BOXES_IN_A_BAND), len(_ROOM_SHARES), 2)
-            fullest = [_fullest(self.rows), _fullest(self.columns)]
-            descend(
-                sizes, [(*fullest, 0, 0, 0), (*fullest, 3, 0, 0), (*fullest, 3, 0, 1)], self._price
-            )
-        return self.found
+    def _spans(
+        self, columns: Boxes | None, in_bytes: float, out_bytes: float, room: float
+    ) -> tuple[Cut, ...]:
+        """The widest that fit `room`, in whole boxes or periods. Leading axes give way first."""
+        spans = [axis.cut(axis.out_len) for axis in self.axes]
+        for at, axis in enumerate(self.axes):
+            period = axis.taps.period if axis.taps and axis.taps.period < axis.out_len else 1
+            unit = period if columns is None else columns.cuts[at].longest
+            count = units = ceil_div(axis.out_len, unit)
+            while count > 1:
+                nbytes = prod(cut.window for cut in spans) * in_bytes
+                nbytes += prod(cut.longest for cut in spans) * out_bytes
+                if nbytes <= room:
+                    break
+                count = balanced(units, max(min(int(count * room / nbytes), count - 1), 1))
+                spans[at] = axis.cut(count * unit, even=int(axis.taps is not None))
+            if axis.taps:  # To cut a later axis shortens DMA's runs, so only need justifies it.
+                room = _ROOM_SHARES[0] * self.problem.job_bytes
+        return tuple(spans)
 
-    def _price(self, point: Point) -> float:
-        rows, columns = self.rows[point[0]], self.columns[point[1]]
-        boxes = balanced(rows.count, _BOXES_IN_A_BAND[point[2]])
-        slots, tiles = boxes * rows.parts, boxes * ceil_div(rows.longest, PARTITIONS)
-        in_bytes = slots * self.dtypes.input_bytes
-        out_bytes = tiles * self.problem.dst_dtype.itemsize
-        scratch = 0
+    def _score(self, tiling: _Tiling) -> float:
+        problem, (rows, layout, columns, spans, _) = self.problem, tiling
+        itemsize = problem.operand_dtype.itemsize
+        row_width = min(rows.table_width, layout.boxes * rows.parts * rows.longest)
+        span_width = 0
         if columns is not None:
-            scratch = columns.parts * boxes * rows.longest + slots * columns.reads * (
-                len(columns.in_box) > 1
+            span_width = min(
+                columns.table_width, columns.parts * prod(cut.longest for cut in spans)
             )
-        room = (self.problem.job_bytes - scratch * self.dtype.itemsize) * _ROOM_SHARES[point[3]]
-        cuts = self._untouched if columns is None else columns.cuts
-        key = point[1], widest_runs(cuts, in_bytes, out_bytes, room)
-        if key not in self._spans:
-            self._spans[key] = Spans(cuts, key[1])
-        tiling = _Tiling(rows, columns, self._spans[key], boxes, bool(point[4]))
-        if tiling not in self._prices:
-            spans = tiling.spans
-            nbytes = (
-                spans.in_len * in_bytes + spans.out_len * out_bytes + scratch * self.dtype.itemsize
-            )
-            overflow = max(
-                self.problem.overflow(
-                    nbytes, max(slots * spans.in_len, tiles * spans.out_len, scratch)
-                ),
-                self._job_table_bytes(tiling) / self.problem.table_bytes,
-            )
-            self._prices[tiling] = TOO_LARGE * overflow if overflow > 1 else self._add(tiling)
-        return self._prices[tiling]
-
-    def _job_table_bytes(self, tiling: _Tiling) -> int:
-        rows, columns = tiling.rows, tiling.columns
-        width = min(rows.table_width, tiling.boxes * rows.parts * rows.longest)
-        if columns is not None:
-            width += tiling.spans.kinds * columns.parts * columns.longest
-        return width * self.dtype.itemsize
-
-    def _add(self, tiling: _Tiling) -> float:
-        rows, columns, spans, boxes, across_planes = tiling
-        problem, band_count = self.problem, ceil_div(rows.count, boxes)
-        pieces = rows.count / band_count
-        length = pieces * rows.mean
-        tiles = ceil(length / PARTITIONS) if tiling.flat else pieces * rows.mean_tiles
-        planes = rows.cuts[0].blocks * rows.cuts[1].blocks
-        places = ceil(boxes / planes) if across_planes else min(boxes, rows.count // planes)
-        gathers = rows.sparse or len(rows.in_box) > 1 + (rows.parts == 1)
-        scatters = len(rows.out_box) > 1
-        loads = places * rows.parts
-        stores = tiles * places / boxes
-        if tiling.flat:
-            stores = tiles if scatters else 1 + (length % tiles != 0)
-        chip, out_bytes = problem.chip, problem.dst_dtype.itemsize
-        load = _traffic(
-            chip,
-            loads,
-            pieces * rows.parts,
-            rows.height,
-            spans.in_box,
-            self.dtypes.loaded.itemsize,
-            gathers,
+        if (overflow := (row_width + span_width) * itemsize / problem.table_bytes) > 1:
+            return TOO_LARGE * overflow
+        band = self._bands(rows).first(layout)
+        kinds = tuple(cut.counts.index(max(cut.counts)) for cut in spans)
+        program = self._program(tiling, band, kinds)
+        # The last band and span may be short, and count for what they hold.
+        bands = ceil_div(rows.count, layout.boxes)
+        count = bands * prod(cut.blocks for cut in spans)
+        held = sum(band.lengths) * prod(cut.lengths[kind][1] for cut, kind in zip(spans, kinds))
+        program.cost = program.cost.scaled(problem.dst_size / (count * held))
+        taps = TapsLoad(
+            problem.operand_dtype, row_width + span_width, self._taps_loaded(tiling, bands)
         )
-        store = _traffic(
-            chip, stores, tiles, ceil(length / tiles), spans.out_box, out_bytes, scatters
-        )
-        size = Size(pieces, length, tiles, spans.blocks, spans.in_len, spans.out_len)
-        cost = job_cost(chip, load, Engines(problem, self.dtypes, rows, columns).price(size), store)
-        cost = cost._replace(
-            load=cost.load * spans.block_share,
-            compute=cost.compute * spans.block_share,
-            store=cost.store * spans.out_share,
-        )
-        start_ns = table_ns(problem.chip, self._table_traffic(tiling, band_count))
-        if gathers:
-            start_ns += DMA_MIN_NS + DMA_LATENCY_NS
-        rough = rough_price(start_ns, [(band_count * spans.count, cost)], problem.cores)
-        self.found.append(Candidate(*rough, self.dtype, partial(self._jobs, tiling)))
-        return self.found[-1].score
+        method = "rows" if columns is None else "matmul"
+        return self.ranking.add(method, [(count, program)], taps, partial(self._jobs, tiling))
 
-    def _table_bytes(self, tiling: _Tiling) -> tuple[int, int]:
+    def _table_widths(self, tiling: _Tiling) -> tuple[int, int, int]:
+        """The columns of the matrices for the rows and for the columns, and the room for them."""
         columns = 0 if tiling.columns is None else tiling.columns.table_width
-        return tiling.rows.table_width * self.dtype.itemsize, columns * self.dtype.itemsize
+        room = self.problem.table_bytes // self.problem.operand_dtype.itemsize
+        return tiling.rows.table_width, columns, room
 
-    def _table_traffic(self, tiling: _Tiling, band_count: int) -> float:
+    def _taps_loaded(self, tiling: _Tiling, bands: int) -> float:
         """The larger table is walked once, and the other is loaded again with each part of it."""
-        (rows, columns), room = self._table_bytes(tiling), self.problem.table_bytes
+        rows, columns, room = self._table_widths(tiling)
+        planes = tiling.rows.cuts[0].blocks * tiling.rows.cuts[1].blocks
         if rows + columns <= room:
-            return rows + columns
-        if rows > room / 2 and not tiling.across_planes:
-            rows *= tiling.rows.cuts[0].blocks * tiling.rows.cuts[1].blocks
-        large, small, turns = (
-            (rows, columns, band_count) if rows > columns else (columns, rows, tiling.spans.count)
-        )
-        return (
-            large + small * (ceil(large / (room - small)) if small < 0.8 * room else turns)
-        ) / self.problem.cores
+            is_shared = tiling.layout.across_planes or planes == 1
+            return rows / (self.problem.cores if is_shared and rows > room / 4 else 1) + columns
+        if rows > room / 2 and not tiling.layout.across_planes:
+            rows *= planes
+        small, large = sorted((rows, columns))
+        parts = bands if rows > columns else prod(cut.blocks for cut in tiling.spans)
+        parts = min(parts, ceil_div(large, max(room - small, 1)))
+        return (large + small * parts) / self.problem.cores
 
     def _jobs(self, tiling: _Tiling) -> list[Job]:
-        all_bands = list(bands(tiling.rows, tiling.boxes, tiling.across_planes, tiling.flat))
-        numbers: dict[Span, int] = {}
-        spans = [(numbers.setdefault(span, len(numbers)), *bases) for span, *bases in tiling.spans]
-        distinct = list(numbers)
-        row_bytes, column_bytes = self._table_bytes(tiling)
-        if column_bytes > row_bytes and row_bytes + column_bytes > self.problem.table_bytes:
-            pairs = [(band, span) for span in spans for band in all_bands]
-        else:
-            pairs = [(band, span) for band in all_bands for span in spans]
-        programs: dict[tuple[Band, int], Program] = {}
+        bands = list(self._bands(tiling.rows).every(tiling.layout))
+        spans = list(zip(*(each.tolist() for each in locate(tiling.spans))))
+        pairs = [(band, span) for band in bands for span in spans]
+        rows, columns, room = self._table_widths(tiling)
+        if columns > rows and rows + columns > room:
+            pairs = [(band, span) for span in spans for band in bands]
+        programs: dict[tuple[Any, ...], Program] = {}
         jobs = []
-        for (band, row_src, row_dst), (span, src, dst) in pairs:
-            if (band, span) not in programs:
-                programs[band, span] = self._program(tiling, band, distinct[span])
-            jobs.append(Job(programs[band, span], row_src + src, row_dst + dst))
+        for (name, band, band_src, band_dst), (src, dst, kinds) in pairs:
+            if (key := (name, *kinds)) not in programs:
+                programs[key] = self._program(tiling, band, kinds)
+            jobs.append(Job(programs[key], band_src + src, band_dst + dst))
         return jobs
 
-    def _program(self, tiling: _Tiling, band: Band, span: Span) -> Program:
-        chip, number, mover = self.problem.chip, Numbering(), Mover(self.problem.chip)
-        in_lens, out_lens, blocks = zip(*span)
-        in_box, out_box = tiling.spans.boxes(in_lens, out_lens)
-        in_len, out_len = prod(in_lens), prod(out_lens)
-        loads, load = mover.moves(band.sources, in_box, in_len, self.dtypes.loaded.itemsize)
-        targets = [tile.offsets for tile in band.tiles]
-        stores, store = mover.moves(targets, out_box, out_len, self.problem.dst_dtype.itemsize)
-        work: tuple[Any, ...]
-        if tiling.columns is None:
-            method, work = "rows", rows_only(band, in_len, number)
+    def _program(self, tiling: _Tiling, band: Band, kinds: Kinds) -> Program:
+        problem, (rows, _, columns, spans, loaded) = self.problem, tiling
+        in_box, out_box = box_dims(spans, kinds)
+        loads = Transfers(problem, band.sources, in_box, loaded)
+        stores = Transfers(problem, band.targets, out_box, problem.dst_dtype)
+        tile = Tile(
+            max(len(slot.rows) for slot in band.inputs), len(band.inputs) * loads.slot_len, loaded
+        )
+        stages: list[Stage] = [_Widening(problem, tile.length)] if loaded == UINT8 else []
+        if columns is None:
+            stages += self._rows_only(tiling, band, kinds)
         else:
-            method, work = "matmul", both_sides(chip, band, tiling.columns, span, number)
-        size = Size(
-            len(band.pieces), band.length, len(targets), prod(map(len, blocks)), in_len, out_len
-        )
-        compute = Engines(self.problem, self.dtypes, tiling.rows, tiling.columns).price(size)
-        cost = job_cost(chip, load, compute, store)
-        shape = tiling.rows.height, len(band.sources) * in_len
-        return Program(
-            method,
-            shape,
-            self.dtypes.loaded,
-            loads,
-            work,
-            stores,
-            index_blocks(mover.columns),
-            tuple(number.blocks),
-            cost,
-        )
+            others = total(stage.work for stage in stages)
+            stages.append(BothSides(problem, rows, band, columns, spans, kinds, others))
+        return Program(tile, loads, stages, stores)
+
+    def _rows_only(self, tiling: _Tiling, band: Band, kinds: Kinds) -> list[Stage]:
+        """The strided stages come where there are fewer slots."""
+        problem, span = self.problem, list(zip(tiling.spans, kinds))
+        operand, dtype = problem.operand_dtype, problem.dst_dtype
+        in_lens, out_lens = zip(*(cut.lengths[kind] for cut, kind in span))
+        tables = {1 + at: cut.table(kind) for at, (cut, kind) in enumerate(span) if cut.axis.taps}
+        if len(band.inputs) < len(band.outputs):
+            before = self.stages.of((len(band.inputs), *in_lens), tables, operand, operand)
+            others = total(stage.work for stage in before)
+            return [*before, RowsOnly(problem, tiling.rows, band, prod(out_lens), dtype, others)]
+        after = self.stages.of((len(band.outputs), *in_lens), tables, operand, dtype)
+        others, dtype = total(stage.work for stage in after), operand if after else dtype
+        return [RowsOnly(problem, tiling.rows, band, prod(in_lens), dtype, others), *after]
 
 
-def _traffic(
-    chip: Chip,
-    moves: float,
-    slots: float,
-    height: int,
-    dims: list[Dim],
-    itemsize: int,
-    indirect: bool,
-) -> Traffic:
-    """About `moves` transfers that carry `slots` slots between them."""
-    bundled = ceil(slots / max(moves, 1))
-    each_ns = transfer_ns(chip, height, merged([Dim(bundled, 0, 0), *dims]), itemsize, indirect)
-    return Traffic(slots / bundled * each_ns, slots / bundled)
+class _Widening:
+    """DMA can widen bytes too, but at the price of the wider dtype. Two engines take half each."""
 
+    def __init__(self, problem: Problem, length: int) -> None:
+        self.length, self._dtype = length, problem.operand_dtype
+        times = [cost.compute_ns(problem.chip, each, length / 2) for each in ("vector", "scalar")]
+        serial_ns = max(times) + cost.result_ns(problem.chip, "vector")
+        self.work = Work(0, times[0], times[1], serial_ns, 2, length * self._dtype.itemsize)
 
-def _fullest(options: Sequence[Boxes | None]) -> int:
-    """A place to start: the option that needs the fewest parts."""
-    parts = [
-        0 if each is None else each.count * each.parts + each.table_width / 1e6 for each in options
-    ]
-    return parts.index(min(parts))
-
-
-def candidates(problem: Problem) -> list[Candidate]:
-    # A block of taps is 128 high, so on a long axis the tables would outweigh thin data.
-    longest = max((max(taps.in_len, taps.out_len) for taps in problem.tables), default=0)
-    is_thin = longest > _LONG_AXIS and longest * 16 > problem.src_size + problem.dst_size
-    if not problem.may_mix or not problem.tables or is_thin:
-        return []
-    choices = dtype_choices(problem)
-    return [
-        each
-        for rows, columns in splits(problem)
-        for dtypes in choices
-        for each in _Split(problem, dtypes, rows, columns).search()
-    ]
+    def record(self, number: Numbering) -> Any:
+        half, kernel, steps = self.length // 2, records.resize, []
+        for op, start, end in (("scale", 0, half), ("copy", half, self.length)):
+            dst, src = (
+                kernel.Operand(tile, start, ((1, end - start),)) for tile in ("output", "input")
+            )
+            steps += [kernel.Step(op, dst, src, None, 1.0)] * (end > start)
+        work = kernel.Strided(False, False, None, tuple(steps))
+        return kernel.Stage("strided", self.length, self._dtype.name, work)

@@ -1,210 +1,245 @@
-"""The Vector and Scalar instructions that apply a table along one free axis of a tile.
+"""The Vector and Scalar instructions that apply tables along the free axes of a tile.
 
-The tile is seen as `[before, axis, after]`. Outputs with equal weights whose positions lie on a
-lattice share their instructions.
+Outputs with equal weights whose positions lie on a grid share their instructions.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import product
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from nki_vision.hardware import RESULT_CYCLES
-from nki_vision.plan.common.patterns import Pattern
+from nki_vision import cost
+from nki_vision.hardware import BFLOAT16, FLOAT32, Chip
+from nki_vision.plan.common import records
+from nki_vision.plan.common.patterns import Pattern, merged_pairs, packed_strides
 from nki_vision.plan.resize.dims import SINGLE, Dim, merged, pattern, tile_pattern, unrolled
-from nki_vision.plan.resize.estimate import cycles
-from nki_vision.plan.resize.strided.runs import Lattice, Point, covers
+from nki_vision.plan.resize.estimate import Work, total
+from nki_vision.plan.resize.problem import Dtype, Problem
+from nki_vision.plan.resize.strided.grids import Grid, Point, covers
+from nki_vision.plan.resize.tables import Numbering
 from nki_vision.plan.resize.taps.table import Taps
 
-# The free dimensions that each op's instructions can encode; a sum keeps one for its window.
-_FREE_DIMS = {"copy": 4, "sum": 3, "add": 3, "multiply_add": 2}
+# The free dimensions that each op's instruction can encode. A sum's include its window.
+_FREE_DIMS = {"copy": 4, "sum": 4, "scale": 3, "add": 3, "multiply_add": 2}
+# Vector adds bfloat16 twice as fast if the running sum is bfloat16 too. Three terms then round
+# twice, which on each of three axes stays within the tolerance.
+_MOST_NARROW_TERMS = 3
+_WORD_BYTES = 4
 
-
-class Step(NamedTuple):
-    """One instruction; `kernels.resize.strided` says what each `op` does.
-
-    The `last` step for an output writes the result, and earlier ones its float32 running sum.
-    """
-
-    op: str
-    last: bool
-    out_offset: int
-    out_pattern: Pattern
-    src_offset: int
-    src_pattern: Pattern
-    weight: float
-    other_offset: int
-
-
-class Place(NamedTuple):
-    """Where a table is applied: the tile around the axis, and the bytes of an element."""
-
-    before: int
-    after: int
-    src_bytes: int
-    out_bytes: int
-
-
-class Busy(NamedTuple):
-    vector_cycles: float
-    scalar_cycles: float
-    instructions: float
+_Shapes = tuple[tuple[tuple[Dim, ...], int], ...]  # a cover's grids, counted by their dimensions
 
 
 class _Form(NamedTuple):
-    """What an output's cost depends on. `unit` means that all its weights are 1."""
+    """What an output's cost depends on: its taps, whether all are 1, and whether none is absent."""
 
     taps: int
-    unit: bool
-    summable: bool
-
-
-_Shapes = tuple[tuple[tuple[Dim, ...], int], ...]
+    is_unit: bool
+    is_dense: bool
 
 
 class _Group(NamedTuple):
+    """The outputs that have these (position, weight) taps, covered by grids in a few ways."""
+
     taps: list[tuple[int, float]]
-    form: _Form
-    covers: list[list[Lattice]]
-    shapes: tuple[_Shapes, ...]
+    covers: list[list[Grid]]
 
 
-def _group(weights: tuple[float, ...], points: list[Point]) -> _Group:
-    taps = [(at, weight) for at, weight in enumerate(weights) if weight != 0]
-    unit, length = all(weight == 1 for _, weight in taps), taps[-1][0] + 1
-    # Summing two taps before halving them would overflow where PyTorch's linear modes do not.
-    summable = len(set(weights[:length])) == 1 and length >= (2 if unit else 3)
-    options = covers(points)
-    shapes = tuple(tuple(Counter(each.dims for each in cover).items()) for cover in options)
-    return _Group(taps, _Form(len(taps), unit, summable), options, shapes)
-
-
-class Recipe:
-    """How to apply one table, wherever it lies in a tile."""
+class AxisGroups:
+    """A table's outputs in groups of equal weights. Groups that cost the same are kept together."""
 
     def __init__(self, table: Taps) -> None:
-        self.table = table
+        self.table, self.grids = table, 0
         points: dict[tuple[float, ...], list[Point]] = defaultdict(list)
         for out, (src, weights) in enumerate(zip(table.first.tolist(), table.weights.tolist())):
             if weights[0] != 0:
                 points[tuple(weights)].append((out, src))
-        self._groups = [_group(weights, each) for weights, each in points.items()]
-        self._summary = Counter((group.form, group.shapes) for group in self._groups)
-        self.lattices = sum(len(cover) for group in self._groups for cover in group.covers)
-        self._has_zeros = not table.count.all()
-        self._busy: dict[Place, Busy] = {}
+        self.alike: dict[tuple[_Form, tuple[_Shapes, ...]], list[_Group]] = defaultdict(list)
+        for weights, each in points.items():
+            taps = [(at, weight) for at, weight in enumerate(weights) if weight != 0]
+            form = _Form(len(taps), all(w == 1 for _, w in taps), taps[-1][0] < len(taps))
+            options = covers(each)
+            shapes = tuple(tuple(Counter(grid.dims for grid in one).items()) for one in options)
+            self.alike[form, shapes].append(_Group(taps, options))
+            self.grids += min(map(len, options))
 
-    def busy(self, place: Place) -> Busy:
-        if place not in self._busy:
-            zeros = cycles(place.before * self.table.out_len * place.after) * self._has_zeros
-            parts = [(Busy(zeros, 0, self._has_zeros), 1)]
-            for (form, shapes), count in self._summary.items():
-                parts.append((self._best_cover(form, shapes, place)[0], count))
-            self._busy[place] = _total(parts)
-        return self._busy[place]
 
-    def steps(self, place: Place) -> tuple[Step, ...]:
-        """In rounds, so that each engine finishes with the tile before the other takes over."""
-        rounds: dict[int, list[Step]] = defaultdict(list)
-        if self._has_zeros:
-            whole = ((1, place.before * self.table.out_len * place.after),)
-            rounds[-1].append(Step("zero", True, 0, whole, 0, (), 0.0, 0))
-        for group in self._groups:
-            for lattice in group.covers[self._best_cover(group.form, group.shapes, place)[1]]:
-                for order, step in self._lattice_steps(group, lattice, place):
-                    rounds[order].append(step)
-        return tuple(step for order in sorted(rounds) for step in rounds[order])
+class _Operands(NamedTuple):
+    """A stage's input and output, and where the running sum of a few terms may lie."""
 
-    def _dims(self, dims: tuple[Dim, ...], place: Place) -> list[Dim]:
-        after, table = place.after, self.table
-        spread = (Dim(dim.length, dim.stride * after, dim.tile_stride * after) for dim in dims)
-        before = Dim(place.before, table.in_len * after, table.out_len * after)
-        return merged([before, *spread, Dim(after, 1, 1)]) or [SINGLE]
+    chip: Chip
+    src: Dtype
+    dst: Dtype
+    narrow: bool
 
-    def _best_cover(
-        self, form: _Form, options: tuple[_Shapes, ...], place: Place
-    ) -> tuple[Busy, int]:
-        totals = [
-            _total(
-                [(self._price(form, self._dims(dims, place), place)[0], n) for dims, n in shapes]
+    def sums(self, op: str, terms: int) -> Dtype:
+        fits = terms == 2 or (self.narrow and terms <= _MOST_NARROW_TERMS)
+        return self.dst if op not in ("add", "multiply_add") or (op == "add" and fits) else FLOAT32
+
+
+class StridedStage:
+    """Applies the tables of some `axes` of a packed box of `shape`, all at once."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        shape: Sequence[int],
+        axes: dict[int, AxisGroups],
+        src: Dtype,
+        dst: Dtype,
+    ) -> None:
+        self.axes, self.dtype = dict(sorted(axes.items())), dst
+        self.shape = [axes[at].table.out_len if at in axes else n for at, n in enumerate(shape)]
+        self._src_strides, self._dst_strides = packed_strides(shape), packed_strides(self.shape)
+        narrow = problem.operand_dtype == src == dst == BFLOAT16
+        self._operands = _Operands(problem.chip, src, dst, narrow)
+        self._zeroed = not all(each.table.count.all() for each in axes.values())
+        self.length = prod(self.shape)
+        self._chosen, works, self._needs_sums = [], [Work()], False
+        if self._zeroed:
+            self.length = whole_words(self.length)
+            ns = cost.compute_ns(problem.chip, "gpsimd", self.length * dst.itemsize / _WORD_BYTES)
+            works.append(Work(0, ns * problem.chip.is_trn1, 0, ns, 1))
+        for alike in product(*(each.alike.items() for each in self.axes.values())):
+            keys, groups = zip(*alike)
+            forms, shapes = zip(*keys)
+            work, choice = min(
+                (self._covered(forms, shapes, choice) for choice in _choices(shapes)),
+                key=lambda each: strain(each[0]),
             )
-            for shapes in options
-        ]
-        best = min(range(len(totals)), key=lambda at: _weight(totals[at]))
-        return totals[best], best
+            self._chosen.append((forms, groups, choice))
+            works.append(work.times(prod(map(len, groups))))
+        work = total(works)
+        self._needs_sums = work.nbytes > 0
+        nbytes = self.length * (dst.itemsize + FLOAT32.itemsize * self._needs_sums)
+        serial_ns = work.serial_ns + cost.result_ns(problem.chip, "vector")
+        self.work = work._replace(serial_ns=serial_ns, nbytes=nbytes)
 
-    def _price(self, form: _Form, dims: list[Dim], place: Place) -> tuple[Busy, str]:
-        """The cost of one lattice, and the op that does it best."""
-        adds, scales = form.taps - 1, int(form.taps == 1 or not form.unit)
-        ops = (
-            ["copy"] if self.table.is_copy else ["add" if form.unit or not adds else "multiply_add"]
-        )
-        options = []
-        for op in ops + ["sum"] * form.summable:
-            loops, held = _looped(dims, op)
-            count, size = prod(dim.length for dim in loops), prod(dim.length for dim in held)
-            out_stride = held[-1].tile_stride * place.out_bytes
-            stride = max(held[-1].stride * place.src_bytes, out_stride)
-            if op == "copy":
-                busy = Busy(cycles(size, stride), 0, 1)
-            elif op == "sum":
-                total = cycles(size * form.taps, max(place.after * place.src_bytes, out_stride))
-                busy = Busy(total, scales * cycles(size, out_stride), 1 + scales)
-            else:
-                busy = Busy(
-                    adds * cycles(2 * size, stride), scales * cycles(size, stride), adds + scales
+    def _covered(
+        self, forms: Sequence[_Form], shapes: Sequence[Sequence[_Shapes]], choice: tuple[int, ...]
+    ) -> tuple[Work, tuple[int, ...]]:
+        works = []
+        for grids in product(*(each[at] for each, at in zip(shapes, choice))):
+            dims, counts = zip(*grids) if grids else ((), ())
+            works.append(self._best_op(forms, self._dims(dims))[0].times(prod(counts)))
+        return total(works), choice
+
+    def _dims(self, grid_dims: Sequence[tuple[Dim, ...]]) -> tuple[Dim, ...]:
+        """The whole box, but for a grid on each of the axes."""
+        on_grid, dims = dict(zip(self.axes, grid_dims)), []
+        for at, (src, dst) in enumerate(zip(self._src_strides, self._dst_strides)):
+            own = on_grid.get(at, ((self.shape[at], 1, 1),))
+            dims += [Dim(length, step * src, out_step * dst) for length, step, out_step in own]
+        return tuple(merged(dims)) or (SINGLE,)
+
+    def _window(self, forms: Sequence[_Form]) -> Pattern:
+        return merged_pairs((self._src_strides[at], f.taps) for at, f in zip(self.axes, forms))
+
+    def _best_op(self, forms: Sequence[_Form], dims: tuple[Dim, ...]) -> tuple[Work, str]:
+        window, is_unit = self._window(forms), all(form.is_unit for form in forms)
+        if not window:
+            ops = ["copy" if is_unit else "scale"]
+        elif is_unit:
+            ops = ["add"] + ["sum"] * all(form.is_dense for form in forms)
+        else:
+            ops = ["multiply_add"]
+        options = [(_price(self._operands, op, dims, window), op) for op in ops]
+        return min(options, key=lambda each: strain(each[0]))
+
+    def record(self, number: Numbering) -> Any:
+        """Steps go in rounds, so that one engine is done with the tile before the other starts."""
+        rounds: dict[int, list[Any]] = defaultdict(list)
+        for forms, alike, choice in self._chosen:
+            for groups in product(*alike):
+                taps = [(0, 1.0)]
+                for at, group in zip(self.axes, groups):
+                    stride = self._src_strides[at]
+                    taps = [(a + b * stride, v * w) for a, v in taps for b, w in group.taps]
+                for grids in product(*(group.covers[at] for group, at in zip(groups, choice))):
+                    for order, step in self._steps(forms, taps, grids):
+                        rounds[order].append(step)
+        steps = tuple(step for order in sorted(rounds) for step in rounds[order])
+        work = records.resize.Strided(self._zeroed, self._needs_sums, None, steps)
+        return records.resize.Stage("strided", self.length, self.dtype.name, work)
+
+    def _steps(
+        self, forms: Sequence[_Form], taps: list[tuple[int, float]], grids: Sequence[Grid]
+    ) -> Iterator[tuple[int, Any]]:
+        operand, step = records.resize.Operand, records.resize.Step
+        dims, window = self._dims([grid.dims for grid in grids]), self._window(forms)
+        op = self._best_op(forms, dims)[1]
+        loops, held = _looped(dims, _FREE_DIMS[op] - len(window) * (op == "sum"))
+        sums_tile = "output" if self._operands.sums(op, len(taps)) == self.dtype else "sums"
+        for src, dst in unrolled(loops):
+            src += sum(grid.src * self._src_strides[at] for at, grid in zip(self.axes, grids))
+            dst += sum(grid.out * self._dst_strides[at] for at, grid in zip(self.axes, grids))
+            output, sums = (
+                operand(tile, dst, tile_pattern(held)) for tile in ("output", sums_tile)
+            )
+            if op == "sum":
+                yield 1, step(op, output, operand("input", src, pattern(held) + window), None, 1.0)
+                continue
+            so_far = None
+            for order, (at, weight) in enumerate(taps):
+                term = operand("input", src + at, pattern(held))
+                if op == "add" and order == 0:
+                    so_far = term
+                    continue
+                name = "scale" if op == "multiply_add" and order == 0 else op
+                yield (
+                    order,
+                    step(name, output if order == len(taps) - 1 else sums, term, so_far, weight),
                 )
-            options.append((_total([(busy, count)]), op))
-        return min(options, key=lambda option: _weight(option[0]))
-
-    def _lattice_steps(
-        self, group: _Group, lattice: Lattice, place: Place
-    ) -> Iterator[tuple[int, Step]]:
-        dims, after = self._dims(lattice.dims, place), place.after
-        op = self._price(group.form, dims, place)[1]
-        loops, held = _looped(dims, op)
-        for src, out in unrolled(loops):
-            src, out = src + lattice.src * after, out + lattice.out * after
-            step = Step(
-                op, True, out, tile_pattern(held), src, pattern(held), group.taps[0][1], src
-            )
-            if op == "copy":
-                yield 0, step
-            elif op == "sum":
-                window = (*step.src_pattern, (after, group.form.taps))
-                yield 1, step._replace(last=group.form.unit, src_pattern=window)
-                if not group.form.unit:
-                    yield self.table.width + 1, step._replace(op="rescale")
-            else:
-                yield from _chain(step, group, after)
+                so_far = sums
 
 
-def _looped(dims: list[Dim], op: str) -> tuple[list[Dim], list[Dim]]:
-    """The shortest dimensions that `op` has no room for, and the rest."""
-    extra = sorted(range(len(dims) - 1), key=lambda at: dims[at].length)[
-        : max(len(dims) - _FREE_DIMS[op], 0)
-    ]
+def whole_words(length: int) -> int:
+    """The length of a tile that can be zeroed as 32-bit words, whatever its dtype."""
+    return length + -length % _WORD_BYTES
+
+
+def _choices(shapes: Sequence[Sequence[_Shapes]]) -> Iterator[tuple[int, ...]]:
+    return product(*(range(len(each)) for each in shapes))
+
+
+def _looped(dims: Sequence[Dim], most: int) -> tuple[list[Dim], list[Dim]]:
+    """The shortest dimensions that an instruction of `most` has no room for, and the rest."""
+    by_length = sorted(range(len(dims) - 1), key=lambda at: dims[at].length)
+    extra = by_length[: max(len(dims) - most, 0)]
     return [dims[at] for at in extra], [dim for at, dim in enumerate(dims) if at not in extra]
 
 
-def _chain(step: Step, group: _Group, after: int) -> Iterator[tuple[int, Step]]:
-    """One step for each tap. A plain sum needs none for its first, which pairs with the second."""
-    pairs_up = group.form.unit and group.form.taps > 1
-    for order, (at, weight) in enumerate(group.taps):
-        op = "scale" if order == 0 else "pair" if order == 1 and pairs_up else step.op
-        if order or not pairs_up:
-            src, last = step.src_offset + at * after, order == group.form.taps - 1
-            yield order, step._replace(op=op, last=last, src_offset=src, weight=weight)
+def strain(work: Work) -> float:
+    """What ways to do the same work are ranked by. Vector is the scarcer engine."""
+    return 3 * work.vector_ns + work.serial_ns
 
 
-def _total(parts: list[tuple[Busy, int]]) -> Busy:
-    vector = scalar = instructions = 0.0
-    for busy, count in parts:
-        vector += busy.vector_cycles * count
-        scalar += busy.scalar_cycles * count
-        instructions += busy.instructions * count
-    return Busy(vector, scalar, instructions)
-
-
-def _weight(busy: Busy) -> float:
-    return busy.vector_cycles + busy.scalar_cycles / 4 + busy.instructions * RESULT_CYCLES / 4
+@lru_cache(maxsize=1 << 14)
+def _price(operands: _Operands, op: str, dims: tuple[Dim, ...], window: Pattern) -> Work:
+    """One grid. Its `nbytes` is 1 if it needs a tile for running sums."""
+    chip, src, dst, _ = operands
+    loops, held = _looped(dims, _FREE_DIMS[op] - len(window) * (op == "sum"))
+    size, terms = prod(dim.length for dim in held), prod(count for _, count in window)
+    sums, (_, src_step, dst_step) = operands.sums(op, terms), held[-1]
+    src_step = window[-1][0] if op == "sum" else src_step
+    stride = max(src_step * src.itemsize, dst_step * sums.itemsize)
+    packed = src_step == dst_step == 1
+    on_scalar, on_vector, rate = int(op in ("scale", "multiply_add")), terms - 1, 0.0
+    if op == "copy":
+        on_vector, rate = 1, cost.copy_rate(chip, src, dst, in_sbuf=True, packed=packed)
+    elif op == "sum":
+        on_vector, rate = 1, terms * cost.reduce_rate("add", src, dst)
+    elif op == "add":
+        rate = cost.tensor_tensor_rate(chip, "add", src, sums, packed=packed)
+    elif op == "multiply_add":
+        rate = cost.two_input_rate(chip, from_psum=False)
+    vector_ns = on_vector * cost.compute_ns(chip, "vector", size * rate, stride)
+    scalar_ns = on_scalar * cost.compute_ns(chip, "scalar", size, stride)
+    # A step of a sum waits for the one before, unless another job's step can go between.
+    waits_ns = (on_scalar + on_vector) * (terms > 1) * cost.result_ns(chip, "vector")
+    serial_ns = vector_ns + scalar_ns + waits_ns
+    work = Work(
+        0, vector_ns + waits_ns / 4, scalar_ns, serial_ns, on_scalar + on_vector, sums != dst
+    )
+    return work.times(prod(dim.length for dim in loops))

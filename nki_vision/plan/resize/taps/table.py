@@ -1,7 +1,7 @@
 """The banded table that says how one axis is resized."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import gcd
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from nki_vision.plan.common.patterns import ceil_div
 
-_LONGEST_SHORT_PERIOD = 64
-_SAMPLE = 256
-CHUNK_TAPS = 1 << 15
+_LONGEST_SHORT_PERIOD = 64  # each length is tried; past it, only the one that the sizes give
+_SAMPLE = 256  # outputs that stand for an axis, so that a long one costs no more to judge
+CHUNK_TAPS = 1 << 15  # taps built at a time, whose temporaries stay in the processor's cache
 
 Entries = tuple[np.ndarray, ...]  # outputs, inputs and weights, which broadcast
 
@@ -110,6 +110,10 @@ class Taps:
         in_order = self.in_len == self.out_len and (self.first == np.arange(self.in_len)).all()
         return bool(in_order and self.count.all() and self.is_copy)
 
+    @property
+    def repeats_one_input(self) -> bool:
+        return self.in_len == 1 and bool((self.weights == self.weights[0]).all())
+
     def entries(self, start: int = 0, end: int | None = None) -> Entries:
         """The output, input and weight of every nonzero tap of a range of outputs."""
         outs, ins, values = _nonzero(self.first[start:end], self.weights[start:end])
@@ -126,9 +130,28 @@ class Taps:
         chunk = max(CHUNK_TAPS * self.in_len // self.weights.size, 4 * self.width)
         return Taps.build(self.out_len, self.in_len, chunk, entries)
 
+    def factors(self) -> tuple["Taps | None", "Taps", "Taps | None"]:
+        """An average as a scale for each input, plain sums, and a scale for each output.
+
+        It has one of the two scales: if both would do, the shorter.
+        """
+        if self.is_unweighted:
+            return None, self, None
+        outs, ins, values = self.entries()
+        sums = replace(self, weights=(self.weights != 0).astype(np.float32))
+        sides = [(self.out_len, outs), (self.in_len, ins)]
+        for length, at in sorted(sides, key=lambda side: side[0]):
+            scales = np.full((length, 1), values[0])
+            scales[at, 0] = values
+            if (scales[at, 0] == values).all():
+                scale = replace(Taps.copying(length, np.arange(length)), weights=scales)
+                return (None, sums, scale) if at is outs else (scale, sums, None)
+        return None, self, None
+
     @cached_property
-    def additions(self) -> int:
-        return int(self.count.sum() - np.count_nonzero(self.count))
+    def distinct_outputs(self) -> int:
+        """About how many different sets of weights there are."""
+        return len(np.unique(self.weights[:, 0]))
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -139,11 +162,11 @@ class Taps:
         return np.where(has_taps, self.first, self.in_len), (self.first + self.count) * has_taps
 
     @cached_property
-    def records(self) -> bytes:
+    def fingerprint(self) -> bytes:
         """For each output, its step from the one before and its weights: 4 bytes for each."""
-        records = np.zeros((self.out_len, self.width + 1), np.int32)
-        records[1:, 0], records[:, 1:] = np.diff(self.first), self.weights.view(np.int32)
-        return records.tobytes()
+        words = np.zeros((self.out_len, self.width + 1), np.int32)
+        words[1:, 0], words[:, 1:] = np.diff(self.first), self.weights.view(np.int32)
+        return words.tobytes()
 
     def dense(self) -> np.ndarray:
         """The table as an `[in_len, out_len]` matrix. Only for blocks of a table."""
