@@ -160,7 +160,7 @@ def test_a_max_pool_is_skipped_with_or_without_indices():
 
 
 def test_the_latest_skip_holds_and_reaches_compiled_code(graphs):
-    model = nvt.accelerate(Net(), skip="stem")
+    model = nvt.accelerate(Net().requires_grad_(False), skip="stem")
     compiled = torch.compile(model, backend=graphs.backend, fullgraph=True)
     compiled(X)
     nvt.accelerate(model)
