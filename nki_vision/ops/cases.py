@@ -12,7 +12,7 @@ from nki_vision import runtime
 from nki_vision.hardware import FLOAT32, UINT8, Target, TensorSpec
 from nki_vision.ops.arrays import launch
 from nki_vision.ops.call import Call, checked
-from nki_vision.ops.specification import OPERATORS, RANKS, Image, Operator
+from nki_vision.ops.specification import OPERATORS, Image, Operator
 from nki_vision.plan.common.plan import Plan
 
 Arrays = Mapping[str, np.ndarray]
@@ -21,10 +21,10 @@ Arrays = Mapping[str, np.ndarray]
 def functions() -> dict[str, tuple[Operator, int | None]]:
     """The operator and the rank of each public function that has examples: all but gradients."""
     return {
-        operator.function.format(rank=rank): (operator, rank)
+        name: (operator, rank)
         for operator in OPERATORS.values()
         if operator.examples
-        for rank in (RANKS if "{rank}" in operator.function else [None])
+        for name, rank in operator.functions.items()
     }
 
 

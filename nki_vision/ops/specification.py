@@ -88,6 +88,12 @@ class Operator:
     def backward(self) -> "Operator":
         return OPERATORS[str(self.gradient)]
 
+    @property
+    def functions(self) -> dict[str, int | None]:
+        """Each public function's name, with the rank that it stands for."""
+        ranks = RANKS if "{rank}" in self.function else [None]
+        return {self.function.format(rank=rank): rank for rank in ranks}
+
     @cached_property
     def options(self) -> dict[str, inspect.Parameter]:
         return dict(list(inspect.signature(self.check).parameters.items())[1:])

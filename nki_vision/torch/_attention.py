@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nki_vision.torch._requests import FUNCTIONS, Request
+from nki_vision.torch._requests import Request
+from nki_vision.torch._routes import FUNCTIONS
 from nki_vision.torch._sampling import attention_from_samples
 
 

@@ -10,7 +10,8 @@ from torch import Tensor
 from nki_vision.ops.arguments import Ints
 from nki_vision.ops.xla_windows import window_rank
 from nki_vision.torch import _private, _support
-from nki_vision.torch._requests import FUNCTIONS, Request
+from nki_vision.torch._requests import Request
+from nki_vision.torch._routes import FUNCTIONS
 from nki_vision.torch._usage import active_recorder
 
 # None keeps an axis's length.

@@ -1,16 +1,15 @@
-"""Autograd for every op, from its specification, and the second derivatives of max-pool."""
+"""Autograd for every op, from its specification."""
 
 from collections.abc import Callable, Mapping, Sequence
-from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
+from torch.autograd import forward_ad
 
+from nki_vision import runtime
 from nki_vision.ops.specification import Opaque
-from nki_vision.ops.xla_windows import xla_windows
-from nki_vision.torch import _private, _sampling
+from nki_vision.torch import _pooling, _private, _sampling
 
 if TYPE_CHECKING:
     from nki_vision.torch._operator import Op
@@ -20,7 +19,7 @@ Grads = tuple[Tensor | None, ...]
 
 
 class Gradient:
-    """The two callbacks of `register_autograd`. Tensors and options are passed on by name."""
+    """Tensors and options are passed on to the gradient's op by name."""
 
     def __init__(self, op: "Op", ops: Ops) -> None:
         self.op, self.ops = op, ops
@@ -37,6 +36,31 @@ class Gradient:
         self.saves = [name for name in (*operator.inputs, *operator.results) if name in read]
         self.opaque = [name for name, role in operator.results.items() if isinstance(role, Opaque)]
 
+    def register(self, library: torch.library.Library) -> None:
+        """For the plain op this is what `custom_op` would do, in half its 40 µs a call."""
+        op, count = self.op, len(self.op.operator.inputs)
+        if op.neuron_op is not None:
+            op.neuron_op.register_autograd(self.backward, setup_context=self.setup_context)
+
+        def forward(ctx: Any, *args: Any) -> Any:
+            *inputs, keys = args
+            output = _private.below_autograd(op.op, keys, *inputs)
+            self.setup_context(ctx, inputs, output)
+            return output
+
+        def backward(ctx: Any, *grads: Tensor | None) -> Grads:
+            return *self.backward(ctx, *grads), None
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        function: Any = type(f"nki_vision_{op.name}", (torch.autograd.Function,), methods)
+
+        def kernel(keys: Any, *args: Any) -> Any:
+            if torch.is_grad_enabled() and any(each.requires_grad for each in args[:count]):
+                return function.apply(*args, keys)
+            return _private.below_autograd(op.op, keys, *args)
+
+        library.impl(op.name, kernel, "Autograd", with_keyset=True)
+
     def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         operator, count = self.op.operator, len(self.op.operator.inputs)
         tensors = *inputs[:count], *(output if isinstance(output, tuple) else [output])
@@ -44,6 +68,7 @@ class Gradient:
         ctx.save_for_backward(*[named[name] for name in self.saves])
         ctx.mark_non_differentiable(*[named[name] for name in self.opaque])
         ctx.set_materialize_grads(False)
+        ctx.target = self.opaque and runtime.current_target()
         ctx.options = dict(zip(list(self.op.schema.types)[count:], inputs[count:]))
         if self.fastest and self.fastest.operator.image == "input_shape" != operator.image:
             channels_last = self.op.channels_last(named | ctx.options)
@@ -58,7 +83,9 @@ class Gradient:
         known = ctx.options | dict(zip(self.saves, ctx.saved_tensors))
         if self.op.name in SECOND_DERIVATIVES:
             return SECOND_DERIVATIVES[self.op.name].formula(self.ops, *grads, known)
-        op = self.differentiable if torch.is_grad_enabled() else self.fastest
+        # Opaque results are of use only to a plan for the chip that made them.
+        is_stale = self.opaque and ctx.target != runtime.current_target()
+        op = self.differentiable if torch.is_grad_enabled() or is_stale else self.fastest
         if op is None:
             raise NotImplementedError(
                 f"{self.op.name}: the kernels cannot differentiate this gradient; for a second "
@@ -70,50 +97,18 @@ class Gradient:
             nodes = zip(mask, ctx.next_functions)
             mask = [needs and _private.backward_reaches(node) for needs, (node, _) in nodes]
         known["output_mask"] = mask
-        found = op(*[known.get(name, grads[0]) for name in op.schema.types])
-        if not isinstance(found, tuple):
-            return (found,)
+
+        def gradients(grad: Any) -> Any:
+            found = op(*[known.get(name, grad) for name in op.schema.types])
+            return found if isinstance(found, tuple) else (found,)
+
+        # A later layer's forward-mode tangent comes back on its gradient, in which ours are linear.
+        grad, tangent = forward_ad.unpack_dual(grads[0])
+        if tangent is None:
+            found = gradients(grads[0])
+        else:
+            found = map(forward_ad.make_dual, gradients(grad), gradients(tangent))
         return tuple([each if wanted else None for each, wanted in zip(found, mask)])
-
-
-def _at_winners(ops: Ops, values: Tensor, input: Tensor, rank: int, *window: Any) -> Tensor:
-    """For each window of `input`, the element of `values` where its maximum lies."""
-    _, indices = ops["max_pool_with_indices"](input.detach(), rank, *window)
-    # Of PyTorch's ways to flatten, only `reshape` passes under `is_grads_batched`.
-    planes = values.reshape(*values.shape[:-rank], prod(input.shape[-rank:]))
-    return planes.gather(-1, indices.flatten(-rank)).reshape(indices.shape)
-
-
-def _of_max_pool_backward(ops: Ops, grad: Tensor, options: dict[str, Any]) -> Grads:
-    input = options.pop("input")
-    picked = _at_winners(ops, grad, input, *options.values())
-    if max(options["dilation"]) > 1:
-        # A dilated window can lie wholly in padding, and then has no winner.
-        empty = ops["max_pool"](torch.zeros_like(input), *options.values()).isinf()
-        picked = picked.masked_fill(empty, 0)
-    return torch.zeros_like(input), picked
-
-
-def _last_axis_first(low: Sequence[int], high: Sequence[int]) -> list[int]:
-    return [side for pair in zip(low[::-1], high[::-1]) for side in pair]
-
-
-def _of_select_and_scatter(ops: Ops, grad: Tensor, options: dict[str, Any]) -> Grads:
-    """Max-pool cannot pad unevenly, so the padding is made here."""
-    operand = options.pop("operand")
-    rank, sizes, strides, low, high, named = options.values()
-    if named is not None:
-        windows = xla_windows("select_and_scatter", operand.shape[-rank:], sizes, strides, named)
-        low, high = [each.low for each in windows], [each.high for each in windows]
-    padded = F.pad(operand, _last_axis_first(low, high), value=-torch.inf)
-    # Padding wins only at the start of a window that is all -inf. There it must stand for the
-    # window's first real position, or for nothing if the window has none.
-    near = [min(side, size - 1) for side, size in zip(low, sizes)]
-    far = [side - part for side, part in zip(low, near)]
-    spread = F.pad(grad, _last_axis_first(near, [0] * rank), mode="replicate")
-    spread = F.pad(spread, _last_axis_first(far, high))
-    picked = _at_winners(ops, spread, padded, rank, sizes, strides, [0] * rank, [1] * rank, False)
-    return torch.zeros_like(operand), picked
 
 
 class SecondDerivative(NamedTuple):
@@ -125,8 +120,8 @@ class SecondDerivative(NamedTuple):
 
 # These have no kernel of their own, and are made of PyTorch's functions and our other ops.
 SECOND_DERIVATIVES = {
-    "max_pool_backward": SecondDerivative(_of_max_pool_backward, ("input",)),
-    "select_and_scatter": SecondDerivative(_of_select_and_scatter, ("operand",)),
+    "max_pool_backward": SecondDerivative(_pooling.of_max_pool_backward, ("input",)),
+    "select_and_scatter": SecondDerivative(_pooling.of_select_and_scatter, ("operand",)),
     "grid_sample_backward": SecondDerivative(
         _sampling.of_grid_sample_backward, ("grad_output", "input", "grid")
     ),

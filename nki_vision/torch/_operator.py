@@ -47,32 +47,6 @@ class Op:
         torch.library.register_fake(self.op, self._fake, lib=_library)
         self.neuron_op = _stacks.neuron_op(self.name, body, self._fake)
 
-    def register_autograd(self, gradient: _gradients.Gradient) -> None:
-        """As `custom_op` would do it, in half its 40 µs a call."""
-        if self.neuron_op is not None:
-            self.neuron_op.register_autograd(
-                gradient.backward, setup_context=gradient.setup_context
-            )
-
-        def forward(ctx: Any, *args: Any) -> Any:
-            output = _private.below_autograd(self.op, args[-1], args[:-1])
-            gradient.setup_context(ctx, args[:-1], output)
-            return output
-
-        methods = {
-            "forward": staticmethod(forward),
-            "backward": staticmethod(lambda ctx, *grads: (*gradient.backward(ctx, *grads), None)),
-        }
-        function: Any = type(f"nki_vision_{self.name}", (torch.autograd.Function,), methods)
-
-        def kernel(keys: Any, *args: Any) -> Any:
-            tensors = args[: len(self.operator.inputs)]
-            if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
-                return function.apply(*args, keys)
-            return _private.below_autograd(self.op, keys, args)
-
-        _library.impl(self.name, kernel, "Autograd", with_keyset=True)
-
     def __call__(self, *args: Any) -> Any:
         return self.on(args[0])(*args)
 
@@ -181,7 +155,7 @@ def _shaped(output: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor
 OPS = {name: Op(operator) for name, operator in OPERATORS.items()}
 
 for _op in OPS.values():
-    _op.register_autograd(_gradients.Gradient(_op, OPS))
+    _gradients.Gradient(_op, OPS).register(_library)
     if _op.operator.function == "interpolate":
         _packets = [_private.overloads_of(each) for each in (_op.op, _op.neuron_op) if each]
         register_flop_formula(_packets)(lambda *_, out_shape: prod(out_shape))

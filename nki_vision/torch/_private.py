@@ -45,7 +45,7 @@ def overloads_of(op: Any) -> Any:
     return getattr(op, "_opoverload", op).overloadpacket
 
 
-def below_autograd(op: Any, keys: Any, args: tuple[Any, ...]) -> Any:
+def below_autograd(op: Any, keys: Any, *args: Any) -> Any:
     """From an op's autograd kernel, go on to its next one."""
     with torch._C._AutoDispatchBelowAutograd():
         return op.redispatch(keys & torch._C._after_autograd_keyset, *args)

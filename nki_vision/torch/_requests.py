@@ -1,11 +1,9 @@
 """A call of one of PyTorch's functions or of ours, bound to the op that can run it."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,13 +11,13 @@ from nki_vision import runtime
 from nki_vision.hardware import Target
 from nki_vision.ops.arguments import ArgumentTypeError, ArgumentValueError
 from nki_vision.ops.call import Call
-from nki_vision.ops.specification import RANKS, Image
+from nki_vision.ops.specification import Image
 from nki_vision.plan.common.limits import SizeLimitError
 from nki_vision.plan.common.plan import Plan
-from nki_vision.torch import _autocast, _factors, _jit, _private, _tensors
-from nki_vision.torch._catalogue import CATALOGUE, ROWS, Finished, Row
+from nki_vision.torch import _autocast, _jit, _private, _strides, _tensors
+from nki_vision.torch._catalogue import ROWS, Row
 from nki_vision.torch._operator import OPS, Op
-from nki_vision.torch._tensors import Memo
+from nki_vision.torch._tensors import Memo, example
 
 
 class Launch(NamedTuple):
@@ -39,7 +37,6 @@ class Verdict(NamedTuple):
     encoded: Sequence[Any] = ()
 
 
-_SCALARS = (int, bool, type(None), float, str)
 UNKNOWN = Verdict()
 _verdicts: Memo[Verdict] = Memo()
 
@@ -64,9 +61,8 @@ class Request:
         return tuple([each.requires_grad and torch.is_grad_enabled() for each in self.tensors])
 
     def channels_last(self) -> bool:
-        return self.op.channels_last(
-            dict(zip(self.op.operator.inputs, self.tensors), rank=self.rank)
-        )
+        arguments = dict(zip(self.op.operator.inputs, self.tensors), rank=self.rank)
+        return self.op.channels_last(arguments)
 
     def dtypes(self) -> list[torch.dtype]:
         """Those of the tensors once autocast has had its say."""
@@ -75,7 +71,7 @@ class Request:
     def check(self) -> Call:
         if torch.jit.is_tracing():
             with _private.jit_trace_paused():
-                return replace(self, options=_plain_options(self.options)).check()
+                return replace(self, options=_tensors.plain_options(self.options)).check()
         try:
             dtypes = self.dtypes()
         except Exception:
@@ -117,7 +113,8 @@ class Request:
                 self.verdict = Verdict(*found)
         elif torch.jit.is_tracing():
             with _private.jit_trace_paused():
-                self.verdict = replace(self, options=_plain_options(self.options)).judge(target)
+                untraced = replace(self, options=_tensors.plain_options(self.options))
+                self.verdict = untraced.judge(target)
         else:
             target = target or runtime.current_target()
             state = self.op, self.rank, self.needs(), _autocast.state(self.tensors[0]), target
@@ -147,28 +144,12 @@ class Request:
     def run_as_stock(self) -> Any:
         """The results, with the strides that PyTorch's own function would give them."""
         found = self.run()
-        results = found if isinstance(found, tuple) else (found,)
-        with _private.jit_trace_paused() if torch.jit.is_tracing() else nullcontext():
-            innermost = self._stock_innermost(results)
-        if innermost is None:
+        if self.op.operator.image is None:
             return found
-        stored = [each.movedim(innermost, -1) for each in results]
-        copies = [each.clone(memory_format=torch.contiguous_format) for each in stored]
-        copies = copies if innermost == -1 else [each.movedim(-1, innermost) for each in copies]
-        return tuple(copies) if isinstance(found, tuple) else copies[0]
-
-    def _stock_innermost(self, results: tuple[Tensor, ...]) -> int | None:
-        """The axis that PyTorch's results have innermost in memory, if ours have another."""
-        image, rank = self.tensors[0], self.spatial_axes
-        batched = image.dim() == rank + 2
-        keeps = self.row.keeps_layout(Finished(results, rank, batched, self.options.get("mode")))
-        if self.op.operator.image is None or keeps == (batched and rank > 1):
-            return None
-        # PyTorch pools a line as an image of one row, and a lone image as a batch of one.
-        image = image if batched else image[None]
-        if not _tensors.is_channels_last(image.unsqueeze(2) if rank == 1 else image, max(rank, 2)):
-            return None
-        return -rank - 1 if keeps else -1
+        results = found if isinstance(found, tuple) else (found,)
+        call = _strides.Finished(self.tensors[0], results, self.spatial_axes, self.options)
+        results = _strides.as_stock(call, self.row.keeps_layout)
+        return results if isinstance(found, tuple) else results[0]
 
 
 def _judge(request: Request, target: Target) -> Verdict:
@@ -192,9 +173,7 @@ def _judge(request: Request, target: Target) -> Verdict:
 def _judge_constants(names: Any, rank: int | None, kinds: Any, options: Any) -> tuple[Any, ...]:
     """Dynamo runs this while it traces, and can pass it only constants."""
     tensors = [
-        torch.empty_strided(*_tensors.example(layout), dtype=dtype, device="meta").requires_grad_(
-            needs
-        )
+        torch.empty_strided(*example(layout), dtype=dtype, device="meta", requires_grad=needs)
         for layout, dtype, needs in kinds
     ]
     request = Request(names[0], ROWS[names[1]], OPS[names[2]], rank, tensors, dict(options))
@@ -205,62 +184,3 @@ def _judge_constants(names: Any, rank: int | None, kinds: Any, options: Any) -> 
 def _is_exporting() -> bool:
     """If the Dynamo of PyTorch 2.9 traced this, it would be true under `torch.compile` too."""
     return torch.compiler.is_exporting()
-
-
-def _plain(value: Any) -> Any:
-    """Sizes come as NumPy values and tensors too. `torch.jit.trace` must keep its tensors."""
-    if isinstance(value, (list, tuple)):
-        return [each if type(each) in _SCALARS else _plain(each) for each in value]
-    if isinstance(value, Tensor) and torch.jit.is_tracing():
-        return value if value.dim() == 0 else _plain(value.unbind()) if len(value) > 1 else value[0]
-    if isinstance(value, Tensor):
-        return value.item() if value.numel() == 1 else value.tolist()
-    if isinstance(value, (np.ndarray, np.generic)):
-        return value.tolist()
-    is_number = isinstance(value, (int, float, *_tensors.SYMBOLS))
-    return value if is_number or not hasattr(value, "__index__") else value.__index__()
-
-
-def _plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: x if type(x) in _SCALARS else _plain(x) for name, x in options.items()}
-
-
-class Route:
-    """Binds the arguments of one function, which are those of its operator, as a `Request`."""
-
-    def __init__(self, row: Row, rank: int | None) -> None:
-        self.row, self.rank, operator = row, rank, row.operator
-        self.name = operator.function.format(rank=rank)
-        self.op = OPS[operator.name]
-        self.with_indices = operator.with_indices and OPS[operator.with_indices.name]
-        self.inputs = tuple(operator.inputs)
-        self.parameters = *self.inputs, *operator.options, "return_indices"
-        options = operator.options.items()
-        self.defaults = {name: None if p.default is p.empty else p.default for name, p in options}
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Request:
-        options = {**self.defaults, **dict(zip(self.parameters, args)), **kwargs}
-        if "self" in options:  # as `torch.ops.aten` calls it
-            options["input"] = options.pop("self")
-        tensors = tuple([options.pop(name, None) for name in self.inputs])
-        for name, tensor in zip(self.inputs, tensors):
-            if not isinstance(tensor, Tensor):
-                raise ArgumentTypeError(
-                    f"{self.name}: {name} is a {type(tensor).__name__}, and must be a "
-                    "torch.Tensor; convert it with torch.as_tensor, or use nki_vision itself for "
-                    "NumPy arrays."
-                )
-        name, op = self.name, self.op
-        if self.with_indices and options.pop("return_indices", False):
-            name, op = f"{name}_with_indices", self.with_indices
-        options = _plain_options(options)
-        if options.get("scale_factor") is not None and torch.compiler.is_compiling():
-            op, options = _factors.for_a_graph(tensors[0], options)
-        return Request(name, self.row, op, self.rank, tensors, options)
-
-
-FUNCTIONS = {
-    row.operator.function.format(rank=rank): Route(row, rank)
-    for row in CATALOGUE
-    for rank in (RANKS if "{rank}" in row.operator.function else [None])
-}

@@ -1,4 +1,4 @@
-"""The functions of the catalogue, under every name by which a model can reach PyTorch's."""
+"""Turn a call into a `Request`, under every name by which a model can reach the function."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,11 +8,53 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from nki_vision.ops.arguments import ArgumentTypeError
 from nki_vision.ops.grid_sample import MODES, PADDING_MODES
-from nki_vision.torch import _private
-from nki_vision.torch._requests import FUNCTIONS, Request, Route
+from nki_vision.torch import _factors, _private, _tensors
+from nki_vision.torch._catalogue import CATALOGUE, Row
+from nki_vision.torch._operator import OPS
+from nki_vision.torch._requests import Request
 
 Routes = dict[Any, Callable[..., Request]]
+
+
+class Route:
+    """Binds the arguments of one function, which are those of its operator, as a `Request`."""
+
+    def __init__(self, row: Row, rank: int | None) -> None:
+        self.row, self.rank, operator = row, rank, row.operator
+        self.name = operator.function.format(rank=rank)
+        self.op = OPS[operator.name]
+        self.with_indices = operator.with_indices and OPS[operator.with_indices.name]
+        self.inputs = tuple(operator.inputs)
+        self.parameters = *self.inputs, *operator.options, "return_indices"
+        options = operator.options.items()
+        self.defaults = {name: None if p.default is p.empty else p.default for name, p in options}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Request:
+        options = {**self.defaults, **dict(zip(self.parameters, args)), **kwargs}
+        if "self" in options:  # as `torch.ops.aten` calls it
+            options["input"] = options.pop("self")
+        tensors = tuple([options.pop(name, None) for name in self.inputs])
+        for name, tensor in zip(self.inputs, tensors):
+            if not isinstance(tensor, Tensor):
+                raise ArgumentTypeError(
+                    f"{self.name}: {name} is a {type(tensor).__name__}, and must be a "
+                    "torch.Tensor; convert it with torch.as_tensor, or use nki_vision itself for "
+                    "NumPy arrays."
+                )
+        name, op = self.name, self.op
+        if self.with_indices and options.pop("return_indices", False):
+            name, op = f"{name}_with_indices", self.with_indices
+        options = _tensors.plain_options(options)
+        if options.get("scale_factor") is not None and torch.compiler.is_compiling():
+            op, options = _factors.for_a_graph(tensors[0], options)
+        return Request(name, self.row, op, self.rank, tensors, options)
+
+
+FUNCTIONS = {
+    name: Route(row, rank) for row in CATALOGUE for name, rank in row.operator.functions.items()
+}
 
 _aten = torch.ops.aten
 _interpolate = FUNCTIONS["interpolate"]

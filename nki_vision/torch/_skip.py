@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from torch.nn import functional as F
 
 from nki_vision.torch._fusions import FUSIONS
-from nki_vision.torch._requests import FUNCTIONS
+from nki_vision.torch._routes import FUNCTIONS
 
 Skip = str | Iterable[str]
 

@@ -1,8 +1,9 @@
-"""Tensors as the operators see them: shapes that may be symbolic, dtypes and layouts."""
+"""Arguments as the operators see them: sizes that may be symbolic, dtypes and layouts."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import has_static_value, statically_known_true
@@ -15,6 +16,7 @@ from nki_vision.torch._launch import DTYPES
 
 T = TypeVar("T")
 
+_SCALARS = (int, bool, type(None), float, str)
 SYMBOLS = (torch.SymInt, torch.SymFloat)
 # The kernels count in int32, and PyTorch's indices are int64.
 RESULT_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()} | {INT32: torch.int64}
@@ -64,6 +66,24 @@ def check(op: str, tensors: Sequence[Tensor]) -> None:
                 f"{op}: the tensors are on {tensors[0].device} and {tensor.device}; move them to "
                 "one device."
             )
+
+
+def _plain(value: Any) -> Any:
+    """Sizes come as NumPy values and tensors too. `torch.jit.trace` must keep its tensors."""
+    if isinstance(value, (list, tuple)):
+        return [each if type(each) in _SCALARS else _plain(each) for each in value]
+    if isinstance(value, Tensor) and torch.jit.is_tracing():
+        return value if value.dim() == 0 else _plain(value.unbind()) if len(value) > 1 else value[0]
+    if isinstance(value, Tensor):
+        return value.item() if value.numel() == 1 else value.tolist()
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.tolist()
+    is_number = isinstance(value, (int, float, *SYMBOLS))
+    return value if is_number or not hasattr(value, "__index__") else value.__index__()
+
+
+def plain_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: x if type(x) in _SCALARS else _plain(x) for name, x in options.items()}
 
 
 def example(value: Any) -> Any:

@@ -11,7 +11,7 @@ pytest.importorskip("torch")
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.autograd import functional
+from torch.autograd import forward_ad, functional
 
 import nki_vision.torch as nvt
 from nki_vision import runtime
@@ -236,6 +236,41 @@ def test_vmap_over_backward(case):
 
     stock, tensors = function_of(F, case), tensors_of(case)
     assert_same(rows(accelerated(stock)), rows(stock))
+
+
+@each(FIRST_STOCK)
+def test_a_tangent_that_comes_back_from_a_later_layer(case):
+    """A Hessian-vector product for the last layer's weights, forward mode over reverse."""
+
+    def tangents(function):
+        result = function(*tensors)
+        with forward_ad.dual_level():
+            weights = forward_ad.make_dual(noise(result.shape), noise(result.shape, seed=1))
+            (gradient,) = torch.autograd.grad((result * weights).sum(), tensors[0])
+            return tuple(forward_ad.unpack_dual(gradient))
+
+    stock, tensors = function_of(F, case), tensors_of(case)
+    result = stock(*tensors)
+    upstream = [noise(result.shape, seed=seed) for seed in (0, 1)]
+    want = [torch.autograd.grad(result, tensors[0], x, retain_graph=True)[0] for x in upstream]
+    assert_same(tangents(accelerated(stock)), want)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: F.avg_pool1d(x[0, :, :, 0], n),
+        lambda x, n: F.max_pool2d(x, n),
+        lambda x, n: F.interpolate(x, n, mode="area"),
+        lambda x, n: F.avg_pool1d(x.flatten(2).mT[:n], 2),
+    ],
+)
+def test_a_size_from_item_compiles(function):
+    model = accelerated(lambda x, k: function(x, k.item()))
+    with torch._dynamo.config.patch(capture_scalar_outputs=True), runtime.recording() as plans:
+        got = torch.compile(model, fullgraph=True, backend="eager")(X, torch.tensor([2]))
+    assert_same(got, function(X, 2))
+    assert len(plans) == 1
 
 
 UNCHANGED = [

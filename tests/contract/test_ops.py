@@ -1,6 +1,8 @@
 """Every specification as a PyTorch op: its schema, fake, autograd and autocast."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -99,6 +101,20 @@ def test_a_gradient_that_nobody_needs_is_not_computed(case):
             _, got = with_gradients(lambda _, args=args: function(*args), [tensor])
         assert_same(got, every[at])
         assert len(plans[1].outputs) == 1
+
+
+def test_a_gradient_can_be_priced_for_another_chip_than_the_forward_ran_on():
+    total = function_of(nvt, POOL_IN_TRAINING)(*tensors_of(POOL_IN_TRAINING)).sum()
+    backward = replace(POOL_IN_TRAINING, direction="backward")
+    other = "trn2" if runtime.current_target().chip.name == "trn3" else "trn3"
+    want = nv.profile(backward.run, backward.arrays(), target=other)
+    assert nv.profile(total.backward, target=other) == want
+
+
+def test_pytorchs_private_names_are_in_one_file():
+    private = re.compile(r"(?<![\w.])torch(\.\w+)*\._[A-Za-z]|from torch\S* import _")
+    files = Path(nvt.__file__).parent.glob("*.py")
+    assert [each.name for each in files if private.search(each.read_text())] == ["_private.py"]
 
 
 @pytest.mark.usefixtures("no_launch")

@@ -99,9 +99,7 @@ def test_golden_takes_the_same_arguments(name):
 
 def test_every_function_has_an_example_and_the_defaults_of_its_specification():
     assert {case.op for case in FORWARD} == set(functions())
-    specified = {
-        operator.function.format(rank=rank) for operator in OPERATORS.values() for rank in (1, 2, 3)
-    }
+    specified = {name for operator in OPERATORS.values() for name in operator.functions}
     assert specified <= set(nv.__all__) & set(nv.golden.__all__)
     for name, (operator, _) in functions().items():
         for option in inspect.signature(getattr(nv, name)).parameters.values():
