@@ -78,7 +78,7 @@ METHOD_CALLS = (
     real_call("max_pool2d", (12, 64, 48, 48), form=f"bfloat16 step {_LAST}", **_STEM),
     real_call("max_pool3d", (3, 70, 8, 12, 12), form=f"backward {_LAST}", kernel_size=3, stride=1),
     real_call("interpolate", (3, 100, 24, 24), size=48, mode="nearest"),
-    real_call("interpolate", (1, 1, 20011), size=13001, mode="linear"),
+    real_call("interpolate", (12, 1, 20011), size=13001, mode="linear"),
     real_call("interpolate", (32, 8, 701), size=1009, mode="linear"),
     real_call("interpolate", (2, 3, 150, 150), size=200, mode="bicubic"),
     real_call("interpolate", (2, 3, 200, 200), form=f"uint8 {_LAST}", size=140, mode="bilinear"),

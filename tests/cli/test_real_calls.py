@@ -39,7 +39,8 @@ def seed_calls():
     return [real_call("select_and_scatter", *shapes, form=each) for each in ("float32", "bfloat16")]
 
 
-CALLS = [*METHOD_CALLS, *in_other_dtypes(), *seed_calls()]
+IN_TWO_PASSES = real_call("adaptive_avg_pool1d", (3, 1, 100_003), output_size=1)
+CALLS = [*METHOD_CALLS, *in_other_dtypes(), IN_TWO_PASSES, *seed_calls()]
 
 
 @pytest.mark.numeric
