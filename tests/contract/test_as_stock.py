@@ -33,6 +33,7 @@ from tests.torch.helpers import left, noise, ran
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 aten = torch.ops.aten
+IS_OLD = torch.__version__ < "2.13"
 X = noise((2, 3, 6, 8))
 LINE, IMAGE, VOLUME = (2, 3, 6), (2, 3, 4, 6), (2, 3, 4, 2, 6)
 
@@ -149,7 +150,7 @@ def test_a_compiled_result_can_be_viewed_as_stocks(dynamic):
     [
         lambda x, n: F.interpolate(x, size=(n(5), n(7))),
         lambda x, n: F.interpolate(x, size=n(5), mode="bilinear"),
-        lambda x, n: F.max_pool2d(x, (n(3), n(2)), (n(1), n(2)), (n(1), 0), n(1)),
+        lambda x, n: F.max_pool2d(x, (n(3), n(2)), (n(1), n(2)), (n(1), 0), (n(1), 1)),
         lambda x, n: F.avg_pool2d(x, (n(3), n(2)), divisor_override=n(2).squeeze()),
         lambda x, n: F.avg_pool1d(x[0], (n(3),)),
         lambda x, n: F.adaptive_avg_pool2d(x, (n(3), n(2))),
@@ -218,6 +219,8 @@ def test_vectorized_derivatives(case, derivative):
     def total(function):
         return lambda *tensors: as_tuple(function(*tensors))[0].sin().sum()
 
+    if IS_OLD and (case.op, derivative) == ("grid_sample", functional.hessian):
+        pytest.skip("this PyTorch has no second derivative of grid_sample to compare with")
     case = small(case)
     stock, tensors = function_of(F, case), tuple(tensors_of(case))
     model = accelerated(stock)
@@ -256,6 +259,7 @@ def test_a_tangent_that_comes_back_from_a_later_layer(case):
     assert_same(tangents(accelerated(stock)), want)
 
 
+@pytest.mark.skipif(IS_OLD, reason="PyTorch 2.9 cannot lay out a pooled tensor of such a size")
 @pytest.mark.parametrize(
     "function",
     [
