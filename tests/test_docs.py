@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import doctest
 import os
 import re
 import sys
@@ -9,6 +10,8 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+
+from tests.support.targets import emulating
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -41,6 +44,16 @@ def test_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with mock.patch.dict(os.environ):
         run_page(page, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```pycon" in page.read_text("utf-8")], ids=lambda p: p.name
+)
+def test_sessions_print_what_they_show(page):
+    with emulating("trn1", 1):
+        flags = doctest.NORMALIZE_WHITESPACE
+        outcome = doctest.testfile(str(page), False, optionflags=flags, encoding="utf-8")
+    assert outcome.attempted and not outcome.failed
 
 
 def test_a_broken_example_fails_at_its_own_line(tmp_path, monkeypatch):

@@ -107,11 +107,12 @@ def merged(pairs: list) -> list:
     result = [[1, 1]]
     for pair in pairs:
         stride, count = pair
-        last_stride, last_count = result[-1]
+        last = len(result) - 1
+        last_stride, last_count = result[last]
         if last_count == 1:
-            result[-1] = [stride if count > 1 else 1, count]
+            result[last] = [stride if count > 1 else 1, count]
         elif count > 1 and last_stride == stride * count:
-            result[-1] = [stride, last_count * count]
+            result[last] = [stride, last_count * count]
         elif count > 1:
             result.append([stride, count])
     return result
