@@ -1,4 +1,4 @@
-"""Modelled latency of interpolate on one trn1 core: the workloads, and shapes off the list."""
+"""Modelled latency of interpolate and the average pools: the workloads, and shapes off the list."""
 
 from statistics import geometric_mean
 
@@ -9,13 +9,16 @@ import nki_vision as nv
 from nki_vision.cli import workloads
 from perf.parameters import each_of, layout_pairs
 from perf.pricing import price, price_call
-from perf.unlisted import HARD_RESIZES, RESIZES
+from perf.unlisted import HARD_RESIZES, MODEL_AVERAGES, MODEL_RESIZES, RESIZES
 from tests.support.layouts import LAYOUTS, data_format_of, to_layout
 
 pytestmark = pytest.mark.perf
 
-LISTED = [each for each in workloads.load() if each.op == "interpolate"]
-both_directions = pytest.mark.parametrize("direction", ["forward", "backward"])
+LISTED = [each for each in workloads.suite("benchmarks") if each.op == "interpolate"]
+TRACED_RESIZES = [each for each in workloads.suite("models") if each.op == "interpolate"]
+TRACED_AVERAGES = [each for each in workloads.suite("models") if "avg_pool" in each.op]
+TRN1, TRN2 = ("trn1", 1), ("trn2", 2)
+MOST_INSTRUCTIONS = 8000
 
 
 def mean_ratio(some, direction):
@@ -23,14 +26,31 @@ def mean_ratio(some, direction):
 
 
 @each_of(LISTED)
-def test_a_workload_is_within_twice_its_floor_in_12000_instructions(workload):
-    assert price(workload).ratio <= 2
-    assert price(workload).instructions <= 12_000
+def test_a_workload_is_near_its_floor(workload):
+    assert price(workload).ratio <= 1.7
+    assert price(workload).instructions <= MOST_INSTRUCTIONS
 
 
-@both_directions
-def test_the_workloads_are_near_their_floor_in_the_mean(direction):
-    assert mean_ratio(LISTED, direction) <= 1.1
+@pytest.mark.parametrize(("direction", "budget"), [("forward", 1.08), ("backward", 1.15)])
+def test_the_workloads_are_near_their_floor_in_the_mean(direction, budget):
+    assert mean_ratio(LISTED, direction) <= budget
+
+
+@pytest.mark.parametrize(
+    ("traced", "others", "target", "budget"),
+    [
+        pytest.param(TRACED_AVERAGES, MODEL_AVERAGES, TRN1, 1.2, id="averages-trn1"),
+        pytest.param(TRACED_AVERAGES, MODEL_AVERAGES, TRN2, 1.3, id="averages-trn2"),
+        pytest.param(TRACED_RESIZES, MODEL_RESIZES, TRN1, 1.3, id="resizes-trn1"),
+        pytest.param(TRACED_RESIZES, MODEL_RESIZES, TRN2, 1.4, id="resizes-trn2"),
+    ],
+)
+def test_the_calls_of_real_models_are_near_their_floor(traced, others, target, budget):
+    for some, allowed in ((traced, budget), (others, 1.08 * budget)):
+        prices = {each.name: price(each, *target) for each in some}
+        assert geometric_mean(each.ratio for each in prices.values()) <= allowed
+        assert [name for name, each in prices.items() if each.ratio > 3] == []
+        assert max(each.instructions for each in prices.values()) <= MOST_INSTRUCTIONS
 
 
 @layout_pairs(LISTED)
@@ -69,12 +89,17 @@ def test_leaving_out_antialias_costs_nothing_on_an_image_with_a_batch_axis_added
 @each_of(RESIZES)
 def test_an_unlisted_shape_is_near_its_floor(workload):
     assert price(workload).ratio <= 2.5
-    assert price(workload).instructions <= 12_000
+    assert price(workload).instructions <= MOST_INSTRUCTIONS
 
 
-@both_directions
-def test_unlisted_shapes_are_near_their_floor_in_the_mean(direction):
-    assert mean_ratio(RESIZES, direction) <= 1.4
+@pytest.mark.parametrize(("direction", "budget"), [("forward", 1.3), ("backward", 1.35)])
+def test_unlisted_shapes_are_near_their_floor_in_the_mean(direction, budget):
+    assert mean_ratio(RESIZES, direction) <= budget
+
+
+@layout_pairs(RESIZES)
+def test_channels_last_keeps_up_off_the_list(first, last):
+    assert price(last).latency_us <= 1.75 * price(first).latency_us
 
 
 @each_of(

@@ -76,7 +76,7 @@ RESIZES = [
     *_resize("volume", (1, 8, 23, 47, 53), (37, 71, 61), "trilinear"),
     *_resize("volume_nearest", (2, 5, 31, 59, 67), (17, 83, 101), "nearest"),
 ]
-# The kinds that stay further from their floor; docs/performance.md says why.
+# The kinds that stay further from their floor; docs/resize.md says why.
 HARD_RESIZES = [
     *_resize("long_signal", (1, 1, 1_000_000), 1_469_999, "linear", layouts=[FIRST]),
     *_resize("few_rows", (2, 19, 18_483), 21_038, "linear", layouts=[FIRST]),
@@ -89,8 +89,64 @@ HARD_RESIZES = [
 ]
 
 
+def _traced(name, shape, size, mode="bilinear", layout=FIRST, **kwargs):
+    return _resize(name, shape, size, mode, "bfloat16", layouts=[layout], **kwargs)
+
+
+def _average(name, shape, layout=FIRST, **kwargs):
+    op = f"{'adaptive_' * ('output_size' in kwargs)}avg_pool{len(shape) - 2}d"
+    return both_ways(name, op, shape, "bfloat16", [layout], **kwargs)
+
+
+# Other calls of the models whose traced calls are workloads.
+MODEL_RESIZES = [
+    *_traced("segformer_x2", (2, 768, 64, 64), 128, layout=LAST),
+    *_traced("segformer_x8", (2, 256, 16, 16), 128, layout=LAST),
+    *_traced("segformer_cities", (1, 19, 256, 256), 1024, layout=LAST),
+    *_traced("upernet_pyramid", (8, 512, 6, 6), 16, layout=LAST),
+    *_traced("upernet_fpn", (2, 512, 32, 32), 64, layout=LAST),
+    *_traced("deeplab_pooling", (8, 256, 1, 1), 65),
+    *_traced("deeplab_decoder", (4, 256, 33, 33), 129),
+    *_traced("depth_anything_first", (4, 64, 19, 25), (37, 49), align_corners=True),
+    *_traced("depth_anything_head", (2, 32, 296, 392), (518, 686), align_corners=True),
+    *_traced("dpt_first", (4, 256, 12, 12), 24, layout=LAST, align_corners=True),
+    *_traced("dpt_head", (1, 128, 192, 192), 384, layout=LAST, align_corners=True),
+    *_traced("dinov2_small", (1, 384, 37, 37), 16, "bicubic", LAST, antialias=True),
+    *_traced("sdxl_unet", (2, 1280, 32, 32), 64, "nearest"),
+    *_traced("yolov8_first", (16, 576, 20, 20), 40, "nearest"),
+    *_traced("detr_first", (100, 128, 25, 42), (50, 84), "nearest"),
+    *_traced("unet3d_deep", (1, 512, 8, 8, 8), 16, "trilinear"),
+]
+MODEL_AVERAGES = [
+    *_average("efficientnet_first", (64, 32, 112, 112), output_size=1),
+    *_average("efficientnet_late", (64, 672, 14, 14), output_size=1),
+    *_average("upernet_psp_3", (8, 768, 16, 16), LAST, output_size=3),
+    *_average("upernet_psp_1", (8, 768, 16, 16), LAST, output_size=1),
+    *_average("densenet_last", (64, 512, 14, 14), kernel_size=2),
+    *_average("inception_17", (32, 768, 17, 17), kernel_size=3, stride=1, padding=1),
+    *_average("inception_8", (32, 1280, 8, 8), kernel_size=3, stride=1, padding=1),
+    *_average("inception_aux", (32, 768, 17, 17), kernel_size=5, stride=3),
+    *_average(
+        "poolformer_first",
+        (64, 64, 56, 56),
+        kernel_size=3,
+        stride=1,
+        padding=1,
+        count_include_pad=False,
+    ),
+    *_average(
+        "poolformer_third",
+        (64, 320, 14, 14),
+        kernel_size=3,
+        stride=1,
+        padding=1,
+        count_include_pad=False,
+    ),
+]
+
+
 def main():
-    for some in (POOLS, HARD_POOLS, RESIZES, HARD_RESIZES):
+    for some in (POOLS, HARD_POOLS, RESIZES, HARD_RESIZES, MODEL_RESIZES, MODEL_AVERAGES):
         show(gather(some, "trn1", runs=None))
 
 

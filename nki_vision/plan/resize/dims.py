@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from nki_vision.plan.common.patterns import Pattern
+from nki_vision.plan.common.patterns import Pattern, packed_strides
 
 
 class Dim(NamedTuple):
@@ -30,13 +30,9 @@ def merged(dims: Iterable[Dim]) -> list[Dim]:
     return out
 
 
-def box(lengths: Sequence[int], strides: Sequence[int], held: Sequence[int] = ()) -> list[Dim]:
-    """A box that is packed in the tile. An axis `held` there at length 1 is repeated."""
-    dims, packed = [], 1
-    for length, stride, kept in reversed(list(zip(lengths, strides, held or lengths))):
-        dims.append(Dim(length, stride, packed if kept == length else 0))
-        packed *= kept
-    return merged(reversed(dims))
+def box(lengths: Sequence[int], strides: Sequence[int]) -> list[Dim]:
+    """A box that is packed in the tile."""
+    return merged(map(Dim, lengths, strides, packed_strides(lengths)))
 
 
 def unrolled(dims: Sequence[Dim]) -> list[tuple[int, int]]:

@@ -10,7 +10,7 @@ from nki_vision.plan.resize import segments
 from nki_vision.plan.resize.estimate import pipeline_ns, score
 from nki_vision.plan.resize.jobs import Candidate, Job, Ranking
 from nki_vision.plan.resize.matmul import folded
-from nki_vision.plan.resize.matmul import tilings as matmul
+from nki_vision.plan.resize.matmul import splits as matmul
 from nki_vision.plan.resize.problem import Dtype, Problem
 from nki_vision.plan.resize.strided import tilings as strided
 
@@ -67,8 +67,9 @@ def _score(shares: list[Share]) -> float:
 def _dealt(problem: Problem, candidate: Candidate, jobs: list[Job]) -> list[Share]:
     """One stretch for each core, as consecutive jobs share matrices; or in turn, if faster."""
 
-    def share(own: list[Job]) -> Share:
-        ns = pipeline_ns(candidate.tables, [job.program.cost for job in own])
+    def share(own: list[Job], table_loads: int = 1) -> Share:
+        tables = candidate.tables._replace(later_ns=table_loads * candidate.tables.later_ns)
+        ns = pipeline_ns(tables, [job.program.cost for job in own])
         return Share(problem, candidate.method, candidate.taps_dtype, own, ns)
 
     if problem.cores == 1:
@@ -83,5 +84,6 @@ def _dealt(problem: Problem, candidate: Candidate, jobs: list[Job]) -> list[Shar
         core = int(busy[1] < busy[0])
         in_turn[core].append(job)
         busy[core] += time
-    options = [jobs[:half], jobs[half:]], in_turn
-    return min(([share(own) for own in each] for each in options), key=_score)
+    return min(
+        [share(jobs[:half]), share(jobs[half:])], [share(own, 2) for own in in_turn], key=_score
+    )

@@ -6,10 +6,13 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
+import numpy as np
+
 from nki_vision.cost import LAUNCH_NS
 from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32, UINT8, Target
 from nki_vision.plan.common.cache import cached_plans
 from nki_vision.plan.common.limits import SizeLimitError, check_instructions
+from nki_vision.plan.common.patterns import ceil_div
 from nki_vision.plan.common.plan import Plan, View
 from nki_vision.plan.common.transfers import is_static
 from nki_vision.plan.resize.assemble import assemble
@@ -114,7 +117,9 @@ def _fastest(problem: Problem, target: Target) -> list[list[Share]]:
     nbytes = sum(
         e.src_size * e.src_dtype.itemsize + e.dst_size * e.dst_dtype.itemsize for e in steps
     )
-    if not options or _latency_us(options[0]) > _PASSES_OVER_BYTES * target.floor_us(nbytes):
+    if not options or (
+        len(steps) > 1 and _latency_us(options[0]) > _PASSES_OVER_BYTES * target.floor_us(nbytes)
+    ):
         options += _in_passes(problem)
     return min(options, key=_latency_us)
 
@@ -124,13 +129,8 @@ def _latency_us(cores: list[list[Share]]) -> float:
 
 
 def _in_passes(problem: Problem) -> Iterator[list[list[Share]]]:
-    """Scratch is private, so each core takes a part of the batch, or else of the planes."""
     cores: list[list[Share]] = [[] for _ in range(problem.cores)]
-    side = "items" if problem.items > 1 else "planes"
-    src_base = dst_base = 0
-    for core in range(min(problem.cores, problem.outer)):
-        count = (getattr(problem, side) + problem.cores - 1 - core) // problem.cores
-        part = replace(problem, cores=1, **{side: count})
+    for own, (part, src_base, dst_base) in zip(cores, _parts(problem)):
         steps = _axis_by_axis(part)
         if len(steps) < 2:
             return
@@ -139,9 +139,20 @@ def _in_passes(problem: Problem) -> Iterator[list[list[Share]]]:
                 return
             src, dst = src_base * (step is steps[0]), dst_base * (step is steps[-1])
             jobs = [Job(program, src + a, dst + b) for program, a, b in found[0].jobs]
-            cores[core].append(replace(found[0], jobs=jobs))
-        src_base, dst_base = part.src_size, part.dst_size
+            own.append(replace(found[0], jobs=jobs))
     yield cores
+
+
+def _parts(problem: Problem) -> Iterator[tuple[Problem, int, int]]:
+    """Scratch is private, so each core takes a part of the outermost axis, at two offsets."""
+    at = 0 if problem.items > 1 else 1 if problem.planes > 1 else 2
+    axis, alone = problem.axes([problem.items, problem.planes])[at], replace(problem, cores=1)
+    cut = axis.cut(ceil_div(axis.out_len, problem.cores), even=int(axis.taps is not None))
+    for src, dst, kind in zip(*(each.tolist() for each in cut.locate(np.arange(cut.blocks)))):
+        if axis.taps:
+            yield replace(alone, tables=(cut.table(kind), *problem.tables[1:])), src, dst
+        else:
+            yield replace(alone, **{("items", "planes")[at]: cut.lengths[kind][1]}), src, dst
 
 
 def _axis_by_axis(problem: Problem) -> list[Problem]:

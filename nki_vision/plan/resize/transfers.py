@@ -127,10 +127,9 @@ def _route(
     plain = each_of(dims[:-_PLAIN_DIMS], dims[-_PLAIN_DIMS:], False)
     if len(counts) == 1:
         return plain
-    # A scatter may not repeat its source with a stride of 0.
-    rest = [dim for dim in dims if dim.tile_stride] + [SINGLE] * (dims[-1][1:] != (1, 1))
-    looped = [dim for dim in dims if not dim.tile_stride] + rest[:-_INDIRECT_DIMS]
-    return min(plain, each_of(looped, rest[-_INDIRECT_DIMS:], True), key=lambda e: e.traffic.ns)
+    dims = dims + [SINGLE] * (dims[-1][1:] != (1, 1))
+    indirect = each_of(dims[:-_INDIRECT_DIMS], dims[-_INDIRECT_DIMS:], True)
+    return min(plain, indirect, key=lambda route: route.traffic.ns)
 
 
 class Transfers:
@@ -140,7 +139,7 @@ class Transfers:
         self, problem: Problem, strips: Sequence[Strip], dims: Sequence[Dim], dtype: Dtype
     ) -> None:
         self.problem, self.strips, self._routes = problem, strips, []
-        self.slot_len = prod([dim.length for dim in dims if dim.tile_stride])
+        self.slot_len = prod([dim.length for dim in dims])
         self.traffic, self.is_indirect = Traffic(), False
         for strip in strips:
             slots = [Dim(n, stride, step * self.slot_len) for n, stride, step in strip.repeats]

@@ -11,21 +11,21 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision.hardware import PARTITIONS
-from nki_vision.plan.common.patterns import ceil_div
+from nki_vision.plan.common.patterns import ceil_div, offsets_of
 from nki_vision.plan.resize.matmul.boxes import Boxes
-from nki_vision.plan.resize.taps.cuts import Kinds, locate
+from nki_vision.plan.resize.taps.cuts import Kinds, box_dims, locate
 from nki_vision.plan.resize.transfers import Strip, joined
+
+_INPUT, _OUTPUT = 0, 1
 
 
 class Layout(NamedTuple):
-    """How many boxes a band has, which ones, and the depths of its input and its output.
+    """How many boxes a band has, and the depths of its input and its output.
 
-    Boxes follow each other down a plane or, if `across_planes`, at one place in every plane. If
-    `flat`, an output slot runs on from one box into the next, which fills more partitions.
+    If `flat`, an output slot runs on from one box into the next, which fills more partitions.
     """
 
     boxes: int
-    across_planes: bool
     flat: bool
     in_depth: int
     out_depth: int
@@ -80,20 +80,15 @@ class Bands:
     """Makes the bands of some boxes of rows."""
 
     def __init__(self, boxes: Boxes) -> None:
-        self.boxes, dst_offsets = boxes, cache(boxes.dst_offsets)
-        self._dst_offsets = dst_offsets
-        self._inputs = cache(lambda kinds, depth: _slots(boxes.src_offsets(kinds), depth))
-        self._outputs = cache(lambda kinds, depth: _slots(dst_offsets(kinds), depth))
-        self._firsts: dict[Layout, Band] = {}
+        self.boxes, self.first, self._offsets = boxes, cache(self._first), cache(self._offsets_of)
+        self._slots = cache(lambda kinds, side, depth: _slots(self._offsets(kinds, side), depth))
 
-    def first(self, layout: Layout) -> Band:
-        if layout not in self._firsts:
-            self._firsts[layout] = self._band(layout, self._places(layout, layout.boxes))
-        return self._firsts[layout]
+    def _first(self, layout: Layout) -> Band:
+        return self._band(layout, np.column_stack(locate(self.boxes.cuts, layout.boxes)))
 
     def every(self, layout: Layout) -> Iterator[tuple[bytes, Band, int, int]]:
         """Each band with a key to it, and its offsets in the input and the output."""
-        places, made = self._places(layout, self.boxes.count), {}
+        places, made = np.column_stack(locate(self.boxes.cuts)), {}
         for first in range(0, self.boxes.count, layout.boxes):
             own = places[first : first + layout.boxes].copy()
             src, dst = bases = own[:, :2].min(axis=0)
@@ -102,23 +97,20 @@ class Bands:
                 made[key] = self._band(layout, own)
             yield key, made[key], int(src), int(dst)
 
-    def _places(self, layout: Layout, count: int) -> np.ndarray:
-        """A row for each of the first boxes: its two offsets, and its kinds."""
-        cuts = self.boxes.cuts
-        shift = 2 * layout.across_planes
-        src, dst, kinds = locate([*cuts[shift:], *cuts[:shift]], count)
-        return np.column_stack([src, dst, np.roll(kinds, shift, axis=1)])
+    def _offsets_of(self, kinds: Kinds, side: int) -> np.ndarray:
+        dims = box_dims(self.boxes.cuts, kinds)[side]
+        return offsets_of([np.arange(dim.length) * dim.stride for dim in dims])
 
     def _band(self, layout: Layout, places: np.ndarray) -> Band:
+        """`places` has a row for each box: its two offsets, and its kinds."""
         kinds, inputs, outputs, offsets = [], [], [], []
         for box, (src, dst, *own) in enumerate(places.tolist()):
-            kinds.append(tuple(own))
-            offsets.append(dst + self._dst_offsets(kinds[-1]))
-            inputs += [Slot(box, src, *e[2:]) for e in self._inputs(kinds[-1], layout.in_depth)]
+            kinds.append(kind := tuple(own))
+            offsets.append(dst + self._offsets(kind, _OUTPUT))
+            inputs += [Slot(box, src, *e[2:]) for e in self._slots(kind, _INPUT, layout.in_depth)]
             if not layout.flat:
-                outputs += [
-                    Slot(box, dst, *e[2:]) for e in self._outputs(kinds[-1], layout.out_depth)
-                ]
+                slots = self._slots(kind, _OUTPUT, layout.out_depth)
+                outputs += [Slot(box, dst, *each[2:]) for each in slots]
         if layout.flat:
             outputs = _slots(np.concatenate(offsets), layout.out_depth)
         return Band(kinds, list(map(len, offsets)), *_in_order(inputs), *_in_order(outputs))

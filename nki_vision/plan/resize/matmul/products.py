@@ -55,7 +55,7 @@ def _slot_banks(slots: Sequence[Slot], width: int, terms: int) -> Iterator[range
 def _row_parts(rows: Boxes, band: Band, at: int, outs: range, number: Numbering) -> tuple[Any, ...]:
     """The terms of some output rows of the band's box `at`."""
     own = [(slot, each.rows) for slot, each in enumerate(band.inputs) if each.box == at]
-    matrices = rows.matrices(band.kinds[at], [(ins, outs) for _, ins in own])
+    matrices = rows.matrices(band.kinds[at], [ins for _, ins in own], outs)
     return tuple(
         records.resize.RowPart(slot, len(ins), number(matrix))
         for (slot, ins), matrix in zip(own, matrices)
@@ -153,10 +153,7 @@ class BothSides:
             row_banks.append(kernel.RowBank(starts[first], sum(each.length for each in own), own))
         for bank in self._banks:
             slots = band.outputs[bank.start : bank.stop]
-            rows = (
-                kernel.RowRange(starts[each.box] + each.rows.start, each.rows.step)
-                for each in slots
-            )
+            rows = (kernel.RowRange(each.rows.start, each.rows.step) for each in slots)
             slot_banks.append(kernel.SlotBank(bank.start, len(slots[0].rows), tuple(rows)))
         sizes = len(band.inputs), self._src_len, self._dst_len, starts[-1]
         boxes = tuple(self._boxes(number))
@@ -173,7 +170,7 @@ class BothSides:
         for src, dst, kinds in zip(*(each.tolist() for each in locate(boxes.cuts))):
             lengths = [cut.lengths[kind][1] for cut, kind in zip(boxes.cuts, kinds)]
             outputs = box(lengths, [axis.dst_stride for axis in axes])
-            matrices = boxes.matrices(tuple(kinds), [(ins, range(prod(lengths))) for ins in parts])
+            matrices = boxes.matrices(tuple(kinds), parts, range(prod(lengths)))
             terms = tuple(
                 records.resize.ColumnPart(ins.start, len(ins), number(matrix))
                 for ins, matrix in zip(parts, matrices)

@@ -2,23 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import product
-from math import prod
 
 from nki_vision.hardware import MATMUL_MOVING_MAX, PARTITIONS
 from nki_vision.plan.common.patterns import balanced, ceil_div
 from nki_vision.plan.resize.dims import box
-from nki_vision.plan.resize.matmul.boxes import Boxes, reads_of
+from nki_vision.plan.resize.matmul.boxes import Boxes
 from nki_vision.plan.resize.taps.cuts import Axis
 
 # Lengths for the axes that do not fill a box, and parts for it. Finer steps gain under 1%.
 _THIN_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 _INNER_LENGTHS = (1, 2, 4, 8, 16)
 _PARTS = (1, 2, 3, 4, 6, 8, 16)
-_SPARSE_SHARE = 0.9  # of the inputs; if more are read, skipping the rest cannot pay for the gather
 # A copy has four free dimensions and an activation three; slots take one of each.
 _MOST_IN_DIMS, _MOST_OUT_DIMS = 3, 2
-# Ranges of partitions load side by side only if each has DMA engines to itself, of 8 partitions.
-_ALIGNMENTS = (32, 16, 8)
 
 _Choices = dict[int, Sequence[int]]  # lengths, by axis
 
@@ -26,42 +22,27 @@ _Choices = dict[int, Sequence[int]]  # lengths, by axis
 def row_boxes(axes: Sequence[Axis], most: int) -> list[Boxes]:
     """For the rows `[items, planes, *spatial]`, of at most `most` outputs and never two items."""
     spatial = range(2, len(axes))
-    tables = [axis.taps for axis in axes if axis.taps]
-    skips_inputs = any(taps.count.sum() < _SPARSE_SHARE * taps.in_len for taps in tables)
-    found = {}
-    for sparse in (False, True)[: 1 + skips_inputs]:
-        for lengths in _shapes(axes, spatial, {}, sparse, most, True) if spatial else [[1, 1]]:
-            single = _boxes(axes, lengths, sparse)
-            # Whole planes follow each other in HBM, so several parts of them make long runs.
-            is_whole = spatial and single.count == axes[0].out_len * axes[1].out_len
-            stacks = [
-                parts * PARTITIONS // single.reads for parts in _PARTS[: 4 if is_whole else 1]
-            ]
-            for stack in {1, *stacks, PARTITIONS // single.longest}:
-                planes = balanced(axes[1].out_len, max(min(stack, most // single.longest), 1))
-                key = (1, planes, *lengths[2:])
-                found[key, sparse] = _aligned(axes, key, sparse)
-    return list(found.values())
+    found = set()
+    for lengths in _shapes(axes, spatial, {}, most, True) if spatial else [[1, 1]]:
+        single = _boxes(axes, lengths)
+        # Whole planes follow each other in HBM, so several parts of them make long runs.
+        is_whole = spatial and single.count == axes[0].out_len * axes[1].out_len
+        stacks = [parts * PARTITIONS // single.reads for parts in _PARTS[: 4 if is_whole else 1]]
+        for stack in (1, *stacks, PARTITIONS // single.longest):
+            planes = balanced(axes[1].out_len, max(min(stack, most // single.longest), 1))
+            found.add((1, planes, *lengths[2:]))
+    return [_boxes(axes, lengths) for lengths in sorted(found)]
 
 
-def _boxes(axes: Sequence[Axis], lengths: Sequence[int], sparse: bool = False) -> Boxes:
-    return Boxes([axis.cut(length, even=1) for axis, length in zip(axes, lengths)], sparse)
-
-
-def _aligned(axes: Sequence[Axis], lengths: Sequence[int], sparse: bool) -> Boxes:
-    """Where a box reads several stretches of the last axis, they grow as far as that is free."""
-    boxes = _boxes(axes, lengths, sparse)
-    if sparse or boxes.cuts[-1].blocks == 1 or boxes.reads == boxes.cuts[-1].window:
-        return boxes
-    wider = (Boxes([*boxes.cuts[:-1], axes[-1].cut(lengths[-1], even)]) for even in _ALIGNMENTS)
-    return next((each for each in wider if each.parts == boxes.parts), boxes)
+def _boxes(axes: Sequence[Axis], lengths: Sequence[int]) -> Boxes:
+    return Boxes([axis.cut(length, even=1) for axis, length in zip(axes, lengths)])
 
 
 def column_boxes(axes: Sequence[Axis]) -> list[Boxes]:
     """For the columns `[planes, *spatial, inner]`."""
     fixed: _Choices = {len(axes) - 1: _thin(axes[-1], _INNER_LENGTHS)}
     spatial = range(1, len(axes) - 1)
-    found = {tuple(each) for each in _shapes(axes, spatial, fixed, False, MATMUL_MOVING_MAX, False)}
+    found = {tuple(each) for each in _shapes(axes, spatial, fixed, MATMUL_MOVING_MAX, False)}
     return [
         each for each in (_boxes(axes, lengths) for lengths in sorted(found)) if _has_views(each)
     ]
@@ -80,7 +61,7 @@ def _thin(axis: Axis, lengths: Sequence[int]) -> list[int]:
 
 
 def _shapes(
-    axes: Sequence[Axis], spatial: range, fixed: _Choices, sparse: bool, most: int, are_rows: bool
+    axes: Sequence[Axis], spatial: range, fixed: _Choices, most: int, are_rows: bool
 ) -> Iterator[list[int]]:
     """Boxes that are long on the last spatial axis, and boxes of whole rows of it."""
     *leading, last = spatial
@@ -92,23 +73,19 @@ def _shapes(
     for filled, choices in ways:
         for picks in product(*choices.values()):
             lengths = [dict(zip(choices, picks)).get(at, 1) for at in range(len(axes))]
-            cuts = [axes[at].cut(lengths[at], even=1) for at in choices]
-            reads = prod(reads_of(cut, sparse) for cut in cuts)
-            outputs = prod(cut.longest for cut in cuts)
-            for length in sorted(_filling(axes[filled], reads, outputs, sparse, most, are_rows)):
+            others = Boxes([axes[at].cut(lengths[at], even=1) for at in choices])
+            for length in sorted(
+                _filling(axes[filled], others.reads, others.longest, most, are_rows)
+            ):
                 yield [*lengths[:filled], length, *lengths[filled + 1 :]]
 
 
-def _filling(
-    axis: Axis, reads: int, outputs: int, sparse: bool, most: int, are_rows: bool
-) -> set[int]:
+def _filling(axis: Axis, reads: int, outputs: int, most: int, are_rows: bool) -> set[int]:
     """Lengths for one axis that use up what the others leave of a box."""
     longest = min(most // outputs, axis.out_len)
     lengths = {ceil_div(axis.out_len, count) for count in (1, 2, 3, 4)} | {PARTITIONS // outputs}
     for parts in _PARTS:
-        window = parts * PARTITIONS // reads
-        fitting = window // axis.taps.width if sparse and axis.taps else axis.longest_block(window)
-        length = max(min(fitting, longest), 1)
+        length = max(min(axis.longest_block(parts * PARTITIONS // reads), longest), 1)
         period = axis.taps.period if axis.taps else 1
         whole_slots = length * outputs // PARTITIONS * PARTITIONS // outputs
         lengths |= {length, balanced(axis.out_len, length), length - length % period, whole_slots}

@@ -1,4 +1,4 @@
-"""Tilings for the Tensor engine. The axes are split into rows, on partitions, and free columns.
+"""The tilings of one split of the axes into rows and columns.
 
 A job takes a *band* of the rows and a *span* of the columns. In the method "matmul" both meet a
 matmul. In "rows" only the rows do, and any taps on the columns are applied through strided views.
@@ -7,24 +7,20 @@ matmul. In "rows" only the rows do, and any taps on the columns are applied thro
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from math import ceil, inf, prod
-from operator import itemgetter
 from typing import Any, NamedTuple
 
-from nki_vision import cost
 from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, PARTITIONS, UINT8
-from nki_vision.plan.common import records
 from nki_vision.plan.common.patterns import balanced, ceil_div
 from nki_vision.plan.common.transfers import price_ranges
-from nki_vision.plan.resize.estimate import Work, total
+from nki_vision.plan.resize.estimate import total
 from nki_vision.plan.resize.jobs import Job, Program, Ranking, Stage, TapsLoad, Tile
 from nki_vision.plan.resize.matmul.bands import Band, Bands, Layout
 from nki_vision.plan.resize.matmul.boxes import Boxes
 from nki_vision.plan.resize.matmul.products import BothSides, RowsOnly, matmul_ns
 from nki_vision.plan.resize.matmul.shapes import column_boxes, row_boxes
-from nki_vision.plan.resize.problem import Dtype, Problem
-from nki_vision.plan.resize.search import TOO_LARGE, descend
-from nki_vision.plan.resize.strided.stages import Stages
-from nki_vision.plan.resize.tables import Numbering
+from nki_vision.plan.resize.problem import Dtype
+from nki_vision.plan.resize.search import TOO_LARGE
+from nki_vision.plan.resize.strided.stages import Stages, Widening
 from nki_vision.plan.resize.taps.cuts import Axis, Cut, Kinds, box_dims, locate
 from nki_vision.plan.resize.transfers import Transfers
 
@@ -34,74 +30,9 @@ _FEWEST_BOXES = (1, 2, 3, 4, 8)
 _DEPTHS = (1, 2, 3, 4, 8, 16)
 _MOST_SLOTS = 64  # more make no run longer, and take long to price
 _JOBS = 10  # a core's, to start from: with fewer, filling and draining the pipeline shows
-# The shapes of box in a split whose other choices are searched, and how much those seldom gain.
-_FINALISTS, _FINALISTS_MARGIN = 3, 1.3
+_FEW_COLUMNS = 3  # boxes of columns that each box of rows is paired with
 _MOST_ROWS_OF_A_BOX = 2048  # at the greatest depth; "matmul" takes only one bank's
-_FEWEST_PLANES_AS_ROWS = 8  # one DMA engine's partitions
-_SHORT_RUN_BYTES, _LONG_RUN_BYTES = 384, 4096  # DMA runs at about 50% and 90% of its speed
-_SHORTEST_COLUMNS = 4  # with fewer, "rows" wastes nearly all of each matmul
-_MOST_STRIDED_OUTPUTS = 64  # distinct ones in the columns, each of which takes instructions
 _FEWEST_BYTES_TO_WIDEN = 1 << 19  # under that, DMA's saving is less than a further stage's wait
-# A matrix is 128 high, so on an axis this long the taps can far outweigh the data.
-_LONG_AXIS, _FEWEST_ELEMENTS_FOR_A_POSITION = 8192, 16
-
-
-def search(ranking: Ranking) -> None:
-    problem = ranking.problem
-    longest = max((max(taps.in_len, taps.out_len) for taps in problem.tables), default=0)
-    is_thin = longest * _FEWEST_ELEMENTS_FOR_A_POSITION > problem.src_size + problem.dst_size
-    if problem.may_mix and problem.tables and not (is_thin and longest > _LONG_AXIS):
-        splits = [_Split(ranking, *each) for each in _splits(problem)]
-        shapes = [(*each, split) for split in splits for each in split.shapes()]
-        tried = [
-            (split.price(*choices), split, choices)
-            for _, rows, columns, split in sorted(shapes, key=itemgetter(0))
-            for choices in [min(split.starts(rows, columns), key=lambda e: split.price(*e))]
-        ]
-        searched: list[_Split] = []
-        for price, split, choices in sorted(tried, key=itemgetter(0)):
-            if searched.count(split) < _FINALISTS and price < ranking.best * _FINALISTS_MARGIN:
-                searched.append(split)
-                descend([choices[:1], *split.options], [choices], split.price)
-
-
-def _splits(problem: Problem) -> Iterator[tuple[list[Axis], list[Axis], bool]]:
-    """The axes of the rows, those of the columns, and whether these too meet a matmul."""
-    rank = len(problem.tables)
-    items, planes, *spatial, inner = problem.axes([problem.items, problem.planes])
-    for split in range(rank, 0, -1):
-        columns = [items, *spatial[split:], inner]
-        if prod(axis.in_len for axis in columns[1:]) >= _SHORTEST_COLUMNS and all(
-            taps.distinct_outputs <= _MOST_STRIDED_OUTPUTS for taps in problem.tables[split:]
-        ):
-            yield [Axis(1, 0, 0), planes, *spatial[:split]], columns, False
-        if split < rank:
-            yield [items, planes, *spatial[:split]], [Axis(1, 0, 0), *columns[1:]], True
-    # Where a plane has too few rows to fill the partitions, parts of the inner axis can.
-    rows = min(problem.src_size, problem.dst_size) // (problem.outer * problem.inner)
-    most = min(PARTITIONS // rows, problem.inner * problem.src_dtype.itemsize // _SHORT_RUN_BYTES)
-    if (parts := max(n for n in range(1, max(most, 1) + 1) if problem.inner % n == 0)) > 1:
-        width, outer = problem.inner // parts, problem.axes([problem.outer])[0]
-        yield (
-            [Axis(1, 0, 0), Axis(parts, width, width), *spatial],
-            [outer, Axis(width, 1, 1)],
-            False,
-        )
-    # With no spatial axis among the rows, only planes can fill the partitions.
-    if problem.planes >= _FEWEST_PLANES_AS_ROWS or rank == 1:
-        for depth in _plane_depths(problem):
-            items, planes, *columns = problem.axes([problem.items, problem.planes // depth, depth])
-            yield [items, planes], columns, True
-
-
-def _plane_depths(problem: Problem) -> set[int]:
-    """How many consecutive planes a partition takes: one, or enough for long runs."""
-    plane_bytes = (
-        min(problem.src_size, problem.dst_size) // problem.outer * problem.src_dtype.itemsize
-    )
-    most = min(ceil_div(_LONG_RUN_BYTES, plane_bytes), ceil_div(problem.planes, PARTITIONS))
-    depths = [depth for depth in range(1, most + 1) if problem.planes % depth == 0]
-    return {1, min(reversed(depths), key=lambda n: n * ceil_div(problem.planes, n * PARTITIONS))}
 
 
 class _Tiling(NamedTuple):
@@ -114,7 +45,7 @@ class _Tiling(NamedTuple):
     loaded: Dtype
 
 
-class _Split:
+class Split:
     """The tilings of one split of the axes into rows and columns."""
 
     def __init__(
@@ -139,7 +70,6 @@ class _Split:
             _FEWEST_BOXES,
             _DEPTHS,
             _DEPTHS,
-            (False, True),
             self._loaded,
         )
 
@@ -160,20 +90,20 @@ class _Split:
         # The columns that are best for one box of rows are near the best for all.
         middle = self.columns[len(self.columns) // 2]
         some = min(self.rows, key=lambda rows: promise(rows, middle))
-        few = sorted(self.columns, key=partial(promise, some))[:_FINALISTS]
+        few = sorted(self.columns, key=partial(promise, some))[:_FEW_COLUMNS]
         for rows in self.rows:
             columns = min(few, key=partial(promise, rows))
             yield promise(rows, columns), rows, columns
 
-    def starts(self, rows: Boxes, columns: Boxes | None) -> Iterator[tuple[Any, ...]]:
+    def start(self, rows: Boxes, columns: Boxes | None) -> tuple[Any, ...]:
+        """The arguments of `price` that are likely to suit these boxes."""
         problem = self.problem
         nbytes = (problem.src_size + problem.dst_size) * problem.operand_dtype.itemsize
         wanted = 1.5 * nbytes / (PARTITIONS * problem.cores * _JOBS * problem.job_bytes)
         share = min(_ROOM_SHARES[2:], key=lambda each: abs(each - wanted))
         # The stationary operand of "matmul" is read at half speed if its rows are far apart.
         depth = _DEPTHS[-1] if columns is None else 8 // problem.operand_dtype.itemsize
-        for across_planes in (False, True):
-            yield rows, columns, share, 1, _DEPTHS[-1], depth, across_planes, self._loaded[-1]
+        return rows, columns, share, 1, _DEPTHS[-1], depth, self._loaded[-1]
 
     def price(
         self,
@@ -183,7 +113,6 @@ class _Split:
         fewest_boxes: int,
         in_depth: int,
         out_depth: int,
-        across_planes: bool,
         loaded: Dtype,
     ) -> float:
         priced = self._scores.cache_info().currsize
@@ -201,9 +130,9 @@ class _Split:
             in_bytes, out_bytes = in_bytes + between / 2, out_bytes + between / 2
         fitting = int(room / (in_bytes * self.in_len + out_bytes * self.out_len))
         boxes = balanced(rows.count, max(min(fitting, _MOST_SLOTS // rows.parts), fewest_boxes))
-        flat = columns is not None and not across_planes
+        flat = columns is not None
         out_depth = min(out_depth, out_slots * (boxes if flat else 1))
-        layout = Layout(boxes, across_planes, flat, min(in_depth, rows.parts), out_depth)
+        layout = Layout(boxes, flat, min(in_depth, rows.parts), out_depth)
         spans = self._spans(columns, boxes * in_bytes, boxes * out_bytes, room)
         return self._scores(_Tiling(rows, layout, columns, spans, loaded))
 
@@ -289,9 +218,8 @@ class _Split:
         rows, columns, room = self._table_widths(tiling)
         planes = tiling.rows.cuts[0].blocks * tiling.rows.cuts[1].blocks
         if rows + columns <= room:
-            is_shared = tiling.layout.across_planes or planes == 1
-            return rows / (self.problem.cores if is_shared and rows > room / 4 else 1) + columns
-        if rows > room / 2 and not tiling.layout.across_planes:
+            return rows / (self.problem.cores if planes == 1 and rows > room / 4 else 1) + columns
+        if rows > room / 2:
             rows *= planes
         small, large = sorted((rows, columns))
         parts = bands if rows > columns else prod(cut.blocks for cut in tiling.spans)
@@ -321,7 +249,7 @@ class _Split:
         tile = Tile(
             max(len(slot.rows) for slot in band.inputs), len(band.inputs) * loads.slot_len, loaded
         )
-        stages: list[Stage] = [_Widening(problem, tile.length)] if loaded == UINT8 else []
+        stages: list[Stage] = [Widening(problem, tile.length)] if loaded == UINT8 else []
         if columns is None:
             stages += self._rows_only(tiling, band, kinds)
         else:
@@ -342,23 +270,3 @@ class _Split:
         after = self.stages.of((len(band.outputs), *in_lens), tables, operand, dtype)
         others, dtype = total(stage.work for stage in after), operand if after else dtype
         return [RowsOnly(problem, tiling.rows, band, prod(in_lens), dtype, others), *after]
-
-
-class _Widening:
-    """DMA can widen bytes too, but at the price of the wider dtype. Two engines take half each."""
-
-    def __init__(self, problem: Problem, length: int) -> None:
-        self.length, self._dtype = length, problem.operand_dtype
-        times = [cost.compute_ns(problem.chip, each, length / 2) for each in ("vector", "scalar")]
-        serial_ns = max(times) + cost.result_ns(problem.chip, "vector")
-        self.work = Work(0, times[0], times[1], serial_ns, 2, length * self._dtype.itemsize)
-
-    def record(self, number: Numbering) -> Any:
-        half, kernel, steps = self.length // 2, records.resize, []
-        for op, start, end in (("scale", 0, half), ("copy", half, self.length)):
-            dst, src = (
-                kernel.Operand(tile, start, ((1, end - start),)) for tile in ("output", "input")
-            )
-            steps += [kernel.Step(op, dst, src, None, 1.0)] * (end > start)
-        work = kernel.Strided(False, False, None, tuple(steps))
-        return kernel.Stage("strided", self.length, self._dtype.name, work)

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
+from nki_vision import cost
 from nki_vision.hardware import BFLOAT16, FLOAT32
-from nki_vision.plan.resize.estimate import total
+from nki_vision.plan.common import records
+from nki_vision.plan.resize.estimate import Work, total
 from nki_vision.plan.resize.problem import Dtype, Problem
 from nki_vision.plan.resize.strided.steps import AxisGroups, StridedStage, strain
+from nki_vision.plan.resize.tables import Numbering
 from nki_vision.plan.resize.taps.table import Taps
 
 # One stage for several axes has an instruction for every mix of their grids.
@@ -88,3 +91,23 @@ class Stages:
             shape, src = stages[-1].shape, dtype
             self.effort += _STAGE_EFFORT + prod(len(each.alike) for each in part.values())
         return stages
+
+
+class Widening:
+    """DMA can widen bytes too, but at the price of the wider dtype. Two engines take half each."""
+
+    def __init__(self, problem: Problem, length: int) -> None:
+        self.length, self._dtype = length, problem.operand_dtype
+        times = [cost.compute_ns(problem.chip, each, length / 2) for each in ("vector", "scalar")]
+        serial_ns = max(times) + cost.result_ns(problem.chip, "vector")
+        self.work = Work(0, times[0], times[1], serial_ns, 2, length * self._dtype.itemsize)
+
+    def record(self, number: Numbering) -> Any:
+        half, kernel, steps = self.length // 2, records.resize, []
+        for op, start, end in (("scale", 0, half), ("copy", half, self.length)):
+            dst, src = (
+                kernel.Operand(tile, start, ((1, end - start),)) for tile in ("output", "input")
+            )
+            steps += [kernel.Step(op, dst, src, None, 1.0)] * (end > start)
+        work = kernel.Strided(False, False, None, tuple(steps))
+        return kernel.Stage("strided", self.length, self._dtype.name, work)

@@ -15,7 +15,6 @@ from nki_vision import cost
 from nki_vision.hardware import FLOAT32, PARTITIONS
 from nki_vision.plan.common.patterns import ceil_div, offsets_of
 from nki_vision.plan.common.transfers import price_ranges
-from nki_vision.plan.resize.dims import box
 from nki_vision.plan.resize.jobs import Job, Program, Ranking, TapsLoad, Tile
 from nki_vision.plan.resize.problem import Problem
 from nki_vision.plan.resize.search import TOO_LARGE, descend, ladder
@@ -31,8 +30,6 @@ _MOST_PLANES_IN_A_BOX = 64  # with the slots, enough planes of one element to fi
 _MOST_BLOCKS = 8192  # sorting more into kinds takes time, which only a large tensor repays
 _LONG_AXIS = 1 << 16  # past it, fewer lengths are tried
 _EFFORT_OF_A_PRICE = 100  # outputs that are sorted into groups in the time that a tile is priced
-# A store can write a row many times. From this length on, DMA runs at 80% of its speed or more.
-_SHORTEST_REPEATED_RUN_BYTES = 2048
 _NO_TAPS = Taps(1, np.zeros(1, int), np.zeros(1, int), np.zeros((1, 1), FLOAT32))
 
 
@@ -105,7 +102,7 @@ class _Tilings:
     def price(self, slots: int, *cuts: Cut) -> float:
         problem = self.problem
         src_bytes = prod(cut.window for cut in cuts) * problem.src_dtype.itemsize
-        dst_bytes = prod(cut.longest for cut in cuts if cut.window > 1) * problem.dst_dtype.itemsize
+        dst_bytes = prod(cut.longest for cut in cuts) * problem.dst_dtype.itemsize
         if (overflow := problem.overflow(slots * max(src_bytes, dst_bytes))) > 1:
             return TOO_LARGE * (1 + overflow)
         if prod(len(cut.counts) for cut in cuts) > _MOST_KINDS:
@@ -152,28 +149,15 @@ class _Tilings:
     ) -> Program:
         problem, (partitions, slots) = self.problem, src.shape
         in_lens, out_lens = zip(*(cut.lengths[kind] for cut, kind in zip(cuts, kinds)))
-        tables, held = {}, list(out_lens)
-        for at, cut in enumerate(cuts):
-            if cut.axis.taps:
-                table = cut.table(kinds[at])
-                row_bytes = prod(out_lens[at + 1 :]) * problem.dst_dtype.itemsize
-                if row_bytes >= _SHORTEST_REPEATED_RUN_BYTES and table.repeats_one_input:
-                    held[at], table = (
-                        1,
-                        Taps(1, table.first[:1], table.count[:1], table.weights[:1]),
-                    )
-                tables[1 + at] = table
-        shape: tuple[int, ...] = (slots, *in_lens)
+        tables = {1 + at: cut.table(kinds[at]) for at, cut in enumerate(cuts) if cut.axis.taps}
+        shape, sources = [slots, *in_lens], strips_of(src)
         if not all(in_lens):
-            shape, tables = (slots * prod(held), 1), {1: _NO_TAPS}
-        stages = self.stages.of(shape, tables, problem.src_dtype, problem.dst_dtype)
-        in_box = box_dims(cuts, kinds)[0]
-        out_box = box(out_lens, [cut.axis.dst_stride for cut in cuts], held)
-        sources = strips_of(src) if all(in_lens) else []
+            shape, tables, sources = [slots * prod(out_lens), 1], {1: _NO_TAPS}, []
+        in_box, out_box = box_dims(cuts, kinds)
         return Program(
             Tile(partitions, max(slots * prod(in_lens), 1), problem.src_dtype),
             Transfers(problem, sources, in_box, problem.src_dtype),
-            stages,
+            self.stages.of(shape, tables, problem.src_dtype, problem.dst_dtype),
             Transfers(problem, strips_of(dst), out_box, problem.dst_dtype),
         )
 

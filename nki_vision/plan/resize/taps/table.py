@@ -110,10 +110,6 @@ class Taps:
         in_order = self.in_len == self.out_len and (self.first == np.arange(self.in_len)).all()
         return bool(in_order and self.count.all() and self.is_copy)
 
-    @property
-    def repeats_one_input(self) -> bool:
-        return self.in_len == 1 and bool((self.weights == self.weights[0]).all())
-
     def entries(self, start: int = 0, end: int | None = None) -> Entries:
         """The output, input and weight of every nonzero tap of a range of outputs."""
         outs, ins, values = _nonzero(self.first[start:end], self.weights[start:end])
