@@ -1,9 +1,15 @@
 """Running a max-pool on the kernels and on golden. Arrays come and go channels-first."""
 
+from math import prod
+from unittest import mock
+
 import numpy as np
 
 import nki_vision as nv
 from nki_vision import golden, runtime
+from nki_vision.ops.cases import Case
+from nki_vision.plan.common.limits import SizeLimitError
+from nki_vision.plan.max_pool import Kind, plan_max_pool
 from tests.support.compare import assert_close, assert_exact
 from tests.support.data import noise
 from tests.support.layouts import FIRST, data_format_of, from_layout, to_layout
@@ -35,6 +41,42 @@ def values_and_indices(module, problem, x, layout=FIRST):
 
 def gradient(module, problem, dy, x, layout=FIRST):
     return _call(getattr(module, f"{problem.op}_backward"), problem, [dy, x], layout)
+
+
+def winners_gradient(indices, dy, shape):
+    """`dy` added in float32 at the flat `indices` of each plane."""
+    planes = prod(shape[:2])
+    dx = np.zeros((planes, prod(shape[2:])), np.float32)
+    where = np.arange(planes)[:, None], indices.reshape(planes, -1)
+    np.add.at(dx, where, dy.reshape(planes, -1).astype(np.float32))
+    return dx.reshape(shape).astype(dy.dtype)
+
+
+def check_step(problem, x, layout=FIRST):
+    """Save the winners and replay them, whether or not that is faster. Returns the two plans."""
+    case = Case(problem.op, [x.shape], x.dtype.name, layout, "step", problem.kwargs)
+    arrays = case.arrays(seed=1) | {"input": to_layout(x, layout, problem.rank)}
+    saving = mock.patch("nki_vision.ops.max_pool.winner_bytes", _saved_bytes)
+    with saving, runtime.recording() as plans:
+        got = case.run(arrays)
+    want = case.expected(golden, arrays)
+    assert_exact(got["output"], want["output"])
+    assert_close(got["grad_input"], want["grad_input"], 1)
+    return plans
+
+
+def _saved_bytes(*problem):
+    try:
+        return plan_max_pool(Kind.RECORD, *problem).outputs[1].size
+    except SizeLimitError:  # Some window is wholly in padding.
+        return 0
+
+
+def instructions(plan):
+    """The ops of a plan, each with its engine and the memory of its result."""
+    groups = [group for share in plan.program.shares for group in share.groups]
+    sweeps = [sweep for group in groups for sweep in group.sweeps]
+    return {(each.op, each.engine, each.dst.memory) for s in sweeps for each in s.instructions}
 
 
 def check(problem, x, layout=FIRST):

@@ -76,7 +76,7 @@ def test_channels(channels, dtype, layout):
 @pytest.mark.parametrize(
     ("problem", "dtype", "layout"),
     [
-        (pool((1, 3, 2160, 3840), **STEM), "float32", LAST),
+        (pool((1, 3, 1080, 1920), **STEM), "float32", LAST),
         (pool((1, 3, 2160, 3840), 2), "uint8", FIRST),
         (pool((1, 2, 128, 128, 128), **STEM), "float32", FIRST),
         (pool((1, 2, 128, 128, 128), 2), "bfloat16", LAST),

@@ -5,11 +5,12 @@ import pytest
 
 import nki_vision as nv
 from nki_vision import golden
-from tests.max_pool.checks import gradient, pool, values, values_and_indices
+from tests.max_pool.checks import gradient, pool, values, values_and_indices, winners_gradient
 from tests.support.compare import assert_close, assert_exact
-from tests.support.data import noise
-from tests.support.layouts import STORAGE
+from tests.support.data import FLOATS, noise
+from tests.support.layouts import FIRST, LAST, STORAGE
 from tests.support.strategies import label
+from tests.support.targets import emulating, with_sbuf
 
 pytestmark = pytest.mark.numeric
 
@@ -22,6 +23,7 @@ every_problem = pytest.mark.parametrize(
         pool((2, 3, 13, 15), 3, 2, 1),
         pool((2, 3, 17, 19), (3, 6), (1, 3), 1, dilation=(2, 1), ceil_mode=True),
         pool((1, 2, 7, 8, 9), 3, 2, 1),
+        pool((2, 64, 18, 19), 3, 1, 1),
     ],
     ids=label,
 )
@@ -44,8 +46,10 @@ def holds(problem, positions, window):
     )
     stride = size if problem.kwargs["stride"] is None else stride
     for axis, at in enumerate(np.unravel_index(positions, spatial)):
-        tap, between = np.divmod(at + padding[axis] - window[axis] * stride[axis], dilation[axis])
-        inside = inside & (between == 0) & (tap >= 0) & (tap < size[axis])
+        offset, between = np.divmod(
+            at + padding[axis] - window[axis] * stride[axis], dilation[axis]
+        )
+        inside = inside & (between == 0) & (offset >= 0) & (offset < size[axis])
     return inside
 
 
@@ -63,10 +67,25 @@ def test_a_window_that_holds_nan_gives_nan_and_one_real_winner(problem, dtype, l
 
     # The winner is the same for every dtype and layout, and the gradient goes to it.
     assert_exact(indices, values_and_indices(nv, problem, x.astype(np.float32))[1])
-    dy, paid = noise(want.shape, dtype, seed=1), np.zeros(x.shape, np.float32)
-    for plane in np.ndindex(x.shape[:2]):
-        np.add.at(paid[plane].reshape(-1), indices[plane].ravel(), dy[plane].ravel())
-    assert_close(gradient(nv, problem, dy, x, layout), paid.astype(dtype), 1)
+    dy = noise(want.shape, dtype, seed=1)
+    assert_close(gradient(nv, problem, dy, x, layout), winners_gradient(indices, dy, x.shape), 1)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1), (13, 1)])
+def test_chip_layout_and_tiling_never_change_the_winner_beside_nan(size, stride):
+    problem = pool((2, 70, 21, 24), size, stride, size // 2)
+    x = spoiled(problem.shape, FLOATS[1])
+    _, indices = values_and_indices(nv, problem, x)
+    dy = noise(indices.shape, x.dtype, seed=1)
+    for chip, dtype, layout, sbuf_bytes in [
+        ("trn1", x.dtype, FIRST, 100_000),
+        ("trn1", np.float32, LAST, 4096),
+        ("trn2", x.dtype, FIRST, 4096),
+        ("trn3", np.float32, FIRST, 100_000),
+    ]:
+        with emulating(chip, 1), with_sbuf(sbuf_bytes):
+            got = gradient(nv, problem, dy.astype(dtype), x.astype(dtype), layout)
+        assert_close(got, winners_gradient(indices, dy.astype(dtype), x.shape), 1)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +107,7 @@ def test_a_non_finite_gradient_reaches_its_winner_and_stays_in_its_window(
     dy, window = noise(y.shape, dtype, seed=1), (0, 1, *[length // 2 for length in y.shape[2:]])
     dy[window] = bad
     got, want = gradient(nv, problem, dy, x, layout), gradient(golden, problem, dy, x)
-    assert not np.isfinite(got[0, 1].ravel()[indices[window]])
+    assert_exact(got[0, 1].ravel()[indices[window]][None], np.array([bad], dtype))
 
     beyond = np.ones(x.shape, bool)
     beyond[0, 1].flat = ~holds(problem, np.arange(x[0, 1].size), window[2:])

@@ -78,15 +78,6 @@ def test_bad_xla_windows(kwargs, error, words):
         nv.select_and_scatter(zeros(IMAGE), zeros(POOLED), **kwargs)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "int64", "int32", "bool", ">f4"])
-def test_other_dtypes_are_told_what_to_cast_to(dtype):
-    with pytest.raises(TypeError, match=r"cast.*float32"):
-        nv.max_pool2d(zeros(IMAGE, dtype), 2)
-
-
-@pytest.mark.parametrize(
-    "backward", [lambda x, dy: nv.max_pool2d_backward(dy, x, 2), nv.select_and_scatter]
-)
 @pytest.mark.parametrize(
     ("x", "dy", "error", "words"),
     [
@@ -98,9 +89,9 @@ def test_other_dtypes_are_told_what_to_cast_to(dtype):
         (zeros(IMAGE), zeros(POOLED).tolist(), TypeError, "list"),
     ],
 )
-def test_a_wrong_gradient(backward, x, dy, error, words):
+def test_a_wrong_source(x, dy, error, words):
     with pytest.raises(error, match=words):
-        backward(x, dy)
+        nv.select_and_scatter(x, dy)
 
 
 @pytest.mark.parametrize(

@@ -26,21 +26,31 @@ class Transfer(nl.NKIObject):
 
 
 def load(
-    tile_sb: nl.NkiTensor, src_hbm: nl.NkiTensor, base: int, transfers: tuple, static: bool
+    tile_sb: nl.NkiTensor,
+    src_hbm: nl.NkiTensor,
+    base: int,
+    transfers: tuple,
+    static: bool,
+    shift: int = 0,
 ) -> None:
-    """Fill a whole 2-D tile from `base` elements into a whole tensor."""
+    """Fill a whole 2-D tile from `base` elements into a whole tensor, `shift` partitions on."""
     for transfer in transfers:
         src = _in_hbm(src_hbm, base, transfer)
-        nisa.dma_copy(dst=_in_sbuf(tile_sb, transfer), src=src, dge_mode=descriptors(static))
+        nisa.dma_copy(dst=_in_sbuf(tile_sb, transfer, shift), src=src, dge_mode=descriptors(static))
 
 
 def store(
-    dst_hbm: nl.NkiTensor, base: int, tile_sb: nl.NkiTensor, transfers: tuple, static: bool
+    dst_hbm: nl.NkiTensor,
+    base: int,
+    tile_sb: nl.NkiTensor,
+    transfers: tuple,
+    static: bool,
+    shift: int = 0,
 ) -> None:
     """Write a whole 2-D tile to `base` elements into a whole tensor."""
     for transfer in transfers:
         dst = _in_hbm(dst_hbm, base, transfer)
-        nisa.dma_copy(dst=dst, src=_in_sbuf(tile_sb, transfer), dge_mode=descriptors(static))
+        nisa.dma_copy(dst=dst, src=_in_sbuf(tile_sb, transfer, shift), dge_mode=descriptors(static))
 
 
 def descriptors(static: bool) -> object:
@@ -53,8 +63,8 @@ def _in_hbm(tensor_hbm: nl.NkiTensor, base: int, transfer: Transfer) -> nl.NkiTe
     return tensor_hbm.ap(pattern=pattern, offset=base + transfer.hbm_offset)
 
 
-def _in_sbuf(tile_sb: nl.NkiTensor, transfer: Transfer) -> nl.NkiTensor:
+def _in_sbuf(tile_sb: nl.NkiTensor, transfer: Transfer, shift: int) -> nl.NkiTensor:
     free_len = tile_sb.shape[1]
     pattern = pairs([[free_len, transfer.partitions]], transfer.sbuf_pattern)
-    offset = transfer.first_partition * free_len + transfer.sbuf_offset
+    offset = (transfer.first_partition + shift) * free_len + transfer.sbuf_offset
     return tile_sb.ap(pattern=pattern, offset=offset)

@@ -5,13 +5,12 @@ partitions, runs the plan's sweeps over them, and stores what the blocks own.
 """
 
 import nki
-import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.kernels.common.launch import Launch
-from nki_vision.kernels.common.tiles import dtype_named, pairs
+from nki_vision.kernels.common.tiles import dtype_named
 from nki_vision.kernels.common.transfers import load, store
-from nki_vision.kernels.max_pool.records import Group, Move, Program, Work
+from nki_vision.kernels.max_pool.records import Group, Move, Program
 from nki_vision.kernels.max_pool.sweeps import run_sweep
 
 
@@ -64,62 +63,43 @@ def max_pool_replay(
 def _run(program: Program, tensors: dict) -> dict:
     """This core's share. Returns `tensors` with the results among them."""
     share = program.shares[nl.program_id(0)]
-    for result in program.results:
-        dtype = dtype_named(result.dtype)
-        tensors[result.name] = nl.ndarray((result.size, 1), dtype, buffer=nl.shared_hbm)
-    for scratch in share.scratch:
-        dtype = dtype_named(scratch.dtype)
-        tensors[scratch.name] = nl.ndarray((scratch.size, 1), dtype, buffer=nl.private_hbm)
+    _allocate(tensors, program.results, 0, nl.shared_hbm)
+    _allocate(tensors, share.scratch, 0, nl.private_hbm)
     for group in share.groups:
         _run_group(group, tensors, program.static)
     return tensors
 
 
+def _allocate(named: dict, buffers: tuple, partitions: int, memory: object) -> None:
+    for buffer in buffers:
+        shape = (partitions, buffer.size) if partitions > 0 else (buffer.size, 1)
+        named[buffer.name] = nl.ndarray(shape, dtype_named(buffer.dtype), buffer=memory)
+
+
 def _run_group(group: Group, tensors: dict, static: bool) -> None:
-    work, partitions = group.work, group.partitions
-    tiles = _constants(work, partitions)
-    slots = []
-    for _ in range(work.slots):
-        slots.append(nl.ndarray((partitions, work.slot_words), nl.float32, buffer=nl.sbuf))
-    for tile in range(group.first_tile, group.end_tile):
-        for buffer in work.buffers:
-            dtype = dtype_named(buffer.dtype)
-            tiles[buffer.name] = nl.ndarray((partitions, buffer.size), dtype, buffer=nl.sbuf)
+    tiles: dict = {}
+    _allocate(tiles, group.fixed, group.partitions, nl.sbuf)
+    for sweep in group.setup:
+        run_sweep(sweep, tiles, group.partitions)
+    for first_row in range(group.first_row, group.end_row, group.rows_in_tile):
+        rows = min(group.rows_in_tile, group.end_row - first_row)
+        _allocate(tiles, group.buffers, group.partitions, nl.sbuf)
         for move in group.loads:
-            start = _start(move, tile)
-            load(tiles[move.buffer], tensors[move.tensor], start, move.transfers, static)
-        for sweep in work.sweeps:
-            run_sweep(sweep, tiles, slots, partitions)
+            for row in range(rows):
+                base, shift = _start(move, first_row + row), row * group.pitch
+                load(tiles[move.buffer], tensors[move.tensor], base, move.transfers, static, shift)
+        for sweep in group.sweeps:
+            run_sweep(sweep, tiles, group.partitions)
         for move in group.stores:
-            start = _start(move, tile)
-            store(tensors[move.tensor], start, tiles[move.buffer], move.transfers, static)
+            for row in range(rows):
+                base, shift = _start(move, first_row + row), row * group.pitch
+                store(tensors[move.tensor], base, tiles[move.buffer], move.transfers, static, shift)
 
 
-def _constants(work: Work, partitions: int) -> dict:
-    """The tiles that all of a group's blocks read."""
-    tiles = {}
-    if work.uses_ones:  # trn1's Scalar engine takes a bias only from a tile.
-        tiles["ones"] = nl.ndarray((partitions, 1), nl.float32, buffer=nl.sbuf)
-        nisa.memset(tiles["ones"], 1.0)
-    if work.uses_identity:
-        identity_sb = nl.ndarray((partitions, partitions), nl.bfloat16, buffer=nl.sbuf)
-        nisa.memset(identity_sb, 1.0)
-        nisa.affine_select(identity_sb, [[-1, partitions]], 1, identity_sb, 0.0)
-        tiles["identity"] = identity_sb
-    if len(work.positions) > 0:
-        size = 1
-        for pair in work.positions:
-            _, count = pair
-            size *= count
-        tiles["index_x"] = nl.ndarray((partitions, size), nl.int32, buffer=nl.sbuf)
-        nisa.iota(tiles["index_x"], pairs([], list(work.positions)))
-    return tiles
-
-
-def _start(move: Move, tile: int) -> int:
+def _start(move: Move, row: int) -> int:
     start = move.start
     for loop in move.loops:
         step, count = loop
-        start += tile % count * step
-        tile = tile // count
+        start += row % count * step
+        row = row // count
     return start

@@ -33,7 +33,7 @@ class Operand(nl.NKIObject):
 class Instruction(nl.NKIObject):
     """`dst = op(first, second)` on `engine`; `sweeps.py` has the ops.
 
-    "fill" writes `value`, and "reduce" takes `window_size` elements, `window_stride` apart.
+    "fill" writes `value`. `pattern` is the ramp of "iota", or the window of "reduce".
     """
 
     op: str
@@ -42,8 +42,7 @@ class Instruction(nl.NKIObject):
     first: Operand = None  # type: ignore[assignment]
     second: Operand = None  # type: ignore[assignment]
     value: float = 0
-    window_size: int = 1
-    window_stride: int = 1
+    pattern: tuple = ()
 
 
 @dataclass(frozen=True)
@@ -57,9 +56,9 @@ class Sweep(nl.NKIObject):
 
 @dataclass(frozen=True)
 class Move(nl.NKIObject):
-    """The transfers between a tensor and a buffer, for any tile of a group.
+    """The transfers between a tensor and a buffer, for any row of a group's blocks.
 
-    The first tile lies at `start`, and the others on `loops`: (step, count) pairs, innermost first.
+    The first row lies at `start`, and the others on `loops`: (step, count) pairs, innermost first.
     """
 
     tensor: str
@@ -70,31 +69,22 @@ class Move(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Work(nl.NKIObject):
-    """What is computed in each partition between its loads and its stores.
+class Group(nl.NKIObject):
+    """Rows of equal blocks, one block to a partition. A tile has its rows `pitch` partitions apart.
 
-    Temporaries in SBUF take turns in `slots` tiles of `slot_words` 32-bit words. `positions` is the
-    `iota` pattern that numbers the inputs for indices, or empty.
+    All tiles share the `fixed` buffers, which `setup` fills, and each has `buffers` of its own.
     """
 
-    buffers: tuple
-    sweeps: tuple
-    slots: int
-    slot_words: int
-    uses_ones: bool
-    uses_identity: bool
-    positions: tuple
-
-
-@dataclass(frozen=True)
-class Group(nl.NKIObject):
-    """Tiles that hold a block of the same geometry in each partition."""
-
     partitions: int
-    first_tile: int
-    end_tile: int
+    rows_in_tile: int
+    pitch: int
+    first_row: int
+    end_row: int
+    fixed: tuple
+    setup: tuple
+    buffers: tuple
     loads: tuple
-    work: Work
+    sweeps: tuple
     stores: tuple
 
 

@@ -7,23 +7,15 @@ from nki_vision.kernels.common.tiles import dtype_named, pairs
 from nki_vision.kernels.max_pool.records import Instruction, Operand, Sweep
 
 
-def run_sweep(sweep: Sweep, tiles: dict, slots: list, partitions: int) -> None:
-    """`tiles` holds the block's buffers by name, and `slots` the room for temporaries in SBUF."""
+def run_sweep(sweep: Sweep, tiles: dict, partitions: int) -> None:
+    """`tiles` holds the block's buffers by name."""
     for chunk in _chunks(sweep):
-        temporaries: dict = {}
+        in_psum: dict = {}
         for instruction in sweep.instructions:
-            views: list = []
-            for operand in (instruction.dst, instruction.first, instruction.second):
-                if operand == None:
-                    views.append(None)
-                elif operand.memory != "block":
-                    views.append(_temporary(operand, chunk, temporaries, slots, partitions))
-                elif instruction.op == "reduce" and len(views) > 0:
-                    window = [[instruction.window_stride, instruction.window_size]]
-                    views.append(_in_block(tiles[operand.name], operand, chunk, window))
-                else:
-                    views.append(_in_block(tiles[operand.name], operand, chunk, []))
-            dst, first, second = views
+            window = instruction.pattern if instruction.op == "reduce" else ()
+            dst = _operand(instruction.dst, chunk, (), tiles, in_psum, partitions)
+            first = _operand(instruction.first, chunk, window, tiles, in_psum, partitions)
+            second = _operand(instruction.second, chunk, (), tiles, in_psum, partitions)
             _issue(instruction, dst, first, second, tiles)
 
 
@@ -42,42 +34,28 @@ def _chunks(sweep: Sweep) -> list:
     return chunks
 
 
-def _in_block(tile_sb: nl.NkiTensor, operand: Operand, chunk: list, window: list) -> nl.NkiTensor:
-    offset, pattern = operand.offset, []
+def _operand(
+    operand: Operand, chunk: list, window: tuple, tiles: dict, in_psum: dict, partitions: int
+) -> nl.NkiTensor:
+    if operand == None:
+        return None
+    dtype, offset, size, pattern = dtype_named(operand.dtype), operand.offset, 1, []
     for dim in range(len(chunk)):
         start, length = chunk[dim]
-        offset += start * operand.strides[dim]
-        if length > 1:  # The stride of a single element may be past what an instruction can hold.
-            pattern.append([operand.strides[dim], length])
-    if len(pattern) == 0:
-        pattern.append([1, 1])
-    return _view(tile_sb, operand.dtype, offset, pairs(pattern, window))
-
-
-def _temporary(
-    operand: Operand, chunk: list, temporaries: dict, slots: list, partitions: int
-) -> nl.NkiTensor:
-    size = 1
-    for extent in chunk:
-        _, length = extent
         size *= length
-    if operand.name not in temporaries and operand.memory == "psum":
-        dtype = dtype_named(operand.dtype)
-        temporaries[operand.name] = nl.ndarray((partitions, size), dtype, buffer=nl.psum)
-    elif operand.name not in temporaries:
-        # New tiles would use up SBUF, and the next load would wait for their room.
-        temporaries[operand.name] = slots.pop(0)
-        slots.append(temporaries[operand.name])
-    return _view(temporaries[operand.name], operand.dtype, 0, [[1, size]])
-
-
-def _view(tile: nl.NkiTensor, dtype_name: str, offset: int, pattern: list) -> nl.NkiTensor:
-    dtype = dtype_named(dtype_name)
-    partitions, free_len = tile.shape
-    if dtype == tile.dtype:
-        return tile.ap(pattern=pairs([[free_len, partitions]], pattern), offset=offset)
-    _, free_len = tile.view(dtype).shape
-    return tile.ap(pattern=pairs([[free_len, partitions]], pattern), offset=offset, dtype=dtype)
+        if operand.memory == "block":
+            offset += start * operand.strides[dim]
+            if length > 1:  # A lone element's stride may be past what an instruction can hold.
+                pattern.append([operand.strides[dim], length])
+    if operand.memory == "psum":
+        if operand.name not in in_psum:
+            in_psum[operand.name] = nl.ndarray((partitions, size), dtype, buffer=nl.psum)
+        return in_psum[operand.name]
+    if len(pattern) == 0:
+        pattern.append([1, size])
+    _, free_len = tiles[operand.name].view(dtype).shape
+    pattern = pairs(pairs([[free_len, partitions]], pattern), list(window))
+    return tiles[operand.name].ap(pattern=pattern, offset=offset, dtype=dtype)
 
 
 def _issue(
@@ -110,6 +88,11 @@ def _issue(
         nisa.memset(
             dst, instruction.value, engine=nisa.engine.vector if on_vector else nisa.engine.gpsimd
         )
+    elif op == "iota":
+        nisa.iota(dst, pairs([], list(instruction.pattern)))
+    elif op == "identity":
+        nisa.memset(dst, 1.0)
+        nisa.affine_select(dst, [[-1, dst.shape[0]]], 1, dst, 0.0)
     # The rest test whole numbers that are not negative, and give 1 or 0.
     elif op == "is_zero" and on_vector:
         nisa.tensor_scalar(dst, first, nl.equal, 0.0)

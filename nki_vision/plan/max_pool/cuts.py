@@ -8,6 +8,7 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
+from nki_vision.hardware import PARTITIONS
 from nki_vision.plan.common.patterns import ceil_div
 from nki_vision.plan.max_pool.stages import Stage
 
@@ -196,28 +197,35 @@ def _cut(dim: Dim, backward: bool, size: int, thin_head: bool, most_edges: int) 
 
 
 def _counts(longest: int, fewest: int, effort: int) -> list[int]:
-    """About `effort` block counts from `fewest` to `longest`, with the powers of two."""
+    """About `effort` block counts from `fewest` to `longest`, and those that fill tiles."""
     ratio = (longest / fewest) ** (1 / effort)
     spread = {round(fewest * ratio**step) for step in range(effort + 1)}
     powers = {1 << bit for bit in range(longest.bit_length())}
-    return sorted(count for count in spread | powers if fewest <= count <= longest)
+    filling = {tiles * PARTITIONS for tiles in (3, 5, 6, 7)}
+    return sorted(count for count in spread | powers | filling if fewest <= count <= longest)
 
 
 @lru_cache(maxsize=512)
-def cuts(dim: Dim, backward: bool, room: int, effort: int, any_edges: bool) -> tuple[Cut, ...]:
+def cuts(
+    dim: Dim, backward: bool, room: int, fewest_blocks: int, effort: int, any_edges: bool
+) -> tuple[Cut, ...]:
     """Candidate cuts into blocks of at most `room` inputs; more of them with more `effort`.
 
-    Unless `any_edges`, those that need many geometries are left out.
+    The whole tensor needs `fewest_blocks`. Unless `any_edges`, cuts that need many geometries are
+    left out.
     """
     low, high = dim.owned(backward)
     start, end, period = _interior(dim, backward)
+    middle = held(dim, ((low + high) // 2, (low + high) // 2 + 1), backward)
+    if middle and middle[0][1] - middle[0][0] > room:
+        return ()
     if period > room or start == end:
         period, start, end = 1, low, high
     units = ceil_div(high - low, period)
     inputs = held(dim, (low, high), backward) or [(low, high)]
     fewest = min(units, max(1, (inputs[0][1] - inputs[0][0]) // room))
     choices = {(high - low, False)}
-    for count in _counts(min(units, fewest * _SIZE_RANGE), fewest, effort):
+    for count in _counts(min(units, fewest_blocks * _SIZE_RANGE), fewest, effort):
         choices.add((ceil_div(units, count) * period, False))
         if (start, end) != (low, high):
             choices.add((max(1, (end - start) // period // count) * period, True))

@@ -6,7 +6,6 @@ time to spare, makes those masks from the results of the comparisons.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import prod
 
 import numpy as np
 
@@ -15,14 +14,11 @@ from nki_vision.plan.max_pool.comparisons import Network, Node, Strip, parts_of,
 from nki_vision.plan.max_pool.maxima import Masks
 from nki_vision.plan.max_pool.passes import Kind, Method
 from nki_vision.plan.max_pool.sweeps import (
-    FEWEST_FOR_PSUM,
     DType,
     Frame,
     Instruction,
     Operand,
     Sweep,
-    chunk_limit,
-    slab,
     temporary,
 )
 
@@ -65,7 +61,7 @@ class _Writer:
                 instructions.append(Instruction("add", "vector", dx, dx, dy))
             else:
                 instructions.append(Instruction("copy", "scalar", dx, dy))
-        return self._sweep(node.length, instructions)
+        return self.frame.sweep(node.length, instructions)
 
     def zero_gaps(self) -> Iterator[Sweep]:
         engine = "vector" if self.method.chip.is_trn1 else "gpsimd"  # trn1 runs one or the other.
@@ -76,7 +72,7 @@ class _Writer:
             gaps = list(ranges_of(is_gap))
             for first, end in gaps if len(gaps) <= _MOST_GAPS else [(gaps[0][0], gaps[-1][1])]:
                 gap = self._gradient(Strip(name, first))
-                yield self._sweep(end - first, [Instruction("fill", engine, gap, value=0.0)])
+                yield self.frame.sweep(end - first, [Instruction("fill", engine, gap, value=0.0)])
 
     def _reach(self, source: Strip, node: Node) -> bool:
         """Note a product for `source`, and return whether it must be added."""
@@ -120,7 +116,7 @@ class _Writer:
         """On trn1, all but contiguous bfloat16 is twice as fast with one input there."""
         is_packed = self.frame.inner > 1 or all(s.step == 1 for s in (node.result, *node.sources))
         is_fast = is_packed and self.method.sum_dtype == BFLOAT16
-        is_large = prod(self.frame.box(node.length)) >= FEWEST_FOR_PSUM
+        is_large = self.frame.is_worth_psum(node.length, 1)
         return self.method.chip.is_trn1 and is_large and not is_fast
 
     def _multiplies_on_gpsimd(self, node: Node, at: int) -> bool:
@@ -135,8 +131,3 @@ class _Writer:
     def _gradient(self, strip: Strip) -> Operand:
         dtype = self.dy_dtype if strip.name == self.network.result else self.method.sum_dtype
         return self.frame.operand(strip, dtype, "d")
-
-    def _sweep(self, length: int, instructions: list[Instruction]) -> Sweep:
-        box = self.frame.box(length)
-        limit = chunk_limit(self.method.chip, self.method.dtype)
-        return Sweep(box, slab(box, limit), tuple(instructions))

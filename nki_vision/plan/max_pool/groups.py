@@ -1,29 +1,40 @@
-"""A tiling written out as the groups that the kernels walk."""
+"""Tilings written out as the groups that the kernels walk."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import chain, product, zip_longest
 from math import prod
 from operator import mul
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nki_vision.hardware import INT32
-from nki_vision.plan.common.patterns import (
-    Pattern,
-    ceil_div,
-    merged_pairs,
-    offsets_of,
-    packed_strides,
-)
+from nki_vision.hardware import INT32, UINT8
+from nki_vision.plan.common.patterns import Pattern, ceil_div, offsets_of, packed_strides
 from nki_vision.plan.common.records import max_pool as records
 from nki_vision.plan.common.transfers import split
 from nki_vision.plan.max_pool import estimate
-from nki_vision.plan.max_pool.passes import Kind, Pass, axis_order
-from nki_vision.plan.max_pool.search import TileSet
-from nki_vision.plan.max_pool.sweeps import CHUNK, Instruction, Sweep, in_block
-from nki_vision.plan.max_pool.work import buffers_of, sweeps_for, work_of
+from nki_vision.plan.max_pool.packing import pitch, rows_that_fit
+from nki_vision.plan.max_pool.passes import Kind, Pass
+from nki_vision.plan.max_pool.search import Geometry, Tiling
+from nki_vision.plan.max_pool.sweeps import (
+    Buffer,
+    fixed_buffers,
+    nbytes,
+    number,
+    operands,
+    over,
+)
+from nki_vision.plan.max_pool.work import Work
+
+
+class _Rows(NamedTuple):
+    """Rows of `width` blocks of a geometry, from its `first`: `counts` along each dimension."""
+
+    geometry: Geometry
+    first: int
+    width: int
+    counts: tuple[int, ...]
 
 
 class _Side(NamedTuple):
@@ -37,153 +48,152 @@ class _Side(NamedTuple):
     moved: int
 
 
-def _tensor_name(job: Pass, buffer: str) -> str:
-    """The tensor in HBM behind a pass's buffer: the caller's has the same name, and scratch not."""
-    if buffer.endswith("x"):
-        return f"{buffer[:-1]}pooled{job.depth}" if job.depth else buffer
-    return buffer if job.is_last else f"{buffer[:-1]}pooled{job.depth + 1}"
+class Writer:
+    """Collects the `tensors` that groups move, and lays out their masks and origins row by row."""
 
+    def __init__(self) -> None:
+        self.tensors: dict[str, Buffer] = {}
+        self.origins: list[int] = []
 
-class GroupWriter:
-    """Writes the group that runs a whole set of tiles, and notes the `tensors` that it moves.
+    def groups(self, tiling: Tiling, winners: str) -> Iterator[tuple[Kind, int, records.Group]]:
+        """Each group with its kind and its core. Masks go to the tensor `winners`."""
+        loads_ns = np.zeros(tiling.timings[0].job.cores)
+        for rows in (rows for geometry in tiling.geometries for rows in _rows(geometry)):
+            total, in_tile = prod(rows.counts), rows_that_fit(rows.width)
+            tiles = np.full(len(loads_ns), ceil_div(total, in_tile) // len(loads_ns))
+            tiles[loads_ns.argmin()] += ceil_div(total, in_tile) % len(loads_ns)
+            loads_ns += tiles * rows.geometry.tile_ns
+            ends = np.minimum(np.cumsum(tiles) * in_tile, total).tolist()
+            before = self.tensors.get(winners, Buffer(winners, 0, UINT8.name))
+            for job, *_ in tiling.timings:
+                self.tensors[winners] = before  # A replay reads where its record wrote.
+                group = self._group(job, rows, winners)
+                for core, (first, end) in enumerate(zip([0, *ends], ends)):
+                    if first < end and group.sweeps:
+                        yield job.method.kind, core, replace(group, first_row=first, end_row=end)
 
-    Its masks lie in the tensor `winners` from `winners_start` to `winners_end`. It adds `origins`
-    to the table of origins, at `origins_start`.
-    """
+    def _group(self, job: Pass, rows: _Rows, winners: str) -> records.Group:
+        kind, blocks = job.method.kind, [series.block for series in rows.geometry.series]
+        inputs, outputs, in_owned, out_owned = zip(*_sides(job, rows.geometry))
+        work = Work(job, blocks)
+        sweeps, buffers, masks = work.finding + work.scattering, work.buffers(), []
+        for name in work.mask_sizes if kind is not Kind.GRADIENT else ():
+            saved = self.tensors[winners]
+            masks.append(_row_by_row(job, rows, winners, buffers[name], saved.size))
+            size = saved.size + prod(rows.counts) * rows.width * buffers[name].size
+            self.tensors[winners] = replace(saved, size=size)
 
-    def __init__(
-        self, job: Pass, some: TileSet, winners: str, winners_start: int, origins_start: int
-    ) -> None:
-        self.job, self.some, self.tiles = job, some, some.tiles
-        self.winners, self.winners_end = winners, winners_start
-        self.origins_start, self.origins = origins_start, np.zeros(0, INT32)
-        self.tensors: dict[str, records.Buffer] = {}
-        self.inputs, self.outputs, self.in_owned, self.out_owned = [], [], [], []
-        for dim, (block, _, in_start, out_start, in_step, out_step) in zip(job.dims, some.series):
-            x = _Side(dim.length, in_start, in_step, block.in_len, 0, block.in_len)
-            y = _Side(dim.out_len, out_start, out_step, block.out_len, 0, block.out_len)
-            self.inputs.append(x)
-            self.outputs.append(y)
-            self.in_owned.append(x._replace(skip=block.halo, moved=block.in_owned))
-            self.out_owned.append(y._replace(moved=block.out_owned))
+        def moves(name: str, sides: Sequence[_Side]) -> list[records.Move]:
+            is_moved = name in buffers and all(side.moved > 0 for side in sides)
+            return self._moves(job, rows, buffers[name], sides) if is_moved else []
 
-    def group(self) -> records.Group | None:
-        job, method, kind = self.job, self.job.method, self.job.method.kind
-        blocks = [series.block for series in self.some.series]
-        if any(block.out_len == 0 for block in blocks):
-            return self._zeros() if kind.scatters else None
-        written = sweeps_for(method, blocks, axis_order(method, job.dims), job.dy_dtype)
-        self.buffers = buffers_of(method, written, job.dy_dtype)
-        sweeps = written.finding + written.scattering
-        positions: Pattern = ()
-        numbers = kind is Kind.INDICES and job.depth == 0
-        if numbers and "index_x" in self.buffers:
-            del self.buffers["index_x"]  # The kernel makes it once for the group.
+        in_tile = min(rows_that_fit(rows.width), prod(rows.counts))
+        partitions = (in_tile - 1) * pitch(rows.width) + rows.width
+        fixed = dict(fixed_buffers(sweeps, partitions))
+        if job.depth == 0 and "index_x" in buffers:
             strides = [dim.index_stride for dim in job.dims]
-            positions = merged_pairs(zip(strides, (x.held for x in self.inputs))) or ((0, 1),)
-        loads = self._moves(x=self.inputs, index_x=self.inputs)
-        if numbers:
-            loads += self._add_origins(sweeps)
-        masks = list(self._mask_moves(written.mask_sizes)) if kind is not Kind.GRADIENT else []
-        if kind.scatters:
-            loads += self._moves(dy=self.outputs) + masks[::-1]
-            stores = self._moves(dx=self.in_owned)
+            fixed[buffers.pop("index_x")] = [number([x.held for x in inputs], strides)]
+        loads = moves("x", inputs) + moves("index_x", inputs)
+        if kind is Kind.INDICES and job.depth == 0 and (origins := _origins(job, rows, inputs)):
+            origin = buffers["origin"] = Buffer("origin", 1, INT32.name)
+            loads += _row_by_row(job, rows, "origins", origin, len(self.origins))
+            sweeps.append(over(buffers["index_y"], "add", "gpsimd", origin))  # It is exact there.
+            self.origins += origins
+        if kind.scatters:  # The first chunk needs the start of both dy and the last masks.
+            both = zip_longest(moves("dy", outputs), masks.pop() if masks else ())
+            loads += filter(None, chain(*both, *reversed(masks)))
+            stores = moves("dx", in_owned)
         else:
-            stores = masks + self._moves(y=self.out_owned, index_y=self.out_owned)
-        return self._group(loads, work_of(sweeps, self.buffers.values(), positions), stores)
+            stores = [*chain(*masks), *moves("y", out_owned), *moves("index_y", out_owned)]
+        tiles = tuple(fixed), tuple(chain(*fixed.values())), tuple(buffers.values())
+        steps = tuple(loads), tuple(sweeps), tuple(stores)
+        return records.Group(partitions, in_tile, pitch(rows.width), 0, 0, *tiles, *steps)
 
-    def _group(self, loads: list, work: records.Work, stores: list) -> records.Group:
-        tiles = self.tiles
-        return records.Group(tiles.partitions, 0, tiles.total, tuple(loads), work, tuple(stores))
-
-    def _zeros(self) -> records.Group:
-        """No window reaches these inputs."""
-        size, dtype = prod(x.held for x in self.inputs), self.job.method.sum_dtype
-        self.buffers = {"dx": records.Buffer("dx", size, dtype.name)}
-        fill = Instruction("fill", "vector", in_block("dx", dtype, 0, (1,)), value=0.0)
-        work = work_of([Sweep((size,), (size,), (fill,))], self.buffers.values(), ())
-        return self._group([], work, self._moves(dx=self.in_owned))
-
-    def _add_origins(self, sweeps: list[Sweep]) -> list[records.Move]:
-        """Turn positions in a block into positions in its image. GpSimd adds int32 exactly."""
-        start, loops, grid = self._walk(self.inputs, [dim.index_stride for dim in self.job.dims])
-        *rows, (step, _) = grid
-        steps = [*reversed(loops), *rows, (step, self.tiles.pitch)]
-        origins = start + offsets_of([np.arange(count) * step for step, count in steps])
-        is_block = np.arange(origins.size) % self.tiles.pitch < grid[-1][1]
-        origins = (origins * is_block).reshape(self.tiles.total, -1)[:, : self.tiles.partitions]
-        if not origins.any():
-            return []
-        self.origins = origins.ravel().astype(INT32)
-        self.buffers["origin"] = records.Buffer("origin", 1, INT32.name)
-        indices, origin = in_block("index_y", INT32, 0, (1,)), in_block("origin", INT32, 0, (0,))
-        add = Instruction("add", "gpsimd", indices, indices, origin)
-        sweeps.append(Sweep((self.buffers["index_y"].size,), (2 * CHUNK,), (add,)))
-        return [self._tile_by_tile("origins", "origin", self.origins_start)]
-
-    def _mask_moves(self, sizes: dict[str, int]) -> Iterator[records.Move]:
-        for name, size in sizes.items():
-            yield self._tile_by_tile(self.winners, name, self.winners_end)
-            self.winners_end += self.tiles.total * self.tiles.partitions * size
-
-    def _tile_by_tile(self, tensor: str, name: str, start: int) -> records.Move:
-        """For a tensor that holds a buffer's partitions as they are, one tile after another."""
-        size, partitions = self.buffers[name].size, self.tiles.partitions
-        side = _Side(size, 0, 0, size, 0, size)
-        transfers = self._transfers(name, [side], ((size, partitions),))
-        return records.Move(
-            tensor, name, start, ((size * partitions, self.tiles.total),), transfers
-        )
-
-    def _moves(self, **sides_of: Sequence[_Side]) -> list[records.Move]:
-        moves = []
-        for name, sides in sides_of.items():
-            if name in self.buffers and all(side.moved > 0 for side in sides):
-                tensor, lengths = _tensor_name(self.job, name), [side.length for side in sides]
-                self.tensors[tensor] = replace(self.buffers[name], name=tensor, size=prod(lengths))
-                start, loops, grid = self._walk(sides, packed_strides(lengths))
-                transfers = self._transfers(name, sides, grid)
-                moves.append(records.Move(tensor, name, start, loops, transfers))
-        return moves
-
-    def _walk(self, sides: Sequence[_Side], strides: Sequence[int]) -> tuple[int, Pattern, Pattern]:
-        """At these strides: the first tile, the loops over tiles, and a tile's blocks."""
-        origin, box, repeats, along = self.tiles
-        spacing = [side.step * stride for side, stride in zip(sides, strides)]
-        start = sum((side.start + side.skip) * stride for side, stride in zip(sides, strides))
-        loops = [(step * side, n) for step, side, n in zip(spacing, box, repeats) if n > 1]
-        grid = list(zip(spacing, box))
-        grid.append(grid.pop(along))
-        return start + sum(map(mul, origin, spacing)), tuple(reversed(loops)), tuple(grid)
-
-    def _transfers(self, name: str, sides: Sequence[_Side], grid: Pattern) -> tuple:
-        lengths, _, _, held, skips, moved = zip(*sides)
-        hbm_strides, sbuf_strides = packed_strides(lengths), packed_strides(held)
-        width = np.dtype(self.buffers[name].dtype).itemsize
-        duration_ns, _ = estimate.transfer_ns(self.job, moved, lengths, width)
-        *rows, row = grid
-        row_starts = offsets_of([np.arange(count) * step for step, count in rows]).tolist()
-        transfers: list[Any] = []
-        for starts, part in _pieces(moved, int(estimate.pieces(duration_ns, self.some.piece_ns))):
-            hbm_offset = sum(map(mul, starts, hbm_strides))
-            sbuf_offset = sum((a + b) * step for a, b, step in zip(skips, starts, sbuf_strides))
-            patterns = tuple(zip(hbm_strides, part)), sbuf_offset, tuple(zip(sbuf_strides, part))
-            if not rows or row[1] == self.tiles.pitch:  # With no gaps, rows may even merge.
-                transfers += split(grid, hbm_offset, *patterns)
-                continue
-            (first,) = split((row,), hbm_offset, *patterns)
-            transfers += [
-                replace(first, first_partition=at * self.tiles.pitch, hbm_offset=hbm_offset + start)
-                for at, start in enumerate(row_starts)
-            ]
-        return tuple(transfers)
+    def _moves(
+        self, job: Pass, rows: _Rows, buffer: Buffer, sides: Sequence[_Side]
+    ) -> list[records.Move]:
+        """The caller's tensor has the name of the buffer, and scratch is named by its depth."""
+        tensor, lengths = buffer.name, [side.length for side in sides]
+        is_output = tensor.endswith("y")
+        if not job.is_last if is_output else job.depth:
+            tensor = f"{tensor[:-1]}pooled{job.depth + is_output}"
+        self.tensors[tensor] = Buffer(tensor, prod(lengths), buffer.dtype)
+        start, loops, step = _walk(rows, sides, packed_strides(lengths))
+        pieces = _pieces(job, rows, buffer, sides, step)
+        return [records.Move(tensor, buffer.name, start, loops, piece) for piece in pieces]
 
 
-def _pieces(lengths: Sequence[int], count: int) -> Iterator[tuple[tuple[int, ...], ...]]:
-    """A box in about `count` consecutive parts, as their starts and their lengths."""
-    spans = []
-    for length in lengths:
-        parts = min(length, count)
-        size, count = ceil_div(length, parts), count // parts
+def _rows(geometry: Geometry) -> Iterator[_Rows]:
+    counts, along = [series.count for series in geometry.series], geometry.along
+    full, rest = divmod(counts[along], geometry.width)
+    for first, width, count in ((0, geometry.width, full), (full * geometry.width, rest, 1)):
+        if width:
+            yield _Rows(geometry, first, width, (*counts[:along], count, *counts[along + 1 :]))
+
+
+def _sides(job: Pass, geometry: Geometry) -> Iterator[tuple[_Side, ...]]:
+    """For each dimension: the inputs and outputs that a block holds, and those that it owns."""
+    for dim, (block, _, in_start, out_start, in_step, out_step) in zip(job.dims, geometry.series):
+        x = _Side(dim.length, in_start, in_step, block.in_len, 0, block.in_len)
+        y = _Side(dim.out_len, out_start, out_step, block.out_len, 0, block.out_len)
+        owned = x._replace(skip=block.halo, moved=block.in_owned)
+        yield x, y, owned, y._replace(moved=block.out_owned)
+
+
+def _walk(rows: _Rows, sides: Sequence[_Side], strides: Sequence[int]) -> tuple[int, Pattern, int]:
+    """At these strides: the first row, the loops over rows, and the step between a row's blocks."""
+    steps = [side.step * stride for side, stride in zip(sides, strides)]
+    step = steps[rows.geometry.along]
+    steps[rows.geometry.along] *= rows.width
+    start = sum((side.start + side.skip) * stride for side, stride in zip(sides, strides))
+    loops = [(each, count) for each, count in zip(steps, rows.counts) if count > 1]
+    return start + rows.first * step, tuple(reversed(loops)), step
+
+
+def _origins(job: Pass, rows: _Rows, inputs: Sequence[_Side]) -> list[int]:
+    """The position of each block's first input in its image. Empty if all are 0."""
+    start, loops, step = _walk(rows, inputs, [dim.index_stride for dim in job.dims])
+    steps = [*reversed(loops), (step, rows.width)]
+    origins = start + offsets_of([np.arange(count) * step for step, count in steps])
+    return origins.tolist() if origins.any() else []
+
+
+def _row_by_row(
+    job: Pass, rows: _Rows, tensor: str, buffer: Buffer, start: int
+) -> list[records.Move]:
+    """For a tensor that holds a buffer's partitions as they are, one row after another."""
+    size, loops = buffer.size, ((buffer.size * rows.width, prod(rows.counts)),)
+    pieces = _pieces(job, rows, buffer, [_Side(size, 0, 0, size, 0, size)], size)
+    return [records.Move(tensor, buffer.name, start, loops, piece) for piece in pieces]
+
+
+def _pieces(
+    job: Pass, rows: _Rows, buffer: Buffer, sides: Sequence[_Side], step: int
+) -> Iterator[tuple]:
+    """A row's blocks in consecutive pieces."""
+    lengths, _, _, held, skips, moved = zip(*sides)
+    hbm_strides, sbuf_strides = packed_strides(lengths), packed_strides(held)
+    itemsize = np.dtype(buffer.dtype).itemsize
+    ns, _ = estimate.transfer_ns(job.method.chip, moved, lengths, itemsize, rows.width)
+    count, spans = int(estimate.pieces(ns, rows.geometry.piece_ns)), []
+    for length in moved:
+        size, count = ceil_div(length, min(length, count)), count // min(length, count)
         spans.append([(start, min(size, length - start)) for start in range(0, length, size)])
-    return (tuple(zip(*each)) for each in product(*spans))
+    for starts, part in (zip(*piece) for piece in product(*spans)):
+        hbm = sum(map(mul, starts, hbm_strides)), tuple(zip(hbm_strides, part))
+        sbuf_offset = sum((skip + at) * s for skip, at, s in zip(skips, starts, sbuf_strides))
+        yield split(((step, rows.width),), *hbm, sbuf_offset, tuple(zip(sbuf_strides, part)))
+
+
+def peak_bytes(group: records.Group) -> int:
+    """The most SBUF that a group holds at once. A buffer lives from its first use to its last."""
+    uses = [
+        {move.buffer for move in group.loads},
+        *({each.name for each in operands(sweep)} for sweep in group.sweeps),
+        {move.buffer for move in group.stores},
+    ]
+    live = np.zeros(len(uses), int)
+    for buffer in group.buffers:
+        used = [at for at, names in enumerate(uses) if buffer.name in names]
+        live[used[0] : used[-1] + 1] += nbytes(buffer)
+    return int(live.max()) + sum(map(nbytes, group.fixed))

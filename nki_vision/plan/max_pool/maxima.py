@@ -4,7 +4,6 @@ On trn1, Vector takes two inputs twice as fast if one of them is in PSUM, so the
 lies there.
 """
 
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,18 +11,15 @@ import numpy as np
 from nki_vision import cost
 from nki_vision.hardware import BFLOAT16, FLOAT32, INT32, UINT8
 from nki_vision.plan.common.patterns import packed_strides
-from nki_vision.plan.max_pool.comparisons import Node, SharedPair
+from nki_vision.plan.max_pool.comparisons import Node, SharedPair, parts_of
 from nki_vision.plan.max_pool.passes import Kind, Method
 from nki_vision.plan.max_pool.sweeps import (
-    FEWEST_FOR_PSUM,
     DType,
     Frame,
     Instruction,
     Operand,
     Sweep,
-    chunk_limit,
     in_block,
-    slab,
     temporary,
 )
 
@@ -65,16 +61,17 @@ def find(
     keeps_result: bool,
 ) -> Sweep:
     """Unless it `keeps_result`, a final node only compares."""
-    box = frame.box(node.length)
-    writer = _Writer(method, frame, masks, keeps_result, prod(box) >= FEWEST_FOR_PSUM)
+    comparisons = sum(len(part.sources) - 1 for part in parts_of(node))
+    # Each instruction gains a cycle for each element, and Scalar's copy takes most of one.
+    gain = comparisons * (1 + (method.kind is not Kind.VALUES)) - 0.8
+    writer = _Writer(method, frame, masks, keeps_result, frame.is_worth_psum(node.length, gain))
     if isinstance(node, SharedPair):
         writer.share_pair(node)
     elif len(node.sources) > 1:
         writer.window_max(node)
     else:
         writer.copy_or_fill(node)
-    chunk = slab(box, chunk_limit(method.chip, method.dtype))
-    return Sweep(box, chunk, tuple(writer.instructions))
+    return frame.sweep(node.length, writer.instructions)
 
 
 class _Writer:
@@ -88,7 +85,6 @@ class _Writer:
     ) -> None:
         self.method, self.frame, self.masks, self.keeps_result = method, frame, masks, keeps_result
         self.in_psum = method.chip.is_trn1 and is_large
-        self.running = temporary("best", FLOAT32 if self.in_psum else method.dtype, self.in_psum)
         self.instructions: list[Instruction] = []
 
     def copy_or_fill(self, node: Node) -> None:
@@ -104,20 +100,20 @@ class _Writer:
 
     def window_max(self, node: Node) -> None:
         result, first, *candidates = self._values(node)
-        best = self._init_max(first)
-        if self.method.kind is Kind.INDICES and node.sources[0] != node.result:
-            self._vector("copy", *self._indices(node)[:2])
-        for at, candidate in enumerate(candidates):
-            self._compare(node, at, candidate, best)
-            if at + 1 < len(candidates):
-                self._vector("maximum", self.running, candidate, best)
-                best = self.running
+        spacing = self._reduction_spacing(node)
+        if self.method.kind is not Kind.VALUES or not spacing:
+            best, running = self._init_max(first, result)
+            if self.method.kind is Kind.INDICES and node.sources[0] != node.result:
+                self._vector("copy", *self._indices(node)[:2])
+            for at, candidate in enumerate(candidates):
+                self._compare(node, at, candidate, best)
+                if at + 1 < len(candidates):
+                    self._vector("maximum", running, candidate, best)
+                    best = running
         if node.is_final and not self.keeps_result:
             return
-        if spacing := self._reduction_spacing(node):
-            self._vector(
-                "reduce", result, first, window_size=len(node.sources), window_stride=spacing
-            )
+        if spacing:
+            self._vector("reduce", result, first, pattern=((spacing, len(node.sources)),))
         else:
             self._vector("maximum", result, candidates[-1], best)
 
@@ -125,23 +121,25 @@ class _Writer:
         """The left window's first position is compared with the second as well as with the pair,
         so that a NaN in the third leaves the same winner as in any other window."""
         left, x0, _ = self._values(node.left)
-        _, x1, x2 = self._values(node.pair)
+        pair, x1, x2 = self._values(node.pair)
         right, _, x3 = self._values(node.right)
-        best = self._init_max(x1)
+        best, running = self._init_max(x1, pair)
         self._compare(node.left, 0, best, x0)
         self._compare(node.pair, 0, x2, best)
-        self._vector("maximum", self.running, x2, best)
-        self._compare(node.left, 1, self.running, x0)
-        self._compare(node.right, 0, x3, self.running)
+        self._vector("maximum", running, x2, best)
+        self._compare(node.left, 1, running, x0)
+        self._compare(node.right, 0, x3, running)
         if self.keeps_result:
-            self._vector("maximum", left, x0, self.running)
-            self._vector("maximum", right, x3, self.running)
+            self._vector("maximum", left, x0, running)
+            self._vector("maximum", right, x3, running)
 
-    def _init_max(self, first: Operand) -> Operand:
+    def _init_max(self, first: Operand, result: Operand) -> tuple[Operand, Operand]:
+        """The maximum before any comparison, and where it lies after each."""
         if not self.in_psum:
-            return first
-        self.instructions.append(Instruction("copy", "scalar", self.running, first))
-        return self.running
+            return first, result
+        best = temporary("best", FLOAT32, in_psum=True)
+        self.instructions.append(Instruction("copy", "scalar", best, first))
+        return best, best
 
     def _compare(self, node: Node, at: int, candidate: Operand, best: Operand) -> None:
         if self.method.kind.has_masks:
@@ -155,9 +153,10 @@ class _Writer:
     def _reduction_spacing(self, node: Node) -> int:
         """How far apart the sources lie, if `tensor_reduce` should give the result, or else 0.
 
-        In bfloat16 it is about as fast, and leaves PSUM free for the next chunk's copy.
+        In bfloat16 it beats strided operands, and on trn1 leaves PSUM free for Scalar's copies.
         """
-        if not self.in_psum or self.method.dtype != BFLOAT16 or node.sources[0] == node.result:
+        is_strided = self.method.kind is Kind.VALUES and node.sources[0].step > 1
+        if self.method.dtype != BFLOAT16 or not (self.method.chip.is_trn1 or is_strided):
             return 0
         first, second = node.sources[:2]
         gap = second.start - first.start

@@ -75,6 +75,11 @@ class Pass(NamedTuple):
     is_last: bool
     cores: int
 
+    @property
+    def with_replay(self) -> list["Pass"]:
+        """The passes that run on this one's tiles."""
+        return [self, self.as_kind(Kind.REPLAY)] if self.method.kind is Kind.RECORD else [self]
+
     def as_kind(self, kind: Kind) -> "Pass":
         return self._replace(method=self.method._replace(kind=kind))
 
@@ -90,39 +95,37 @@ class Pass(NamedTuple):
     def dy_dtype(self) -> np.dtype[Any]:
         return self.method.dtype if self.is_last else self.method.sum_dtype
 
-    @property
-    def least_ns(self) -> float:
-        """The time to move its tensors once, which is a bound unless it skips some input."""
-        kind, chip, dtype, sum_dtype, _ = self.method
-        width = dtype.itemsize + 4 * (kind is Kind.INDICES and self.depth > 0)
-        nbytes = self.in_size * (width + sum_dtype.itemsize * kind.has_masks)
-        nbytes += self.out_size * dtype.itemsize * (1 + (kind is Kind.RECORD))
-        part = prod((d.part[1] - d.part[0]) / d.length for d in self.dims if d.part)
-        return nbytes * part / self.cores / chip.bytes_per_ns
-
 
 def joined(dims: Sequence[Dim]) -> tuple[Dim, ...]:
-    """Neighbouring dimensions without stages as one, where their indices run on."""
+    """Each dimension without stages as one with the next, where their indices run on.
+
+    The next may have stages whose windows cover it exactly, and so never reach into a neighbour.
+    """
     result: list[Dim] = []
-    for dim in dims:
-        if not dim.stages and dim.length == 1:
-            continue
-        last = result[-1] if result else None
-        runs_on = last is not None and last.index_stride == dim.length * dim.index_stride
-        if last is None or last.stages or dim.stages or dim.part or not runs_on:
+    for dim in (dim for dim in dims if dim.stages or dim.length > 1):
+        last = result[-1] if result else dim._replace(index_stride=-1)
+        fits = all(s.low == 0 and s.span <= s.stride == s.in_len / s.out_len for s in dim.stages)
+        runs_on = last.index_stride == dim.length * dim.index_stride
+        if last.stages or dim.part or (last.part and dim.stages) or not (fits and runs_on):
             result.append(dim)
-        else:
-            part = last.part and (last.part[0] * dim.length, last.part[1] * dim.length)
-            result[-1] = dim._replace(length=last.length * dim.length, part=part)
+            continue
+        times = last.length
+        stages = tuple(
+            s._replace(in_len=times * s.in_len, out_len=times * s.out_len, limit=times * s.in_len)
+            for s in dim.stages
+        )
+        part = last.part and (last.part[0] * dim.length, last.part[1] * dim.length)
+        result[-1] = Dim(times * dim.length, stages, dim.index_stride, part)
     return tuple(result)
 
 
-def axis_order(method: Method, dims: Sequence[Dim]) -> tuple[int, ...]:
+def axis_order(job: Pass) -> tuple[int, ...]:
     """The pooled dimensions, in the order in which their stages run.
 
     The first maximum in row-major order needs the last axis first. Values alone may take the axis
     that shrinks most, and of equals the outermost, whose operands are contiguous.
     """
+    method, dims = job.method, job.dims
     axes = [axis for axis, dim in enumerate(dims) if dim.stages]
     if method.kind is not Kind.VALUES or method.reduces:
         return tuple(reversed(axes))

@@ -15,11 +15,11 @@ from nki_vision.plan.common.limits import SizeLimitError, check_instructions
 from nki_vision.plan.common.patterns import ceil_div
 from nki_vision.plan.common.plan import Plan, View
 from nki_vision.plan.common.records import max_pool as records
-from nki_vision.plan.common.transfers import is_static
+from nki_vision.plan.common.transfers import is_static, run_length
+from nki_vision.plan.max_pool.groups import Writer, peak_bytes
 from nki_vision.plan.max_pool.passes import Kind, Method
 from nki_vision.plan.max_pool.schedules import Problem, Schedule, schedules_for
 from nki_vision.plan.max_pool.search import Timing
-from nki_vision.plan.max_pool.shares import Layout, dma_runs
 from nki_vision.plan.max_pool.stages import check_spans
 from nki_vision.plan.window import Window
 
@@ -31,7 +31,8 @@ _KERNELS = {
     Kind.RECORD: ("max_pool_with_winners", ("x",), ("y", "winners")),
     Kind.REPLAY: ("max_pool_replay", ("winners", "dy"), ("dx",)),
 }
-MAX_WINNER_BYTES = 8  # for each output, as PyTorch's indices take
+_MOST_WINNER_BYTES = 8  # for each output, as PyTorch's indices take
+_SURE_GAIN = 0.97  # A smaller gain is within the estimates' error, and not worth that memory.
 # bfloat16 gradients are added in bfloat16 where at most so many windows meet, which it counts
 # exactly, and only in a tensor with enough outputs to gain by it.
 _MOST_BFLOAT16_TERMS, _FEWEST_BFLOAT16_OUTPUTS = 256, 2**14
@@ -62,32 +63,36 @@ def plan_max_pool(
             )
         timings = [_timings(kind, schedule) for schedule in schedules]
         check_instructions(sum(each.instructions for some in timings for each in some))
-        layout = Layout(searched, schedules)
-        if layout.peak_bytes <= target.chip.sbuf_bytes:
+        writer, shares = _shares(searched, schedules, target.cores)
+        if all(peak_bytes(group) <= target.chip.sbuf_bytes for s in shares for _, group in s):
             break
         chip = replace(chip, sbuf_bytes=int(chip.sbuf_bytes * _SBUF_RETREAT))
 
     x = TensorSpec((view.outer * prod(view.spatial) * view.inner, 1), dtype)
     y = TensorSpec((_outputs(windows, view), 1), dtype)
     specs = {"x": x, "dx": x, "y": y, "dy": y, "index_y": y._replace(dtype=INT32)}
-    specs["winners"] = TensorSpec((layout.winners_size, 1), UINT8)
+    if searched is Kind.RECORD:
+        specs["winners"] = TensorSpec((writer.tensors["winners"].size, 1), UINT8)
+        shares = [[each for each in share if each[0] is kind] for share in shares]
+    groups = [tuple(group for _, group in share) for share in shares]
+    moved = [{move.tensor for g in some for move in g.loads + g.stores} for some in groups]
+    scratch = [[writer.tensors[n] for n in sorted(names - {*specs, "origins"})] for names in moved]
     kernel, inputs, results = _KERNELS[kind]
-    shares = layout.shares(kind, target.cores, {*inputs, *results, "origins"})
-    read = {move.tensor for share in shares for group in share.groups for move in group.loads}
+    origins = np.array(writer.origins, INT32).reshape(-1, 1) if writer.origins else None
     return Plan(
         kernel=f"max_pool.kernel.{kernel}",
         target=target,
         inputs=tuple(specs[name] for name in inputs),
         outputs=tuple(specs[name] for name in results),
-        tables=(layout.origins(),) if kind is Kind.INDICES else (),
+        tables=(origins,) if kind is Kind.INDICES else (),
         program=records.Program(
             results=tuple(records.Buffer(n, specs[n].size, specs[n].dtype.name) for n in results),
-            shares=shares,
-            static=is_static(sum(dma_runs(group) for share in shares for group in share.groups)),
+            shares=tuple(map(records.Share, map(tuple, scratch), groups)),
+            static=is_static(sum(_dma_runs(group) for some in groups for group in some)),
         ),
         strategy="+".join(dict.fromkeys(each.job.method.name for each in timings[0])),
         estimate_us=(LAUNCH_NS + max(sum(each.ns for each in some) for some in timings)) / 1000,
-        unread=tuple(at for at, name in enumerate(inputs) if name not in read),
+        unread=tuple(at for at, name in enumerate(inputs) if name not in set().union(*moved)),
     )
 
 
@@ -105,9 +110,32 @@ def winner_bytes(
         return 0
     _, winners = plans[Kind.RECORD].outputs
     saving_us = plans[Kind.RECORD].estimate_us + plans[Kind.REPLAY].estimate_us
-    is_faster = saving_us < plans[Kind.VALUES].estimate_us + plans[Kind.GRADIENT].estimate_us
-    most = min(MAX_WINNER_BYTES * _outputs(windows, view), MAX_KERNEL_INT)
-    return winners.size if is_faster and winners.size <= most else 0
+    plain_us = plans[Kind.VALUES].estimate_us + plans[Kind.GRADIENT].estimate_us
+    most = min(_MOST_WINNER_BYTES * _outputs(windows, view), MAX_KERNEL_INT)
+    return winners.size if saving_us < _SURE_GAIN * plain_us and winners.size <= most else 0
+
+
+def _shares(
+    kind: Kind, schedules: Sequence[Schedule], cores: int
+) -> tuple[Writer, list[list[tuple[Kind, records.Group]]]]:
+    """Each core's groups: those that pool by depth, and then those that scatter in reverse."""
+    writer, written = Writer(), []
+    for first_core, schedule in enumerate(schedules):
+        for depth, tiling in enumerate(schedule):
+            winners = "winners" if kind is Kind.RECORD else f"winners{first_core}.{depth}"
+            for each, core, group in writer.groups(tiling, winners):
+                turn = 2 * len(schedule) - depth if each.scatters else depth
+                written.append((turn, first_core + core, each, group))
+    written.sort(key=lambda entry: entry[0])
+    return writer, [[(k, g) for _, at, k, g in written if at == core] for core in range(cores)]
+
+
+def _dma_runs(group: records.Group) -> int:
+    runs = 0
+    for each in (each for move in group.loads + group.stores for each in move.transfers):
+        elements = each.partitions * prod(count for _, count in each.hbm_pattern)
+        runs += elements // run_length(each.hbm_pattern, each.sbuf_pattern)
+    return runs * (group.end_row - group.first_row)
 
 
 def _outputs(windows: Sequence[Window], view: View) -> int:
@@ -123,7 +151,7 @@ def _sum_dtype(windows: Sequence[Window], dtype: np.dtype[Any], view: View) -> n
 
 def _timings(kind: Kind, schedule: Schedule) -> list[Timing]:
     """The passes of one launch. RECORD's and REPLAY's are each a part of their schedule."""
-    timings = [timing for tiling in schedule.tilings for timing in tiling.timings]
+    timings = [timing for tiling in schedule for timing in tiling.timings]
     if kind in (Kind.RECORD, Kind.REPLAY):
         return [each for each in timings if each.job.method.kind is kind]
     return timings

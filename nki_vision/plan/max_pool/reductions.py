@@ -6,6 +6,8 @@ axis follows them once it is pooled. After the last, the block is back in its or
 
 from collections.abc import Iterator
 from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import NamedTuple
 
 from nki_vision.plan.max_pool.maxima import lowest
 from nki_vision.plan.max_pool.passes import Method
@@ -13,44 +15,46 @@ from nki_vision.plan.max_pool.stages import Stage
 from nki_vision.plan.max_pool.sweeps import CHUNK, Instruction, Sweep, in_block, slab
 
 # A reduction needs no temporary, so its chunks only have to be short enough to follow a load.
-_CHUNK_INPUTS = 8 * CHUNK
+_CHUNK_INPUTS = 4 * CHUNK
 
 
-def transpose(
-    method: Method, source: str, result: str, lead: int, pixels: int, inner: int
-) -> Sweep:
-    """`[lead, pixels, inner]` to `[lead, inner, pixels]`."""
-    dst = in_block(result, method.dtype, 0, (pixels * inner, pixels, 1))
-    src = in_block(source, method.dtype, 0, (pixels * inner, 1, inner))
-    leads, some_pixels, channels = slab((lead, pixels, inner), _CHUNK_INPUTS)
-    instruction = Instruction("copy", "scalar", dst, src)
-    return Sweep((lead, inner, pixels), (leads, channels, some_pixels), (instruction,))
-
-
-def reduce(
-    method: Method, stage: Stage, source: str, result: str, lead: int, rest: int, transposes: bool
-) -> Iterator[Sweep]:
+class Step(NamedTuple):
     """`[lead, rest, in_len]` to `[lead, rest, out_len]`, or else to `[lead, out_len, rest]`."""
-    n, m = stage.in_len, stage.out_len
-    order = (0, 2, 1) if transposes else (0, 1, 2)
 
-    def ordered(*values: int) -> tuple[int, ...]:
-        return tuple(values[at] for at in order)
+    source: str
+    result: str
+    lead: int
+    rest: int
+    transposes: bool
 
-    y_rest, y_window = (1, rest) if transposes else (m, 1)
-    for first, end in sorted(_like_windows(stage), key=lambda pair: pair[0] - pair[1]):
+
+def transpose(method: Method, source: str, result: str, box: tuple[int, int, int]) -> Sweep:
+    """`[lead, pixels, inner]` to `[lead, inner, pixels]`."""
+    (lead, pixels, inner), (leads, some_pixels, channels) = box, slab(box, _CHUNK_INPUTS)
+    dst = in_block(result, method.dtype, 0, (pixels * inner, pixels, 1))
+    copy = Instruction(
+        "copy", "scalar", dst, in_block(source, method.dtype, 0, (pixels * inner, 1, inner))
+    )
+    return Sweep((lead, inner, pixels), (leads, channels, some_pixels), (copy,))
+
+
+def reduce(method: Method, stage: Stage, step: Step, follows_load: bool) -> Iterator[Sweep]:
+    """Chunks go in the order of the source if the stage `follows_load`, and else of the result."""
+    source, result, lead, rest, transposes = step
+    n, m, ordered = stage.in_len, stage.out_len, itemgetter(0, 1 + transposes, 2 - transposes)
+    y_strides = (rest * m, 1, rest) if transposes else (rest * m, m, 1)
+    for first, end in sorted(_like_windows(stage), key=lambda r: r[1] - r[0], reverse=follows_load):
         first_offset, end_offset = stage.real_offsets(first)
-        size = end_offset - first_offset
-        y = in_block(result, method.dtype, first * y_window, ordered(rest * m, y_rest, y_window))
+        y = in_block(result, method.dtype, first * y_strides[-1], ordered(y_strides))
         instruction = Instruction("fill", "vector", y, value=lowest(method.dtype))
-        if size > 0:
+        if (size := end_offset - first_offset) > 0:
             start = first * stage.stride - stage.low + first_offset * stage.dilation
-            x = in_block(source, method.dtype, start, ordered(rest * n, n, stage.stride))
-            spacing = stage.dilation if size > 1 else 1
-            instruction = Instruction("reduce", "vector", y, x, None, 0, size, spacing)
-        box = lead, rest, end - first
-        chunk = slab(box, _CHUNK_INPUTS // min(stage.size, stage.stride))
-        yield Sweep(ordered(*box), ordered(*chunk), (instruction,))
+            x = in_block(source, method.dtype, start, ordered((rest * n, n, stage.stride)))
+            window = ((stage.dilation if size > 1 else 1, size),)
+            instruction = Instruction("reduce", "vector", y, x, pattern=window)
+        box, most = (lead, rest, end - first), _CHUNK_INPUTS // min(stage.size, stage.stride)
+        chunk = ordered(slab(box, most)) if follows_load else slab(ordered(box), most)
+        yield Sweep(ordered(box), chunk, (instruction,))
 
 
 def _like_windows(stage: Stage) -> Iterator[tuple[int, int]]:

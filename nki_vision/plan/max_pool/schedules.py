@@ -1,7 +1,7 @@
 """Choosing the passes: one for all stages, or several through scratch if halos cost more."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, product, repeat
+from itertools import pairwise, product, repeat, takewhile
 from math import inf
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from nki_vision.hardware import MAX_KERNEL_INT
 from nki_vision.plan.common.patterns import packed_strides
 from nki_vision.plan.common.plan import View
 from nki_vision.plan.max_pool.cuts import Dim, Range, held, reached
+from nki_vision.plan.max_pool.estimate import least_ns
 from nki_vision.plan.max_pool.passes import Kind, Method, Pass, joined
 from nki_vision.plan.max_pool.search import Tiling, best_tiling
 from nki_vision.plan.max_pool.stages import Stage, stages_for
@@ -23,6 +24,8 @@ Chains = tuple[tuple[Stage, ...], ...]
 Segment = tuple[tuple[int, Stage], ...]
 # The passes that together deal with one segment.
 Way = tuple[Pass, ...]
+# Tilings by depth. Those that pool run in this order, and those that scatter in reverse.
+Schedule = tuple[Tiling, ...]
 
 
 class Half(NamedTuple):
@@ -40,14 +43,8 @@ class Problem(NamedTuple):
     half: Half | None = None
 
 
-class Schedule(NamedTuple):
-    """Tilings by depth. Those that pool run in this order, and those that scatter in reverse."""
-
-    tilings: tuple[Tiling, ...]
-
-    @property
-    def score(self) -> float:
-        return sum(tiling.score for tiling in self.tilings)
+def _score(schedule: Schedule) -> float:
+    return sum(tiling.score for tiling in schedule)
 
 
 def _chains(problem: Problem) -> Chains:
@@ -156,27 +153,24 @@ def _scratch_fits(ways: Sequence[Sequence[Way]]) -> bool:
 
 
 def _least_ns(ways: Sequence[Sequence[Way]]) -> float:
-    return sum(min(sum(job.least_ns for job in way) for way in some) for some in ways)
+    return sum(min(sum(least_ns(job) for job in way) for way in some) for some in ways)
 
 
-def _fastest(ways: Sequence[Way]) -> Schedule | None:
-    tiled = [tuple(filter(None, map(best_tiling, way))) for way in ways]
-    schedules = [Schedule(tilings) for tilings, way in zip(tiled, ways) if len(tilings) == len(way)]
-    return min(schedules, key=lambda schedule: schedule.score, default=None)
-
-
-def _schedule(ways: Sequence[Sequence[Way]], to_beat: float) -> Schedule | None:
-    schedule = Schedule(())
+def _schedule(ways: Sequence[Sequence[Way]], to_beat: float) -> Schedule:
+    """The fastest way for each segment. Empty unless all fit, and score under `to_beat`."""
+    schedule: Schedule = ()
     for depth, some in enumerate(ways):
-        if len(ways) > 1 and schedule.score + _least_ns(ways[depth:]) >= to_beat:
-            return None
-        if (fastest := _fastest(some)) is None:
-            return None
-        schedule = Schedule(schedule.tilings + fastest.tilings)
-    return schedule if schedule.score < to_beat else None
+        if _score(schedule) + _least_ns(ways[depth:]) >= to_beat:
+            return ()
+        tiled = [tuple(filter(None, map(best_tiling, way))) for way in some]
+        fitting = [tilings for tilings, way in zip(tiled, some) if len(tilings) == len(way)]
+        if not fitting:
+            return ()
+        schedule += min(fitting, key=_score)
+    return schedule if _score(schedule) < to_beat else ()
 
 
-def best_schedule(problem: Problem, to_beat: float = inf) -> Schedule | None:
+def _best(problem: Problem, to_beat: float) -> Schedule:
     """The fastest passes by the estimate, if any fit and score under `to_beat`.
 
     Cores cannot wait for each other, so those that share a problem's tiles have only one pass.
@@ -188,29 +182,23 @@ def best_schedule(problem: Problem, to_beat: float = inf) -> Schedule | None:
         for segments in dict.fromkeys(_segmentations(chains)):
             if len(segments) == 1 or problem.cores == 1:
                 options.append(_ways(variant, chains, segments))
-    best = None
+    best: Schedule = ()
     for ways in sorted((w for w in options if w and all(w) and _scratch_fits(w)), key=_least_ns):
-        best = _schedule(ways, best.score if best else to_beat) or best
+        best = _schedule(ways, _score(best) if best else to_beat) or best
     return best
 
 
 def schedules_for(problem: Problem) -> list[Schedule]:
     """One schedule whose tiles the cores share, or one for each core's half. Empty if none fits."""
-    best = list(filter(None, [best_schedule(problem)]))
-    if problem.cores == 1:
-        return best
-    for axis in (0, 1) if problem.view.outer % 2 else (0,):
-        halves: list[Schedule] = []
-        for half in (Half(axis, is_second=True), Half(axis, is_second=False)):
-            if schedule := best_schedule(problem._replace(cores=1, half=half), _score(best)):
-                halves.append(schedule)
-            else:
-                break
-        best = halves if len(halves) == 2 else best
-    # The last resort, for one long window say, leaves the second core idle.
-    alone = best_schedule(problem._replace(cores=1), _score(best))
-    return [alone, Schedule(())] if alone else best
-
-
-def _score(schedules: Sequence[Schedule]) -> float:
-    return max((schedule.score for schedule in schedules), default=inf)
+    divisions = [[problem]]
+    if problem.cores > 1:
+        alone = problem._replace(cores=1)
+        for axis in (0, 1) if problem.view.outer % 2 else (0,):
+            divisions.append([alone._replace(half=Half(axis, second)) for second in (True, False)])
+        divisions.append([alone])  # The last resort, for one long window say, leaves a core idle.
+    best, to_beat = [], inf
+    for parts in divisions:
+        schedules = list(takewhile(bool, map(_best, parts, repeat(to_beat))))
+        if len(schedules) == len(parts):
+            best, to_beat = schedules, max(map(_score, schedules))
+    return best

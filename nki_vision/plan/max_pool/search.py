@@ -1,33 +1,36 @@
-"""Choosing a pass's tiling: estimate many combinations of cuts, then pack the best few."""
+"""Choosing a pass's tiling: thin out the combinations of cuts, and estimate the rest together."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, reduce
 from itertools import product
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from nki_vision.cost import DMA_LATENCY_NS
-from nki_vision.hardware import MAX_FREE_STRIDE
-from nki_vision.plan.common.patterns import ceil_div
-from nki_vision.plan.max_pool import estimate, packing
-from nki_vision.plan.max_pool.cuts import Cut, Series, cuts
-from nki_vision.plan.max_pool.passes import Kind, Pass
-from nki_vision.plan.max_pool.shortlist import shortlist
+from nki_vision.cost import DMA_RUN_NS
+from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS
+from nki_vision.plan.max_pool.cuts import Cut, Series, cuts, longest_block
+from nki_vision.plan.max_pool.estimate import Extent, tile_cost
+from nki_vision.plan.max_pool.packing import pack
+from nki_vision.plan.max_pool.passes import Pass
 
-_BLOCK_DIMS = 4  # A view has five, and the partitions take one.
-_FINALISTS = 16  # The estimate of the packing is seldom further out than this in rank.
 # How many block counts to try along each dimension, so that their combinations stay near 10^5.
 _EFFORT = {1: 96, 2: 48, 3: 24, 4: 10, 5: 5}
+# Blocks go by size in classes of half an octave; the smallest, for small tensors, share the last.
+# Estimating this many geometries from each takes about 20 ms.
+_SIZE_CLASSES, _GEOMETRIES_PER_CLASS = 12, 1000
+_TILE_OVERHEAD = 400  # The starts of a tile's instructions and transfers, as elements of work.
 _NS_PER_INSTRUCTION = 2  # Of two tilings that are about as fast, the shorter compiles sooner.
 
 
-class TileSet(NamedTuple):
-    """Tiles of one geometry. Core `c` runs those from `bounds[c]` to `bounds[c + 1]`."""
+class Geometry(NamedTuple):
+    """A grid of equal blocks, its packing, a tile's time, and that of a piece of a transfer."""
 
     series: tuple[Series, ...]
-    tiles: packing.Tiles
-    bounds: tuple[int, ...]
+    along: int
+    width: int
+    tile_ns: float
     piece_ns: float
 
 
@@ -42,86 +45,9 @@ class Timing(NamedTuple):
 class Tiling(NamedTuple):
     """The tiles of a pass and, if it records, of its replay."""
 
-    sets: tuple[TileSet, ...]
+    geometries: tuple[Geometry, ...]
     timings: tuple[Timing, ...]
-
-    @property
-    def score(self) -> float:
-        return sum(each.ns + each.instructions * _NS_PER_INSTRUCTION for each in self.timings)
-
-
-class _Table(NamedTuple):
-    """A row for each geometry of each candidate; a candidate's rows are in `product` order."""
-
-    starts: np.ndarray
-    counts: list[np.ndarray]
-    extents: list[estimate.Extent]
-
-
-def _tabulate(job: Pass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -> _Table:
-    candidate, picks = np.arange(len(choices)), []  # type: ignore[var-annotated]
-    for axis, some in enumerate(options):
-        sizes, chosen = np.array([len(cut) for cut in some], int), choices[candidate, axis]
-        parent = np.repeat(np.arange(len(candidate)), sizes[chosen])
-        within = np.arange(len(parent)) - (np.cumsum(sizes[chosen]) - sizes[chosen])[parent]
-        firsts = (np.cumsum(sizes) - sizes)[chosen][parent]
-        candidate, picks = candidate[parent], [*(pick[parent] for pick in picks), firsts + within]
-    counts, extents = [], []
-    for dim, some, pick in zip(job.dims, options, picks):
-        rows = []
-        for block, count, *_ in (series for cut in some for series in cut):
-            lengths = [stage.out_len for stage in block.stages] or [0] * len(dim.stages)
-            rows.append([count, block.in_owned, block.in_len, *lengths])
-        count, in_owned, *levels = np.array(rows).T[:, pick]
-        counts.append(count)
-        extents.append(estimate.Extent(in_owned, levels))
-    return _Table(np.searchsorted(candidate, np.arange(len(choices))), counts, extents)
-
-
-def _best(job: Pass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -> Tiling | None:
-    starts, counts, extents = _tabulate(job, options, choices)
-    tiles, rows = packing.about(counts)
-    jobs = [job, job.as_kind(Kind.REPLAY)] if job.method.kind is Kind.RECORD else [job]
-    costs = [estimate.tile_cost(each, extents, np.prod(counts, axis=0), rows) for each in jobs]
-    tile_ns, ramps = np.array([estimate.times_ns(*each) for each in zip(jobs, costs)]).swapaxes(
-        0, 1
-    )
-    instructions = np.array([tile.instructions for tile in costs])
-    fits = sum(each.levels[0] > 1 for each in extents) <= _BLOCK_DIMS
-    for tile in costs:
-        fits &= (tile.live <= job.method.chip.sbuf_bytes) & (tile.longest <= MAX_FREE_STRIDE)
-
-    ramp = np.maximum.reduceat(ramps, starts, axis=1) + 2 * DMA_LATENCY_NS
-    each_ns = tile_ns.sum(axis=0)
-    busy = np.maximum(
-        np.add.reduceat(tiles * each_ns, starts) / job.cores,
-        np.maximum.reduceat(ceil_div(tiles, job.cores) * each_ns, starts),
-    )
-    penalty = np.add.reduceat(tiles * instructions.sum(axis=0), starts) * _NS_PER_INSTRUCTION
-    hoped = np.where(
-        np.logical_and.reduceat(fits, starts), busy + ramp.sum(axis=0) + penalty, np.inf
-    )
-    best = None
-    for candidate in np.argsort(hoped, kind="stable")[:_FINALISTS]:
-        if hoped[candidate] >= (best.score if best else np.inf):
-            break
-        chosen = product(*(some[choice] for some, choice in zip(options, choices[candidate])))
-        geometries = sorted(enumerate(chosen, starts[candidate]), key=lambda row: -each_ns[row[0]])
-        sets, loads, total = [], np.zeros((job.cores, len(jobs))), np.zeros(len(jobs))
-        for row, series in geometries:
-            for some in packing.pack(tuple(each.count for each in series)):
-                # The core with less to do takes an odd tile.
-                taken = np.full(job.cores, some.total // job.cores)
-                taken[loads.sum(axis=1).argmin()] += some.total % job.cores
-                loads += np.outer(taken, tile_ns[:, row])
-                total += some.total * instructions[:, row]
-                bounds = (0, *np.cumsum(taken).tolist())
-                sets.append(TileSet(series, some, bounds, min(t.piece[row] for t in costs)))
-        ns = loads.max(axis=0) + ramp[:, candidate]
-        tiling = Tiling(tuple(sets), tuple(map(Timing, jobs, ns.tolist(), total.tolist())))
-        if best is None or tiling.score < best.score:
-            best = tiling
-    return best
+    score: float
 
 
 @lru_cache(maxsize=256)
@@ -129,9 +55,87 @@ def best_tiling(job: Pass) -> Tiling | None:
     """The fastest tiling by the estimate, or None if not even one window fits on chip."""
     method, effort = job.method, _EFFORT[len(job.dims)]
     room = min(MAX_FREE_STRIDE, method.chip.sbuf_bytes // method.dtype.itemsize)
+    fewest = max(1, job.in_size // room)
     for any_edges in (False, True):
-        options = [cuts(dim, method.kind.has_masks, room, effort, any_edges) for dim in job.dims]
-        choices = shortlist(job, options, room) if all(options) else np.empty(0)
-        if len(choices) and (tiling := _best(job, options, choices)):
+        options = [
+            cuts(d, method.kind.has_masks, room, fewest, effort, any_edges) for d in job.dims
+        ]
+        choices = _shortlist(job, options, room) if all(options) else np.empty(0)
+        if choices.size and (tiling := _best(job, options, choices)):
             return tiling
     return None
+
+
+def _shortlist(job: Pass, options: Sequence[Sequence[Cut]], room: int) -> np.ndarray:
+    """Indices into `options`: for each size of block, the combinations that waste least."""
+
+    def measure(of: Callable[[Cut], float]) -> np.ndarray:
+        factors = (np.array([of(cut) for cut in some], np.float32) for some in options)
+        return reduce(np.multiply.outer, factors).ravel()
+
+    size = measure(longest_block)
+    fitting = np.flatnonzero(size <= room)
+    choices = np.array(np.unravel_index(fitting, [len(some) for some in options]))
+    geometries = measure(len)[fitting]
+    loaded = measure(lambda cut: sum(each.count * each.block.in_len for each in cut))[fitting]
+    tiles = measure(lambda cut: sum(each.count for each in cut))[fitting] / PARTITIONS
+    # Every geometry takes a tile at least, and leaves its last one part empty.
+    one_each = measure(lambda cut: sum(each.block.in_len for each in cut))[fitting]
+    run = np.ones(len(fitting))
+    for dim, some, choice in zip(job.dims, options, choices):
+        length = np.array([longest_block(cut) for cut in some])[choice]
+        run = np.where(length == dim.length, run * length, length)
+    # Short runs slow DMA, which is taken to be half of the work.
+    run_ns = run * job.method.dtype.itemsize / job.method.chip.dma_engine_bytes_per_ns
+    waste = np.maximum(loaded / PARTITIONS + one_each / 4, one_each) * (1 + DMA_RUN_NS / run_ns / 2)
+    order = np.argsort(waste + (tiles + geometries) * _TILE_OVERHEAD, kind="stable")
+    size_class = np.minimum(2 * np.log2(room / size[fitting]), _SIZE_CLASSES - 1).astype(np.int8)
+    kept = []
+    for members in (order[size_class[order] == each] for each in range(_SIZE_CLASSES)):
+        before = np.cumsum(geometries[members]) - geometries[members]
+        kept.append(members[before < _GEOMETRIES_PER_CLASS])
+    return choices[:, np.concatenate(kept)]
+
+
+def _best(job: Pass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -> Tiling | None:
+    """Arrays hold an entry for each geometry of each candidate, from that candidate's `starts`."""
+    candidate, picks = np.arange(choices.shape[1]), []  # type: ignore[var-annotated]
+    for some, choice in zip(options, choices):
+        sizes, chosen = np.array([len(cut) for cut in some]), choice[candidate]
+        parent = np.repeat(np.arange(len(candidate)), sizes[chosen])
+        ends = np.cumsum(sizes)[chosen] - np.cumsum(sizes[chosen])
+        picks = [*(pick[parent] for pick in picks), ends[parent] + np.arange(len(parent))]
+        candidate = candidate[parent]
+    starts = np.searchsorted(candidate, np.arange(choices.shape[1]))
+    extents = [Extent.of(dim, some, pick) for dim, some, pick in zip(job.dims, options, picks)]
+    block_bytes = prod(each.levels[0] for each in extents) * job.method.dtype.itemsize
+    grids = np.array([each.blocks for each in extents])
+    packing = pack(grids, block_bytes / job.method.chip.dma_engine_bytes_per_ns)
+    jobs = job.with_replay
+    costs = [tile_cost(each, extents, packing) for each in jobs]
+
+    tiles, tile_ns = packing.tiles, np.array([each.ns for each in costs])
+    # Cores take turns at the tiles, and one of them is left with an odd one.
+    shared = np.add.reduceat(tiles * tile_ns, starts, axis=1) / job.cores
+    odd = np.maximum.reduceat(tiles % job.cores * tile_ns, starts, axis=1)
+    paired = np.add.reduceat(tiles // job.cores * tile_ns, starts, axis=1)
+    ns = np.maximum(shared, paired + odd)
+    ns += np.maximum.reduceat([each.ramp_ns for each in costs], starts, axis=1)
+    instructions = np.add.reduceat([tiles * each.instructions for each in costs], starts, axis=1)
+    scores = (ns + instructions * _NS_PER_INSTRUCTION).sum(axis=0)
+    scores[~np.logical_and.reduceat(prod(each.fits for each in costs), starts)] = np.inf
+    best = scores.argmin()
+    if scores[best] == np.inf:
+        return None
+    chosen = product(*(some[choice] for some, choice in zip(options, choices[:, best])))
+    piece_ns = np.min([each.piece_ns for each in costs], axis=0)
+    geometries = [
+        Geometry(
+            grid, int(packing.along[at]), int(packing.width[at]), tile_ns[:, at].sum(), piece_ns[at]
+        )
+        for at, grid in enumerate(chosen, starts[best])
+    ]
+    timings = map(Timing, jobs, ns[:, best].tolist(), instructions[:, best].tolist())
+    return Tiling(
+        tuple(sorted(geometries, key=lambda each: -each.tile_ns)), tuple(timings), scores[best]
+    )

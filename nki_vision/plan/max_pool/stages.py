@@ -139,7 +139,7 @@ def _to_reduce(stage: Stage) -> _Factors | None:
     if size <= _LONGEST_SLIDING_REDUCTION:
         return None
     if stride == 1 and stage.dilation <= stage.limit:
-        return _sliding_parts(stage, 3)
+        return _sliding_parts(stage, 3 if size < 13 else 4)  # Two equal stages cost least.
     if size <= _LONGEST_REDUCTION and size < 3 * stride:
         return None
     if stage.out_len == stage.dilation == 1:
