@@ -56,6 +56,13 @@ def test_a_long_program_counts(cache):
     assert cache.nbytes > 2 * 100_000 * (8 + 28)
 
 
+def test_equal_parts_of_a_program_are_held_once_and_look_alikes_stay_apart():
+    parts = [[1], [1.0], [True], [0.0], [-0.0], ["1"], [np.int64(1)]]
+    program = plan_of(parts).program
+    assert repr(program) == "((1,), (1.0,), (True,), (0.0,), (-0.0,), ('1',), (1,))"
+    assert program[0] is program[-1]
+
+
 def test_thousands_of_ordinary_plans_fit():
     cached_plans.clear()
     with runtime.dry_run(Target(TRN1)):

@@ -52,21 +52,27 @@ _SCALARS = frozenset((int, float, str, bool, type(None)))
 def rebuilt(program: Any, class_for: Callable[[type], type] = lambda kind: kind) -> Any:
     """`program` as a kernel takes it, with Python's scalars and plain tuples.
 
-    Each record is made again as `class_for` its class. Parts that were shared stay shared.
+    Each record is made again as `class_for` its class. Equal parts become one, as a plan's groups
+    have most of their instructions in common.
     """
     done: dict[int, Any] = {}
+    distinct: dict[tuple[Any, ...], Any] = {}
 
     def visit(value: Any) -> Any:
-        if type(value) in _SCALARS:
-            return value
         if isinstance(value, np.generic):
-            return value.item()
+            value = value.item()
+        kind = type(value)
+        if kind in _SCALARS:  # By type and repr, as 1 == 1.0 == True and 0.0 == -0.0.
+            return distinct.setdefault((kind, repr(value) if kind is float else value), value)
         if id(value) not in done:
+            made: Any
             if isinstance(value, (tuple, list)):
-                done[id(value)] = tuple([visit(item) for item in value])
+                kind = tuple
+                made = parts = tuple([visit(item) for item in value])
             else:
-                fields = {name: visit(item) for name, item in vars(value).items()}
-                done[id(value)] = class_for(type(value))(**fields)
+                parts = tuple([visit(item) for item in vars(value).values()])
+                made = class_for(kind)(**dict(zip(vars(value), parts)))
+            done[id(value)] = distinct.setdefault((kind, *map(id, parts)), made)
         return done[id(value)]
 
     return visit(program)
