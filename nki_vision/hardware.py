@@ -32,19 +32,6 @@ UINT8 = np.dtype(np.uint8)
 INT32 = np.dtype(np.int32)
 
 
-# Approximate prices that the planners read until they take theirs from `nki_vision.cost`.
-LAUNCH_NS, DMA_MIN_NS, DMA_RUN_MIN_NS, DMA_LATENCY_NS = 10_000, 750, 18, 1300
-MIN_CYCLES, RESULT_CYCLES, FAST_STRIDE_BYTES = 64, 100, 15
-
-
-def gather_cycles(elements: int) -> int:
-    return 150 + 55 * elements
-
-
-def matmul_cycles(dtype: np.dtype[Any], stationary: float, moving: float) -> float:
-    return (4 if dtype == FLOAT32 else 1) * max(min(64, stationary), moving)
-
-
 class TensorSpec(NamedTuple):
     """A tensor without its contents."""
 
@@ -83,11 +70,6 @@ class Chip:
     def is_trn1(self) -> bool:
         """Also for inf2, which has the same core."""
         return self.generation == 2
-
-    def dma_ns(self, runs: int, run_bytes: int, partitions: int) -> float:
-        share = min(PARTITIONS // DMA_ENGINES, partitions) / partitions
-        run_ns = DMA_RUN_MIN_NS + run_bytes / self.dma_engine_bytes_per_ns
-        return max(DMA_MIN_NS, runs * share * run_ns)
 
     def clock_ghz(self, engine: str) -> float:
         return getattr(self, f"{engine}_ghz")

@@ -30,8 +30,10 @@ def _apply(tiles: dict, taps_column: int, step: Step) -> None:
     elif step.op == "scale":
         nisa.activation(dst=dst, op=nl.copy, data=src, scale=step.weight)
     elif step.op == "sum":
-        axis = tuple(range(len(dst.shape), len(src.shape)))
-        nisa.tensor_reduce(dst=dst, op=nl.add, data=src, axis=axis)
+        axes = []
+        for axis in range(len(dst.shape), len(src.shape)):
+            axes.append(axis)
+        nisa.tensor_reduce(dst=dst, op=nl.add, data=src, axis=tuple(axes))
     elif step.op == "add":
         nisa.tensor_tensor(dst=dst, data1=src, data2=_view(tiles, step.other), op=nl.add)
     elif step.op == "multiply_add":

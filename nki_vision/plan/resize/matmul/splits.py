@@ -30,7 +30,8 @@ def search(ranking: Ranking) -> None:
         splits = [Split(ranking, *each) for each in _splits(problem)]
         shapes = [(*each, split) for split in splits for each in split.shapes()]
         starts = [
-            (split, split.start(*boxes)) for _, *boxes, split in sorted(shapes, key=itemgetter(0))
+            (split, split.start(rows, columns))
+            for _, rows, columns, split in sorted(shapes, key=itemgetter(0))
         ]
         tried = [(split.price(*choices), split, choices) for split, choices in starts]
         searched: list[Split] = []

@@ -2,7 +2,7 @@
 
 The matrix is that of a unit of a few periods, which a segment repeats. The `inner` elements of a
 position either lie side by side in a block, which makes the matrix that much wider and sparser, or
-take turns as lanes, with one matrix and a stride.
+take turns, with one matrix and a stride.
 """
 
 from collections.abc import Hashable
@@ -107,7 +107,7 @@ class Products(Method):
         self._first_block, self._end_block = self._block_of(low), self._block_of(high) + 1
         reads = self._end_block - self._first_block
         self._terms, self._widest = self._planes * int(reads.sum()), int(reads.max())
-        # Lanes take turns sum by sum, unless their blocks would crowd SBUF: then one after another.
+        # Channels take turns sum by sum or, if their blocks would crowd SBUF, one after another.
         self.streams = self._stride == 1 or self._stride * self._widest <= _SPARE_BLOCKS
         self._halo = max(int(self._end_block[-1]) - self._blocks, 0)
 
@@ -200,16 +200,16 @@ class Products(Method):
         """Whether the sum at `start` reads the block, and their matrix in each plane."""
         unit, within = divmod(block, self._blocks)
         places = (within * self._size + np.arange(self._size))[:, None]
-        sources, source_lanes = np.divmod(unit * self._span + places, self._width)
+        sources, source_channels = np.divmod(unit * self._span + places, self._width)
         outs = np.arange(start, min(start + self._count, self._results))[None]
-        results, result_lanes = np.divmod(outs, self._width)
+        results, result_channels = np.divmod(outs, self._width)
         matrix, sources = self._matrix, self.start + sources
         values = matrix.values(weights, sources, results)
         corners = matrix.reads(sources[[0, -1]], results[:, [0, -1]])
         if self._width == 1 and places[-1, 0] < self._span and corners.all():
             return True, values  # Inside a wide box, which most blocks then are, one row or column.
         reads = matrix.reads(sources, results) & (places < self._span)
-        reads &= source_lanes == result_lanes
+        reads &= source_channels == result_channels
         return bool(reads.any()), np.where(reads, values, weights.dtype.type(0))
 
     def record(self, segment: Segment, table_offset: int) -> records.Products:
@@ -218,7 +218,7 @@ class Products(Method):
         groups = _Groups(self.problem.chip, segment.partitions, self._vector_ns(segment))
         units, stride = range(ceil_div(segment.periods, self._periods)), self._stride
         steps = list(product(units, self._sums, range(stride)))
-        for unit, total, lane in steps if self.streams else sorted(steps, key=lambda at: at[2]):
+        for unit, total, channel in steps if self.streams else sorted(steps, key=lambda at: at[2]):
             first = unit * self._results + total.start
             count = min(self._count, self._results - total.start, length - first)
             if count <= 0:
@@ -231,11 +231,11 @@ class Products(Method):
                 # Where a segment ends inside a unit, a block past its window meets only zeros.
                 if start < window or not terms:
                     start = min(start, window - 1)
-                    place = (start + self._weighs * plane * window) * stride + lane
+                    place = (start + self._weighs * plane * window) * stride + channel
                     number = groups.block(place, min(self._size, window - start))
                     terms.append(records.Term(number, column))
             on_vector = not self._blends and groups.on_vector(count)
-            groups.add(records.Sum(first * stride + lane, count, tuple(planes), on_vector))
+            groups.add(records.Sum(first * stride + channel, count, tuple(planes), on_vector))
         return records.Products(
             groups=tuple(groups.found),
             stride=stride,
