@@ -105,14 +105,13 @@ def test_channels_last_keeps_up_off_the_list(first, last):
 @each_of(
     HARD_RESIZES,
     short_of={
-        "long_signal-channels_first-forward": "4.6 x floor",
-        "long_signal-channels_first-backward": "4.7 x floor",
-        "few_rows-channels_first-forward": "3.1 x floor",
-        "few_rows-channels_first-backward": "2.9 x floor",
-        "few_channels-channels_last-forward": "4.1 x floor",
-        "few_channels-channels_last-backward": "4.5 x floor",
-        "tiny_bicubic-channels_first-forward": "3.7 x floor",
-        "tiny_bicubic-channels_first-backward": "3.2 x floor",
+        "long_signal-channels_first-backward": "3.2 x floor",
+        "few_rows-channels_first-forward": "2.6 x floor",
+        "few_rows-channels_first-backward": "2.8 x floor",
+        "few_channels-channels_last-forward": "2.8 x floor",
+        "few_channels-channels_last-backward": "2.9 x floor",
+        "tiny_bicubic-channels_first-forward": "4.4 x floor",
+        "tiny_bicubic-channels_first-backward": "4.9 x floor",
     },
 )
 def test_a_hard_kind_is_as_near_its_floor_as_the_others(workload):
