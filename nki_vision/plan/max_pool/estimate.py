@@ -31,10 +31,10 @@ _BLOCK_DIMS = 4  # A view has five, and the partitions take one.
 
 # These stand for what the scheduler overlaps, and are fitted to the cost model on the workloads.
 _START_SHARE, _WAIT_SHARE = 0.25, 0.5  # of a short instruction's start, and the wait for its result
-_RAMP_SHARE = 0.12  # of a tile's transfers, which no sweep follows in the first tile and the last
+_RAMP_SHARE = 0.17  # of a tile's transfers, which no sweep follows in the first tile and the last
 _RAMP_BETWEEN_PASSES = 0.6  # of a ramp, as the next pass can start on the first tiles' results
 # Room beyond a tile's own, in inputs, to load the next early. A gradient's input dies early.
-_ROOM_TO_LOAD, _ROOM_TO_LOAD_GRADIENT = 1.2, -0.7
+_ROOM_TO_LOAD, _ROOM_TO_LOAD_GRADIENT = 0.9, -0.7
 _ROOM_FOR_ENGINES = 1.4  # tiles, for one engine to start the next while another finishes this one
 
 
