@@ -54,6 +54,15 @@ def test_window(window, rank, layout):
     check(problem, fill("ties", shape, np.float32) - 5, layout)
 
 
+@pytest.mark.parametrize("stride", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("size", [2, 3, 4, 5, 7])
+def test_inputs_after_the_last_window_never_win(size, stride):
+    # A long window's last group may end where the row does, and yet must leave those inputs out.
+    for length in range(size, size + 2 * stride + 1):
+        problem = pool((2, 3, length), size, stride)
+        check(problem, np.arange(6.0 * length, dtype=np.float32).reshape(problem.shape))
+
+
 @pytest.mark.parametrize(("dtype", "layout"), STORAGE)
 @pytest.mark.parametrize("kind", ["negative", "constant", "ties", "neg_inf", "tiny_gaps", "huge"])
 @pytest.mark.parametrize(

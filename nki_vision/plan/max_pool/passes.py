@@ -99,12 +99,12 @@ class Pass(NamedTuple):
 def joined(dims: Sequence[Dim]) -> tuple[Dim, ...]:
     """Each dimension without stages as one with the next, where their indices run on.
 
-    The next may have stages whose windows cover it exactly, and so never reach into a neighbour.
+    The next may have stages, if they all repeat.
     """
     result: list[Dim] = []
     for dim in (dim for dim in dims if dim.stages or dim.length > 1):
         last = result[-1] if result else dim._replace(index_stride=-1)
-        fits = all(s.low == 0 and s.span <= s.stride == s.in_len / s.out_len for s in dim.stages)
+        fits = all(stage.repeats for stage in dim.stages)
         runs_on = last.index_stride == dim.length * dim.index_stride
         if last.stages or dim.part or (last.part and dim.stages) or not (fits and runs_on):
             result.append(dim)

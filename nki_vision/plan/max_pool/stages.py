@@ -53,6 +53,15 @@ class Stage(NamedTuple):
     def overlaps(self) -> bool:
         return self.out_len > 1 and self.span > self.stride
 
+    @property
+    def repeats(self) -> bool:
+        """Whether the same windows, carried on, would pool a second row that follows this one.
+
+        They must divide the row evenly, and none may be cut short by either end or by `limit`.
+        """
+        is_whole = self.low == 0 and self.reach(0, self.out_len)[1] <= self.limit
+        return is_whole and self.span <= self.stride and self.in_len == self.out_len * self.stride
+
     def reach(self, first: int, end: int) -> tuple[int, int]:
         """The positions from the start of window `first` to the end of window `end - 1`."""
         return first * self.stride - self.low, (end - 1) * self.stride - self.low + self.span
