@@ -76,6 +76,15 @@ def test_each_way_to_split_a_gradient_into_passes(problem, layout, cores, strate
     assert backward.strategy == strategies
 
 
+def test_two_cores_may_split_the_stages_into_different_passes():
+    problem = pool((3, 130, 26, 9), (3, 16), (1, 12), (0, 4))
+    with emulating("trn2", 2):
+        _, with_indices = check(problem, noise(problem.shape, np.uint8), LAST)
+    first_passes = [share.groups[0] for share in with_indices.program.shares]
+    pools_once = ["max1" not in {each.name for each in group.buffers} for group in first_passes]
+    assert sorted(pools_once) == [False, True], "choose a shape whose halves still differ"
+
+
 def test_a_tiling_that_overflows_sbuf_is_made_again_smaller(monkeypatch):
     rooms, search = [], planner.schedules_for
 

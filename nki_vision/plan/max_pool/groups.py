@@ -117,7 +117,9 @@ class Writer:
         is_output = tensor.endswith("y")
         if not job.is_last if is_output else job.depth:
             tensor = f"{tensor[:-1]}pooled{job.depth + is_output}"
-        self.tensors[tensor] = Buffer(tensor, prod(lengths), buffer.dtype)
+        # Two cores may split the stages differently, and so hold different shapes at one depth.
+        size = max(prod(lengths), self.tensors[tensor].size if tensor in self.tensors else 0)
+        self.tensors[tensor] = Buffer(tensor, size, buffer.dtype)
         start, loops, step = _walk(rows, sides, packed_strides(lengths))
         pieces = _pieces(job, rows, buffer, sides, step)
         return [records.Move(tensor, buffer.name, start, loops, piece) for piece in pieces]
