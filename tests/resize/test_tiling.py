@@ -146,6 +146,22 @@ def test_narrow_data_goes_through_a_16_bit_matmul(dtype, taps_dtype):
     }
 
 
+def test_a_16_bit_matmul_may_share_its_table_with_a_pass_of_float32_taps():
+    problem = resize((5, 1, 4, 6266), size=(5, 3133), mode="bilinear", align_corners=True)
+    with emulating("trn1", 1) as plans:
+        check(problem, "float16", LAST)
+    ((first, second),) = plans[0].program.passes
+    assert {each.sections[0].taps_dtype for each in (first, second)} == {"float16", "float32"}
+
+
+@pytest.mark.parametrize("target", [("trn1", 1), ("trn2", 2)], ids=str)
+@pytest.mark.parametrize("height", [1, 2])
+def test_a_long_axis_beside_one_that_only_picks_rows(height, target):
+    shape, size = (1, 1, height + 1, 11_389), (height, 34_167)
+    with emulating(*target):
+        check(resize(shape, size=size, mode="bilinear", align_corners=True), "uint8")
+
+
 @pytest.mark.parametrize("layout", DATA_FORMATS)
 def test_a_large_photograph_is_loaded_as_bytes_and_widened_on_chip(layout):
     problem = resize((1, 3, 1201, 1801), size=(199, 301), mode="bicubic", antialias=True)

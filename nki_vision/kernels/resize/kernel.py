@@ -45,8 +45,8 @@ def _run_section(
     section: Section,
 ) -> None:
     """A job loads before the previous one stores, or its loads would queue behind the stores."""
-    index_sb = _table_tile(index_hbm, section.index_width)
-    taps_sb = _table_tile(taps_hbm, section.taps_width)
+    index_sb = _table_tile(index_hbm, section.index_width, nl.int32)
+    taps_sb = _table_tile(taps_hbm, section.taps_width, dtype_named(section.taps_dtype))
     next_sb = None
     for at in range(len(section.jobs) + 1):
         tile_sb = next_sb
@@ -66,10 +66,10 @@ def _run_section(
                 nisa.dma_copy(dst=_indexed(dst_hbm, job.dst_base, index_sb, job, scatter), src=src)
 
 
-def _table_tile(table_hbm: nl.NkiTensor, width: int) -> nl.NkiTensor:
+def _table_tile(table_hbm: nl.NkiTensor, width: int, dtype: object) -> nl.NkiTensor:
     if width == 0:
         return None
-    return nl.ndarray((table_hbm.shape[0], width), dtype=table_hbm.dtype, buffer=nl.sbuf)
+    return nl.ndarray((table_hbm.shape[0], width), dtype=dtype, buffer=nl.sbuf)
 
 
 def _loaded(src_hbm: nl.NkiTensor, index_sb: nl.NkiTensor, plan: Resize, job: Job) -> nl.NkiTensor:

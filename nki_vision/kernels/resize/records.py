@@ -31,10 +31,14 @@ class Pass(nl.NKIObject):
 
 @dataclass(frozen=True)
 class Section(nl.NKIObject):
-    """Jobs that share one tile of each table, of so many columns."""
+    """Jobs that share one tile of each table, of so many columns.
+
+    Another pass may need wider taps. DMA then narrows these to `taps_dtype`, which is exact.
+    """
 
     index_width: int
     taps_width: int
+    taps_dtype: str
     jobs: tuple
 
 

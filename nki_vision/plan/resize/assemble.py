@@ -61,7 +61,7 @@ def _sections(share: Share) -> list[_Section]:
 
 
 class _Table:
-    """One of the launch's two tables: that of each section, side by side."""
+    """One of the launch's two tables: that of each section, side by side, in the widest dtype."""
 
     def __init__(self, sections: Sequence[_Section], which: int) -> None:
         self._which, parts = which, [section.tables[which] for section in sections]
@@ -103,7 +103,8 @@ def assemble(
             )
             for job, *loads in zip(section.jobs, indices.loads(section), taps.loads(section))
         )
-        return records.resize.Section(*(table.width for table in section.tables), jobs)
+        own_indices, own_taps = section.tables
+        return records.resize.Section(own_indices.width, own_taps.width, own_taps.dtype.name, jobs)
 
     def pass_record(share: Share, is_last: bool) -> Any:
         size = 0 if is_last else share.problem.dst_size

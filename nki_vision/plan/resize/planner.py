@@ -131,8 +131,8 @@ def _latency_us(cores: list[list[Share]]) -> float:
 def _in_passes(problem: Problem) -> Iterator[list[list[Share]]]:
     cores: list[list[Share]] = [[] for _ in range(problem.cores)]
     for own, (part, src_base, dst_base) in zip(cores, _parts(problem)):
-        steps = _axis_by_axis(part)
-        if len(steps) < 2:
+        # There may be only one, if a part reads just the rows that it copies.
+        if not (steps := _axis_by_axis(part)):
             return
         for step in steps:
             if not (found := best_pass(step)):
