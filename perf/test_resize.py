@@ -10,7 +10,8 @@ from nki_vision.cli import workloads
 from perf.parameters import each_of, layout_pairs
 from perf.pricing import price, price_call
 from perf.unlisted import HARD_RESIZES, MODEL_AVERAGES, MODEL_RESIZES, RESIZES
-from tests.support.layouts import LAYOUTS, data_format_of, to_layout
+from tests.support.data import zeros
+from tests.support.layouts import LAST, LAYOUTS, data_format_of, to_layout
 
 pytestmark = pytest.mark.perf
 
@@ -51,6 +52,12 @@ def test_the_calls_of_real_models_are_near_their_floor(traced, others, target, b
         assert geometric_mean(each.ratio for each in prices.values()) <= allowed
         assert [name for name, each in prices.items() if each.ratio > 3] == []
         assert max(each.instructions for each in prices.values()) <= MOST_INSTRUCTIONS
+
+
+@pytest.mark.parametrize("shape", [(1, 320, 171, 282), (1, 32, 512, 512), (2, 64, 256, 256)])
+def test_a_global_mean_of_large_16_bit_images_stored_channels_last(shape):
+    x = to_layout(zeros(shape, "bfloat16"), LAST, 2)
+    assert price_call(nv.adaptive_avg_pool2d, x, 1, data_format=LAST).ratio <= 1.8
 
 
 @layout_pairs(LISTED)

@@ -18,8 +18,8 @@ from nki_vision.plan.resize.jobs import Ranking
 from nki_vision.plan.resize.modes import Cubic
 from nki_vision.plan.resize.planner import Request, plan_resize
 from nki_vision.plan.resize.search import TOO_LARGE
-from tests.resize.checks import check, check_kept_within_the_item, resize
-from tests.support.data import FLOATS, zeros
+from tests.resize.checks import check, check_forward, check_kept_within_the_item, resize
+from tests.support.data import FLOATS, noise, zeros
 from tests.support.layouts import DATA_FORMATS, FIRST, LAST
 from tests.support.memory import little_memory
 from tests.support.strategies import Problem, adaptive_pools, avg_pools, examples, label, resizes
@@ -144,6 +144,17 @@ def test_narrow_data_goes_through_a_16_bit_matmul(dtype, taps_dtype):
     assert {(plan.strategy, plan.tables[1].dtype.name) for plan in plans} == {
         ("matmul", taps_dtype)
     }
+
+
+@pytest.mark.parametrize("layout", DATA_FORMATS)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_global_mean_in_several_passes_rounds_no_partial_sum(dtype, layout):
+    x = np.abs(noise((1, 32, 256, 300), dtype))
+    x[:, :, 128:] = -np.roll(x[:, :, :128].reshape(32, -1), 77, axis=1).reshape(32, 128, 300)
+    x[:, :, 0, 0] += 64  # All else cancels, but not row by row.
+    with emulating("trn1", 1) as plans:
+        check_forward(Problem("adaptive_avg_pool2d", x.shape, {"output_size": 1}), x, layout)
+    assert "+" in plans[0].strategy
 
 
 def test_a_16_bit_matmul_may_share_its_table_with_a_pass_of_float32_taps():

@@ -172,7 +172,22 @@ def _axis_by_axis(problem: Problem) -> list[Problem]:
     operand = problem.operand_dtype if len(steps) == len(changed) else FLOAT32
     scratch = problem.src_dtype if all(taps.is_copy for taps in problem.tables) else operand
     dtypes = pairwise([problem.src_dtype, *[scratch] * (len(steps) - 1), problem.dst_dtype])
-    return [
+    steps = [
         replace(step, src_dtype=src, dst_dtype=dst, operand_dtype=operand)
         for step, (src, dst) in zip(steps, dtypes)
     ]
+    if steps and _is_mean_of_16_bits(steps[0]):
+        steps[0] = replace(steps[0], operand_dtype=problem.src_dtype)
+    return steps
+
+
+def _is_mean_of_16_bits(step: Problem) -> bool:
+    """Such a pass need not widen its input: an output's one weight may round, but not its sum."""
+    (taps,) = step.tables
+    if step.src_dtype not in (BFLOAT16, FLOAT16) or not step.averages:
+        return False
+    weight = abs(taps.weights[taps.count > 0, :1])
+    is_even = (taps.weights == taps.weights[:, :1]) | (taps.weights == 0)
+    return bool(is_even.all()) and (
+        step.src_dtype == BFLOAT16 or weight.min(initial=1) >= _SMALLEST_FLOAT16_WEIGHT
+    )

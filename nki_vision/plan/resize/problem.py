@@ -25,7 +25,7 @@ class Problem:
     Multiplying by zero taps spreads NaN, so it may mix planes but never items, and it is ruled out
     altogether unless `may_mix`. A problem that `averages` may add before it divides. `static` says
     whether the launch has static DMA descriptors. `operand_dtype` is that of a matmul's inputs, and
-    of what lies between two axes.
+    of what lies between two axes unless the result is wider.
     """
 
     items: int

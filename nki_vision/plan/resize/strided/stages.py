@@ -86,7 +86,8 @@ class Stages:
             if dst is not None and part is parts[-1]:
                 dtype = dst
             elif not all(each.table.is_copy for each in part.values()):
-                dtype = BFLOAT16 if self.problem.operand_dtype == BFLOAT16 else FLOAT32
+                is_narrow = self.problem.operand_dtype == self.problem.dst_dtype == BFLOAT16
+                dtype = BFLOAT16 if is_narrow else FLOAT32
             stages.append(StridedStage(self.problem, shape, part, src, dtype))
             shape, src = stages[-1].shape, dtype
             self.effort += _STAGE_EFFORT + prod(len(each.alike) for each in part.values())
