@@ -52,15 +52,22 @@ def max_pool(call: Finished) -> bool:
     return in_a_batch(call) or call.rank == 3
 
 
+def _has_channels_innermost(call: Finished) -> bool:
+    """PyTorch pools a line as an image of one row, and asks only whether a lone volume is dense."""
+    image, rank = call.image, call.rank
+    if in_a_batch(call):
+        return is_channels_last(image.unsqueeze(2) if rank == 1 else image, max(rank, 2))
+    is_dense = image[None].is_contiguous(memory_format=torch.channels_last_3d)
+    return is_dense and not image.is_contiguous()
+
+
 def as_stock(call: Finished, keeps_layout: Rule) -> tuple[Tensor, ...]:
     """The results, copied if PyTorch would have laid them out otherwise."""
     with _private.jit_trace_paused() if torch.jit.is_tracing() else nullcontext():
         keeps, rank = keeps_layout(call), call.rank
         if keeps == (in_a_batch(call) and rank > 1):  # which is our own rule
             return call.results
-        # PyTorch pools a line as an image of one row, and a lone image as a batch of one.
-        image = call.image if in_a_batch(call) else call.image[None]
-        if not is_channels_last(image.unsqueeze(2) if rank == 1 else image, max(rank, 2)):
+        if not _has_channels_innermost(call):
             return call.results
     dense = torch.contiguous_format
     if not keeps:

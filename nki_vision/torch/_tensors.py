@@ -120,7 +120,10 @@ def is_channels_last(image: Tensor, rank: int) -> bool:
         return False
     if type(image) is Tensor and not torch.compiler.is_dynamo_compiling():
         dense = image.is_contiguous(memory_format=memory_format(rank + 2, True))
-        if dense and not image.is_contiguous():
+        # `is_contiguous` ignores the stride of an axis of length 1, and PyTorch's test does not.
+        channel, *spatial = image.stride()[1:]
+        is_ordered = image.stride(0) > spatial[0] > spatial[-1] > channel
+        if dense and is_ordered and not image.is_contiguous():
             return True
     return _private.suggest_memory_format(image) != torch.contiguous_format
 
