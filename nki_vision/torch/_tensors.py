@@ -115,16 +115,8 @@ def is_channels_last(image: Tensor, rank: int) -> bool:
     """Whether PyTorch would lay out a result of this batch of images channels-last."""
     if rank < 2 or image.dim() != rank + 2:
         return False
-    # PyTorch's own test takes 10 µs, and one of these settles nearly every case.
-    if statically_known_true(image.stride(1) > image.stride(-1)):
+    if statically_known_true(image.stride(1) > image.stride(-1)):  # Quick, and the usual case.
         return False
-    if type(image) is Tensor and not torch.compiler.is_dynamo_compiling():
-        dense = image.is_contiguous(memory_format=memory_format(rank + 2, True))
-        # `is_contiguous` ignores the stride of an axis of length 1, and PyTorch's test does not.
-        channel, *spatial = image.stride()[1:]
-        is_ordered = image.stride(0) > spatial[0] > spatial[-1] > channel
-        if dense and is_ordered and not image.is_contiguous():
-            return True
     return _private.suggest_memory_format(image) != torch.contiguous_format
 
 

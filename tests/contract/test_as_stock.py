@@ -120,8 +120,9 @@ def test_results_have_stocks_strides(case):
     inputs = [x, last, last[:, :1], last[:, 1:], x[:, :1], x.mT.contiguous().mT]
     if "{rank}" in case.forward.operator.function:
         inputs += [x[0], last[0]]
-    if not rest:  # A batch of one, whose axis was added last.
+    if not rest:  # A batch of one, whose axis was added last, or has a stride just too short.
         inputs.append(last[0][..., None].movedim(-1, 0))
+        inputs.append(last.as_strided(last[:1].shape, (last.stride(0) - 1, *last.stride()[1:])))
     for input, needs_gradient in itertools.product(inputs, (False, True)):
         input = input.detach().requires_grad_(needs_gradient)
         with runtime.dry_run(runtime.current_target()):
