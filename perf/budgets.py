@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rich.progress import track
 
-from nki_vision.cli import workloads
+from nki_vision.bench import workloads
 from nki_vision.cli.output import replacing
 from perf.pricing import price
 

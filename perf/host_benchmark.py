@@ -23,9 +23,9 @@ from rich.table import Table
 
 import nki_vision as nv
 from nki_vision import runtime
-from nki_vision.cli.workloads import Workload
+from nki_vision.bench.cases import examples
+from nki_vision.bench.workloads import Workload
 from nki_vision.hardware import TRN1, Target
-from nki_vision.ops.cases import examples
 from nki_vision.runtime.dispatch import diverted
 from perf.pricing import price
 

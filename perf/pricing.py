@@ -6,7 +6,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import nki_vision as nv
-from nki_vision.cli import workloads
+from nki_vision.bench import workloads
 from nki_vision.hardware import CHIPS, Target
 
 

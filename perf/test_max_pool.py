@@ -7,8 +7,8 @@ from statistics import geometric_mean
 import pytest
 
 import nki_vision as nv
-from nki_vision.cli import workloads
-from nki_vision.cli.workloads import Workload
+from nki_vision.bench import workloads
+from nki_vision.bench.workloads import Workload
 from perf.parameters import each_of, layout_pairs
 from perf.pricing import price, price_call
 from perf.unlisted import HARD_POOLS, POOLS

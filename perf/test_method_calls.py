@@ -3,8 +3,8 @@
 This stands beside the budgets, which make the same plans.
 """
 
-from nki_vision.cli import workloads
-from nki_vision.cli.real_calls import METHOD_CALLS
+from nki_vision.bench import workloads
+from nki_vision.bench.real_calls import METHOD_CALLS
 from nki_vision.hardware import TRN1, Target
 from tests.support.coverage import ADD_A_CALL, methods
 

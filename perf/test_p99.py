@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nki_vision import golden, runtime, select_and_scatter_kernel
-from nki_vision.cli import workloads
+from nki_vision.bench import workloads
 from nki_vision.testing import benchmark, bfloat16, static_cast
 from perf import budgets
 from tests.support.compare import assert_close

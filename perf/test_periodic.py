@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from nki_vision.cli import workloads
-from nki_vision.cli.workloads import Workload
+from nki_vision.bench import workloads
+from nki_vision.bench.workloads import Workload
 from nki_vision.hardware import TRN1, Target
 from perf.pricing import price
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nki_vision.cli import workloads
+from nki_vision.bench import workloads
 from perf import budgets
 from perf.pricing import price
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nki_vision as nv
-from nki_vision.cli import workloads
+from nki_vision.bench import workloads
 from perf.parameters import each_of, layout_pairs
 from perf.pricing import price, price_call
 from perf.unlisted import HARD_RESIZES, MODEL_AVERAGES, MODEL_RESIZES, RESIZES

@@ -5,8 +5,8 @@ from functools import cache
 
 import pytest
 
-from nki_vision.cli import workloads
-from nki_vision.cli.workloads import Workload
+from nki_vision.bench import workloads
+from nki_vision.bench.workloads import Workload
 from nki_vision.hardware import CHIPS, Target
 from perf.parameters import each_of
 from perf.pricing import price

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from nki_vision.cli import workloads
+from nki_vision.bench import workloads
 from nki_vision.hardware import CHIPS, Target
 from perf.parameters import each_of, missed
 from perf.pricing import price

@@ -6,11 +6,12 @@ The emulator runs any Python, so only a walk of the source can tell.
 import ast
 import re
 import textwrap
-from pathlib import Path
 
 import pytest
 
-KERNEL_FILES = sorted((Path(__file__).parents[1] / "nki_vision" / "kernels").rglob("*.py"))
+from nki_vision.planning.records import kernel_files
+
+KERNEL_FILES = kernel_files()
 KERNEL_TREES = [ast.parse(path.read_text("utf-8")) for path in KERNEL_FILES]
 
 
@@ -33,7 +34,7 @@ IMPORTS = {
     "from dataclasses import dataclass",
     "from enum import Enum",
 }
-SIBLING_IMPORT = re.compile(r"from (\.\w*|nki_vision\.kernels(\.\w+)*) import \w")
+SIBLING_IMPORT = re.compile(r"from (\.\w*|nki_vision(\.families\.\w+)?\.kernels(\.\w+)*) import \w")
 BUILTINS = words("range len min max slice dict divmod int float str tuple list print")
 ANNOTATIONS = words("""
     None object bool int float str tuple list dict slice nl.NkiTensor nl.NKIObject nki.typing.tensor
@@ -310,7 +311,7 @@ def problems(source, siblings=()):
     return Walker(tree, [tree, *siblings]).problems
 
 
-@pytest.mark.parametrize("path", KERNEL_FILES, ids=lambda path: "/".join(path.parts[-2:]))
+@pytest.mark.parametrize("path", KERNEL_FILES, ids=lambda path: "/".join(path.parts[-3:]))
 def test_kernel_keeps_to_the_subset(path):
     assert problems(path.read_text("utf-8"), KERNEL_TREES) == []
 

@@ -10,14 +10,18 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 # What each layer may import of ours, besides itself. "api" is nki_vision/__init__.py.
+# The NKI of a family counts as "kernels".
+BELOW_FAMILIES = {"specification", "runtime", "planning", "cost", "hardware"}
 OURS = {
-    "cli": {"api", "testing", "golden", "ops", "runtime", "plan", "cost", "hardware"},
-    "torch": {"api", "ops", "runtime", "plan", "cost", "hardware"},
+    "cli": {"api", "bench", "testing", "golden", *BELOW_FAMILIES},
+    "bench": {"api", "testing", "golden", *BELOW_FAMILIES},
+    "torch": {"api", "families", *BELOW_FAMILIES},
     "testing": {"api", "runtime", "hardware"},
-    "api": {"golden", "ops", "runtime"},
-    "ops": {"runtime", "plan", "cost", "hardware"},
-    "runtime": {"emulator", "kernels", "plan", "cost", "hardware"},
-    "plan": {"emulator", "kernels", "cost", "hardware"},
+    "api": {"golden", "families", "runtime"},
+    "families": {"emulator", "kernels", *BELOW_FAMILIES},
+    "specification": {"runtime", "planning", "cost", "hardware"},
+    "runtime": {"emulator", "kernels", "planning", "cost", "hardware"},
+    "planning": {"emulator", "kernels", "cost", "hardware"},
     "emulator": {"cost", "hardware"},
     "cost": {"hardware"},
     "kernels": set(),
@@ -27,7 +31,8 @@ OURS = {
 CORE = {"numpy", "ml_dtypes", *sys.stdlib_module_names}
 THEIRS = {
     **dict.fromkeys(OURS, CORE),
-    "cli": CORE | {"click", "rich", "PIL", "matplotlib"},
+    "cli": CORE | {"click", "rich", "PIL", "tifffile", "imagecodecs", "matplotlib"},
+    "bench": CORE | {"rich", "matplotlib"},
     "torch": CORE | {"torch", "torch_neuronx", "torch_xla", "libtorch_neuronx_lite", "nki"},
     "runtime": CORE | {"nki", "nrtpy"},
     "kernels": {"nki", "dataclasses", "enum", "math"},
@@ -36,6 +41,8 @@ THEIRS = {
 
 def layer_of(module):
     below = module.split(".")[1:]
+    if "kernels" in below:
+        return "kernels"
     return below[0] if below and below[0] in OURS else "api"
 
 
@@ -77,11 +84,11 @@ def test_no_module_imports_upwards_or_beyond_its_extra():
 @pytest.mark.parametrize(
     ("module", "source"),
     [
-        ("nki_vision.plan.window", "from nki_vision import runtime"),
-        ("nki_vision.plan.resize.taps", "from ...ops import call"),
-        ("nki_vision.ops.call", "import nki_vision as nv"),
-        ("nki_vision.ops.call", "def late():\n    import torch"),
-        ("nki_vision.golden.pooling", "from nki_vision.plan.window import Window"),
+        ("nki_vision.planning.window", "from nki_vision import runtime"),
+        ("nki_vision.planning.cache", "from ..specification import call"),
+        ("nki_vision.specification.call", "import nki_vision as nv"),
+        ("nki_vision.specification.call", "def late():\n    import torch"),
+        ("nki_vision.golden.pooling", "from nki_vision.planning.window import Window"),
         ("nki_vision.kernels.resize", "import numpy"),
         ("nki_vision.cli.bench", "from perf.pricing import price"),
     ],

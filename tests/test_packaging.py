@@ -69,7 +69,7 @@ def test_both_kernels_run_from_the_wheel_with_no_extra(run_installed):
 import importlib.util
 import numpy as np
 import nki_vision as nv
-from nki_vision.cli import workloads
+from nki_vision.bench import workloads
 from nki_vision.testing import baremetal
 
 x = np.random.default_rng(0).random((2, 3, 12, 12), np.float32)
@@ -106,7 +106,7 @@ def test_importing_the_package_loads_no_framework_sdk_or_cli_library(tmp_path):
         (tmp_path / f"{name}.py").touch()
     code = (
         f"import sys; sys.path.append({str(ROOT)!r})\n"
-        "import nki_vision, nki_vision.testing, nki_vision.cli.workloads; print(*sys.modules)"
+        "import nki_vision, nki_vision.testing, nki_vision.bench.workloads; print(*sys.modules)"
     )
     done = python("-c", code, cwd=tmp_path)
     assert "nki_vision" in done.stdout.split(), done.stderr

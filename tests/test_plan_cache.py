@@ -8,9 +8,9 @@ import pytest
 import nki_vision as nv
 from nki_vision import runtime
 from nki_vision.hardware import TRN1, Target
-from nki_vision.plan.common import records
-from nki_vision.plan.common.cache import MAX_BYTES, PlanCache, cached_plans
-from nki_vision.plan.common.plan import Plan
+from nki_vision.planning import records
+from nki_vision.planning.cache import MAX_BYTES, PlanCache, cached_plans
+from nki_vision.planning.plan import Plan
 
 MIB = 1 << 20
 

@@ -11,12 +11,12 @@ from rich.progress import MofNCompleteColumn, Progress
 
 import nki_vision as nv
 from nki_vision import runtime
-from nki_vision.cli import results as report
-from nki_vision.cli import workloads
+from nki_vision.bench import results as report
+from nki_vision.bench import workloads
+from nki_vision.bench.results import Measured, Result
+from nki_vision.bench.workloads import Workload
 from nki_vision.cli.output import FIGURE_ENDINGS, FILE, check_writable, replacing, say
-from nki_vision.cli.results import Measured, Result
 from nki_vision.cli.shape_flags import flag_of, from_flags, shape_options
-from nki_vision.cli.workloads import Workload
 from nki_vision.hardware import CHIPS
 from nki_vision.testing import benchmark
 
@@ -96,9 +96,10 @@ def save(
         with replacing(trace) as draft:
             results[0].profile.write_trace(draft)
     if plot:
-        from nki_vision.cli.plot import draw  # matplotlib takes half a second to import.
+        from nki_vision.bench.plot import draw  # matplotlib takes half a second to import.
 
-        draw(results, plot)
+        with replacing(plot) as draft:
+            draw(results, draft)
 
 
 @click.command()

@@ -9,9 +9,9 @@ import numpy as np
 
 import nki_vision as nv
 from nki_vision import golden, runtime
+from nki_vision.bench.real_calls import tolerance
 from nki_vision.cli.output import FIGURE_ENDINGS, FILE, check_writable, replacing, say
 from nki_vision.cli.photo_reading import read
-from nki_vision.cli.real_calls import tolerance
 from nki_vision.testing import benchmark
 
 BATCH, CHANNELS = 8, 64

@@ -3,9 +3,9 @@
 import click
 
 from nki_vision import runtime
+from nki_vision.bench.real_calls import RealCall, doctor_calls
 from nki_vision.cli.output import say
-from nki_vision.cli.real_calls import RealCall, doctor_calls
-from nki_vision.plan.common.plan import Plan
+from nki_vision.planning.plan import Plan
 from nki_vision.runtime import diagnosis
 from nki_vision.runtime.probes import PROBES
 

@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 import nki_vision as nv
-from nki_vision.cli.workloads import Workload
-from nki_vision.ops.specification import OPERATORS, Operator
+from nki_vision.bench.workloads import Workload
+from nki_vision.specification.operator import OPERATORS, Operator
 
 FAMILIES = [name for name, operator in OPERATORS.items() if operator.examples]
 DTYPES = ("float32", "bfloat16", "float16", "uint8")

@@ -1,1 +1,1 @@
-"""Plain NKI. Each kernel walks a plan that `nki_vision.plan` made on the host."""
+"""Plain NKI that the kernels of every family share, and the probes of `doctor`."""

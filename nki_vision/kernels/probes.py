@@ -9,7 +9,7 @@ import nki
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.kernels.common.launch import Launch
+from nki_vision.kernels.launch import Launch
 
 
 @dataclass(frozen=True)

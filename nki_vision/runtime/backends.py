@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from nki_vision import emulator
-from nki_vision.plan.common.plan import Plan
-from nki_vision.plan.common.records import KERNELS
+from nki_vision.planning.plan import Plan
 from nki_vision.runtime import sdk
 
 Arrays = tuple[np.ndarray, ...]
@@ -40,8 +39,8 @@ def kernel_results(plan: Plan, returned: Any) -> Arrays:
 
 
 def emulated_kernel(plan: Plan) -> Any:
-    module, _, function = plan.kernel.rpartition(".")
-    return getattr(emulator.load(f"{KERNELS}.{module}"), function)
+    module, function = plan.entry
+    return getattr(emulator.load(module), function)
 
 
 def price(plan: Plan) -> emulator.Timeline:

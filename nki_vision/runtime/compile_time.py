@@ -3,7 +3,7 @@
 import warnings
 from weakref import WeakSet
 
-from nki_vision.plan.common.plan import Plan
+from nki_vision.planning.plan import Plan
 from nki_vision.runtime.backends import price
 
 # Reported for lone kernels on trn1 with SDK 2.32: `docs/neuron-notes.md` in foxl-ai/kiln.

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nki_vision.hardware import Target
-from nki_vision.plan.common.plan import Plan
+from nki_vision.planning.plan import Plan
 from nki_vision.runtime import child, sdk, stopwatch
 from nki_vision.runtime.advice import NRTPY_PYTHON, explained
 from nki_vision.runtime.backends import Arrays, emulated_kernel, kernel_results, sdk_arguments

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import NamedTuple, Protocol
 
 from nki_vision.hardware import Target
-from nki_vision.plan.common.plan import Plan
+from nki_vision.planning.plan import Plan
 from nki_vision.runtime import advice, child, device, host, sdk
 from nki_vision.runtime.errors import NeuronError
 from nki_vision.runtime.probes import LAUNCH

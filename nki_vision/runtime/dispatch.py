@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from nki_vision.hardware import Target
-from nki_vision.plan.common.plan import Plan
+from nki_vision.planning.plan import Plan
 from nki_vision.runtime import device, host
 from nki_vision.runtime.backends import Arrays, Runner, emulate, simulate
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from nki_vision import emulator
 from nki_vision.hardware import PARTITIONS, Target, TensorSpec
-from nki_vision.plan.common.plan import Plan
-from nki_vision.plan.common.records import KERNELS
+from nki_vision.planning.plan import Plan
 from nki_vision.runtime.backends import Arrays
 from nki_vision.runtime.dispatch import launch
 from nki_vision.runtime.timing import timed
@@ -82,7 +81,7 @@ def _leave(*operators: str) -> str:
 
 
 def _launching() -> list[Probe]:
-    x, records = _noise(16), emulator.load(f"{KERNELS}.probes")
+    x, records = _noise(16), emulator.load("nki_vision.kernels.probes")
     fills = [("fill", (0, 4), -np.inf), ("fill", None, 0.0), ("keep", (4, 8), 0.0)]
     reinstall = "install the SDK that docs/hardware.md gives for this chip, in a new environment"
     return [

@@ -10,7 +10,7 @@ from typing import Any
 from nki_vision.cost import LAUNCH_NS
 from nki_vision.emulator import Timeline
 from nki_vision.hardware import Target
-from nki_vision.plan.common.plan import Plan
+from nki_vision.planning.plan import Plan
 from nki_vision.runtime import host
 from nki_vision.runtime.backends import price
 from nki_vision.runtime.dispatch import dry_run

@@ -12,8 +12,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from nki_vision.hardware import Target
-from nki_vision.plan.common.plan import Plan
-from nki_vision.plan.common.records import KERNELS, rebuilt
+from nki_vision.planning.plan import Plan
+from nki_vision.planning.records import rebuilt
 from nki_vision.runtime import host
 from nki_vision.runtime.errors import NeuronError
 
@@ -75,7 +75,7 @@ def _bind() -> None:
         nki = import_nki()
         if nki is not _bound_nki:
             # A kernel module keeps the `nki` that it was first imported with.
-            for name in [name for name in sys.modules if f"{name}.".startswith(f"{KERNELS}.")]:
+            for name in [name for name in sys.modules if _is_kernel_module(name)]:
                 del sys.modules[name]
             _launches.clear()
             _bound_nki = nki
@@ -84,8 +84,8 @@ def _bind() -> None:
 def jit_function(plan: Plan) -> Any:
     """The plan's kernel, as the SDK's `nki.jit` made it."""
     _bind()
-    module, _, function = plan.kernel.rpartition(".")
-    return getattr(importlib.import_module(f"{KERNELS}.{module}"), function)
+    module, function = plan.entry
+    return getattr(importlib.import_module(module), function)
 
 
 def sdk_launch(plan: Plan) -> Any:
@@ -126,3 +126,7 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
                     os.environ.pop(name, None)
                 else:
                     os.environ[name] = value
+
+
+def _is_kernel_module(name: str) -> bool:
+    return name.startswith("nki_vision.") and "kernels" in name.split(".")

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from nki_vision.plan.common.plan import Plan
+from nki_vision.planning.plan import Plan
 from nki_vision.runtime import device, host
 from nki_vision.runtime.backends import Arrays, price
 from nki_vision.runtime.dispatch import diverted, recording

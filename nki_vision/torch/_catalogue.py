@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from nki_vision.ops.adaptive_avg_pool import ADAPTIVE_AVG_POOL
-from nki_vision.ops.avg_pool import AVG_POOL
-from nki_vision.ops.grid_sample import GRID_SAMPLE
-from nki_vision.ops.interpolate import INTERPOLATE
-from nki_vision.ops.max_pool import MAX_POOL, SELECT_AND_SCATTER
-from nki_vision.ops.ms_deform_attn import MS_DEFORM_ATTN
-from nki_vision.ops.specification import Operator
+from nki_vision.families.max_pool.operators import MAX_POOL, SELECT_AND_SCATTER
+from nki_vision.families.resize.adaptive_avg_pool import ADAPTIVE_AVG_POOL
+from nki_vision.families.resize.avg_pool import AVG_POOL
+from nki_vision.families.resize.interpolate import INTERPOLATE
+from nki_vision.families.sample.grid_sample import GRID_SAMPLE
+from nki_vision.families.sample.ms_deform_attn import MS_DEFORM_ATTN
+from nki_vision.specification.operator import Operator
 from nki_vision.torch import _strides
 
 

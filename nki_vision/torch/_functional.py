@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nki_vision.ops.arguments import Ints
-from nki_vision.ops.xla_windows import window_rank
+from nki_vision.families.max_pool.xla_windows import window_rank
+from nki_vision.specification.arguments import Ints
 from nki_vision.torch import _private, _support
 from nki_vision.torch._requests import Request
 from nki_vision.torch._routes import FUNCTIONS

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from nki_vision import runtime
-from nki_vision.ops.specification import Opaque
+from nki_vision.specification.operator import Opaque
 from nki_vision.torch import _pooling, _private, _sampling
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from torch import nn
 
 from nki_vision import runtime
 from nki_vision.hardware import Target
-from nki_vision.plan.common.plan import Plan
+from nki_vision.planning.plan import Plan
 from nki_vision.runtime import host, profiling
 from nki_vision.torch._survey import Step, survey
 from nki_vision.torch._table import Table

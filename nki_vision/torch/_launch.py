@@ -10,8 +10,8 @@ from torch import Tensor
 
 from nki_vision import runtime
 from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32, UINT8
-from nki_vision.plan.common.cache import cached_plans
-from nki_vision.plan.common.plan import Plan
+from nki_vision.planning.cache import cached_plans
+from nki_vision.planning.plan import Plan
 from nki_vision.torch import _private, _stacks
 
 DTYPES: dict[torch.dtype, np.dtype[Any]] = {

@@ -11,8 +11,8 @@ from torch.utils.flop_counter import register_flop_formula
 
 from nki_vision import runtime
 from nki_vision.hardware import TensorSpec
-from nki_vision.ops.call import Call, checked, describe, results_of
-from nki_vision.ops.specification import OPERATORS, Image, Opaque, Operator
+from nki_vision.specification.call import Call, checked, describe, results_of
+from nki_vision.specification.operator import OPERATORS, Image, Opaque, Operator
 from nki_vision.torch import _gradients, _launch, _private, _stacks, _tensors
 from nki_vision.torch._launch import DTYPES
 from nki_vision.torch._schemas import Schema

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nki_vision.ops.xla_windows import xla_windows
+from nki_vision.families.max_pool.xla_windows import xla_windows
 
 Ops = Mapping[str, Any]
 Grads = tuple[Tensor, Tensor]

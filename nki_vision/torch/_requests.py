@@ -9,11 +9,11 @@ from torch import Tensor
 
 from nki_vision import runtime
 from nki_vision.hardware import Target
-from nki_vision.ops.arguments import ArgumentTypeError, ArgumentValueError
-from nki_vision.ops.call import Call
-from nki_vision.ops.specification import Image
-from nki_vision.plan.common.limits import SizeLimitError
-from nki_vision.plan.common.plan import Plan
+from nki_vision.planning.limits import SizeLimitError
+from nki_vision.planning.plan import Plan
+from nki_vision.specification.arguments import ArgumentTypeError, ArgumentValueError
+from nki_vision.specification.call import Call
+from nki_vision.specification.operator import Image
 from nki_vision.torch import _autocast, _jit, _private, _strides, _tensors
 from nki_vision.torch._catalogue import ROWS, Row
 from nki_vision.torch._operator import OPS, Op

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nki_vision.ops.arguments import ArgumentTypeError
-from nki_vision.ops.grid_sample import MODES, PADDING_MODES
+from nki_vision.families.sample.grid_sample import MODES, PADDING_MODES
+from nki_vision.specification.arguments import ArgumentTypeError
 from nki_vision.torch import _factors, _private, _tensors
 from nki_vision.torch._catalogue import CATALOGUE, Row
 from nki_vision.torch._operator import OPS

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from nki_vision.ops.adaptive_avg_pool import Sizes, output_lengths
-from nki_vision.ops.arguments import Ints, spread
-from nki_vision.ops.interpolate import Factors
-from nki_vision.ops.specification import Operator
-from nki_vision.ops.windows import Stride
-from nki_vision.ops.xla_windows import Padding, sides
+from nki_vision.families.max_pool.xla_windows import Padding, sides
+from nki_vision.families.resize.adaptive_avg_pool import Sizes, output_lengths
+from nki_vision.families.resize.interpolate import Factors
+from nki_vision.specification.arguments import Ints, spread
+from nki_vision.specification.operator import Operator
+from nki_vision.specification.windows import Stride
 
 IntList = Sequence[int]
 

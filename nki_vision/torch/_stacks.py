@@ -23,7 +23,7 @@ import torch
 from torch import Tensor
 
 from nki_vision import runtime
-from nki_vision.plan.common.plan import Plan
+from nki_vision.planning.plan import Plan
 from nki_vision.runtime import sdk
 from nki_vision.torch import _private
 

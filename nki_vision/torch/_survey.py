@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from nki_vision.hardware import Target
-from nki_vision.plan.common.plan import Plan
+from nki_vision.planning.plan import Plan
 from nki_vision.torch import _checkpoints, _private, _support
 from nki_vision.torch._block import fused_classes
 from nki_vision.torch._requests import Request

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import has_static_value, statically_known_true
 
 from nki_vision.hardware import INT32
-from nki_vision.ops.arguments import ArgumentTypeError, ArgumentValueError
-from nki_vision.ops.call import CACHED_CALLS
+from nki_vision.specification.arguments import ArgumentTypeError, ArgumentValueError
+from nki_vision.specification.call import CACHED_CALLS
 from nki_vision.torch import _private
 from nki_vision.torch._launch import DTYPES
 

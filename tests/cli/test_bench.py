@@ -8,7 +8,8 @@ from PIL import Image
 
 import nki_vision as nv
 from nki_vision import runtime
-from nki_vision.cli import bench, workloads
+from nki_vision.bench import workloads
+from nki_vision.cli import bench
 from nki_vision.hardware import TRN1, Target
 
 POOL = "dense_3d-float32-cf-fwd"

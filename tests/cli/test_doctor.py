@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from nki_vision import runtime
+from nki_vision.bench.real_calls import real_call
 from nki_vision.cli import doctor
-from nki_vision.cli.real_calls import real_call
 from nki_vision.runtime import diagnosis
 from nki_vision.runtime.probes import PROBES
 

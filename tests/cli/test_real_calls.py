@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from nki_vision import runtime
-from nki_vision.cli.real_calls import METHOD_CALLS, RealCall, operator_calls, real_call
+from nki_vision.bench.real_calls import METHOD_CALLS, RealCall, operator_calls, real_call
 from nki_vision.hardware import TRN1, TRN2, Target
 from tests.support import coverage
 from tests.support.coverage import ADD_A_CALL
@@ -28,10 +28,10 @@ def in_other_dtypes():
         for dtype in [others[index % 2]] if kind in kinds else others:
             yield replace(call, dtype=dtype)
         kinds.add(kind)
-    dtypes, layouts = cycle(dtype.name for dtype in FLOATS), cycle(DATA_FORMATS)
+    dtypes = cycle(dtype.name for dtype in FLOATS)
     for call in operator_calls():
-        layout = next(layouts) if call.forward.operator.image else call.layout
-        yield replace(call, dtype=next(dtypes), layout=layout)
+        for layout in DATA_FORMATS if call.forward.operator.image else [call.layout]:
+            yield replace(call, dtype=next(dtypes), layout=layout)
 
 
 def seed_calls():

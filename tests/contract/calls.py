@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import nki_vision as nv
-from nki_vision.ops.cases import examples
-from nki_vision.ops.specification import Image
+from nki_vision.bench.cases import examples
+from nki_vision.specification.operator import Image
 from tests.support.compare import assert_close, assert_exact
 
 FORWARD = examples()

@@ -15,7 +15,7 @@ from torch.autograd import forward_ad, functional
 
 import nki_vision.torch as nvt
 from nki_vision import runtime
-from nki_vision.ops.cases import Case
+from nki_vision.bench.cases import Case
 from tests.contract.calls import each
 from tests.contract.tensors import (
     FIRST_STOCK,

@@ -15,8 +15,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import nki_vision as nv
 import nki_vision.torch as nvt
 from nki_vision import runtime
-from nki_vision.ops.cases import Case
-from nki_vision.ops.specification import OPERATORS
+from nki_vision.bench.cases import Case
+from nki_vision.specification.operator import OPERATORS
 from nki_vision.torch._gradients import SECOND_DERIVATIVES
 from tests.contract import calls
 from tests.contract.calls import FIRST, FORWARD, each

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import nki_vision as nv
-from nki_vision.ops.arguments import ArgumentTypeError, ArgumentValueError
-from nki_vision.plan.common.limits import SizeLimitError
+from nki_vision.planning.limits import SizeLimitError
+from nki_vision.specification.arguments import ArgumentTypeError, ArgumentValueError
 from tests.contract.calls import FIRST, FORWARD, both_ways, each, with_images
 from tests.support.data import zeros
 from tests.support.memory import little_memory

@@ -8,8 +8,8 @@ import pytest
 
 import nki_vision as nv
 from nki_vision import runtime
-from nki_vision.ops.cases import functions
-from nki_vision.ops.specification import OPERATORS
+from nki_vision.bench.cases import functions
+from nki_vision.specification.operator import OPERATORS
 from tests.contract.calls import (
     FIRST,
     FORWARD,

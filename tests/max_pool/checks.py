@@ -7,9 +7,9 @@ import numpy as np
 
 import nki_vision as nv
 from nki_vision import golden, runtime
-from nki_vision.ops.cases import Case
-from nki_vision.plan.common.limits import SizeLimitError
-from nki_vision.plan.max_pool import Kind, plan_max_pool
+from nki_vision.bench.cases import Case
+from nki_vision.families.max_pool.plan import Kind, plan_max_pool
+from nki_vision.planning.limits import SizeLimitError
 from tests.support.compare import assert_close, assert_exact
 from tests.support.data import noise
 from tests.support.layouts import FIRST, data_format_of, from_layout, to_layout
@@ -56,7 +56,7 @@ def check_step(problem, x, layout=FIRST):
     """Save the winners and replay them, whether or not that is faster. Returns the two plans."""
     case = Case(problem.op, [x.shape], x.dtype.name, layout, "step", problem.kwargs)
     arrays = case.arrays(seed=1) | {"input": to_layout(x, layout, problem.rank)}
-    saving = mock.patch("nki_vision.ops.max_pool.winner_bytes", _saved_bytes)
+    saving = mock.patch("nki_vision.families.max_pool.operators.winner_bytes", _saved_bytes)
     with saving, runtime.recording() as plans:
         got = case.run(arrays)
     want = case.expected(golden, arrays)

@@ -5,7 +5,7 @@ import pytest
 
 import nki_vision as nv
 from nki_vision import golden, runtime
-from nki_vision.plan.max_pool import schedules
+from nki_vision.families.max_pool.plan import schedules
 from tests.max_pool.checks import check, check_step, gradient, instructions, pool, values
 from tests.support.compare import assert_exact
 from tests.support.data import fill

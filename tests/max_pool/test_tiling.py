@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import nki_vision as nv
 from nki_vision import runtime
-from nki_vision.plan.max_pool import planner
+from nki_vision.families.max_pool.plan import planner
 from tests.max_pool.checks import check, check_step, gradient, pool, values
 from tests.support.data import FLOATS, fill, noise
 from tests.support.layouts import DATA_FORMATS, FIRST, LAST

@@ -1,10 +1,11 @@
-"""Write the records and stored files of this folder, from the `nki_vision` that is imported.
+"""Store what a user can with the `nki_vision` that is imported, in a folder named for its commit.
 
-Run it on a checkout of the release, with this folder copied in: `python -m tests.released.record`.
+On a checkout of a release, with this folder copied in: `python -m tests.released.record FOLDER`.
 """
 
-import json
 import pickle
+import re
+import sys
 from pathlib import Path
 
 import torch
@@ -12,21 +13,11 @@ import torch
 import nki_vision as nv
 import nki_vision.torch as nvt
 from nki_vision.cli.app import run
-from tests.released import surface
-from tests.released.model import SHAPE, Stored
+from tests.released.model import SHAPE, Sampled
 
-HERE = Path(__file__).parent
+ROOT = Path(__file__).parents[2]
 BENCH = "bench --shape 1,2,8,8 --kernel-size 2 --target trn1 --json"
-
-
-def one_entry_a_line(sections):
-    lines = (
-        f"{json.dumps(name)}: {{\n"
-        + ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
-        + "\n}"
-        for name, entries in sections.items()
-    )
-    return "{\n" + ",\n".join(lines) + "\n}\n"
+USER_PAGES = ("README.md", "docs/api.md", "docs/pytorch.md")
 
 
 def exported(model):
@@ -37,24 +28,24 @@ def exported(model):
     return program
 
 
-def main():
-    modules = (*surface.ARRAY_MODULES, surface.TORCH_MODULE)
-    record = {name: surface.public_names(name) for name in modules}
-    record["commands"] = surface.commands()
-    schemas = [each for each in torch._C._jit_get_all_schemas() if "nki_vision::" in each.name]
-    record["schemas"] = dict(sorted((each.name.split("::")[1], str(each)) for each in schemas))
-    (HERE / "surface.json").write_text(one_entry_a_line(record))
-    run([*BENCH.split(), str(HERE / "bench.json")])
+def record_examples(folder):
+    for page in USER_PAGES:
+        blocks = re.findall(r"^ *```python\n.*?```\n", (ROOT / page).read_text(), re.M | re.S)
+        (folder / Path(page).name).write_text("".join(blocks))
 
-    model = nvt.accelerate(Stored(nvt, nvt))
+
+def record(folder):
+    record_examples(folder)
+    run([*BENCH.split(), str(folder / "bench.json")])
+    model = nvt.accelerate(Sampled(nvt, nvt, nvt.ms_deform_attn))
     model(torch.zeros(SHAPE))
-    torch.save(model, HERE / "accelerated.pt")
-    torch.export.save(exported(model), HERE / "exported.pt2")
+    torch.save(model, folder / "accelerated.pt")
+    torch.export.save(exported(model), folder / "exported.pt2")
     traced = torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.MaxPool2d(2)))
-    torch.save(nvt.accelerate(traced), HERE / "graph_module.pt")
+    torch.save(nvt.accelerate(traced), folder / "graph_module.pt")
     functions = {name: getattr(nv, name) for name in nv.__all__ if callable(getattr(nv, name))}
-    (HERE / "functions.pickle").write_bytes(pickle.dumps(functions))
+    (folder / "functions.pickle").write_bytes(pickle.dumps(functions))
 
 
 if __name__ == "__main__":
-    main()
+    record(Path(sys.argv[1]))

@@ -13,14 +13,14 @@ from ml_dtypes import bfloat16
 
 import nki_vision as nv
 from nki_vision import runtime
+from nki_vision.families.resize.plan import planner
+from nki_vision.families.resize.plan.modes import Area, Average, Linear, Nearest
+from nki_vision.families.resize.plan.periodic import stretches
+from nki_vision.families.resize.plan.periodic.patterns import Blend, Pattern, Period
+from nki_vision.families.resize.plan.periodic.planner import periodic_or
 from nki_vision.hardware import FLOAT32, TRN1, Target
-from nki_vision.plan.common.plan import View
-from nki_vision.plan.resize import planner
-from nki_vision.plan.resize.modes import Area, Average, Linear, Nearest
-from nki_vision.plan.resize.periodic import stretches
-from nki_vision.plan.resize.periodic.patterns import Blend, Pattern, Period
-from nki_vision.plan.resize.periodic.planner import periodic_or
-from nki_vision.plan.window import Window
+from nki_vision.planning.plan import View
+from nki_vision.planning.window import Window
 from tests.resize.checks import (
     check,
     check_backward,
@@ -55,7 +55,7 @@ def periodic_only():
         assume(found is not never)
         return found
 
-    with mock.patch("nki_vision.ops.resize.plan_resize", plan):
+    with mock.patch("nki_vision.families.resize.work.plan_resize", plan):
         yield
 
 

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 import nki_vision as nv
 from nki_vision import runtime
+from nki_vision.families.resize.plan import passes, planner
+from nki_vision.families.resize.plan.jobs import Ranking
+from nki_vision.families.resize.plan.modes import Cubic
+from nki_vision.families.resize.plan.planner import Request, plan_resize
 from nki_vision.hardware import FLOAT32, TRN1, Target
-from nki_vision.plan.common.cache import cached_plans
-from nki_vision.plan.common.plan import View
-from nki_vision.plan.resize import passes, planner
-from nki_vision.plan.resize.jobs import Ranking
-from nki_vision.plan.resize.modes import Cubic
-from nki_vision.plan.resize.planner import Request, plan_resize
-from nki_vision.plan.resize.search import TOO_LARGE
+from nki_vision.planning.cache import cached_plans
+from nki_vision.planning.plan import View
+from nki_vision.planning.search import TOO_LARGE
 from tests.resize.checks import check, check_forward, check_kept_within_the_item, resize
 from tests.support.data import FLOATS, noise, zeros
 from tests.support.layouts import DATA_FORMATS, FIRST, LAST

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from nki_vision import cost, runtime
+from nki_vision.bench.cases import Case
 from nki_vision.hardware import CHIPS
-from nki_vision.ops.cases import Case
 from nki_vision.runtime import compile_time, host
 from nki_vision.testing import benchmark
 from tests.runtime.calls import IMAGE, pool

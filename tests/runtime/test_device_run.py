@@ -10,7 +10,7 @@ from tests.support.fake_sdk import REPOSITORY
 
 SUITE = """
 import pytest
-from nki_vision.cli.real_calls import real_call
+from nki_vision.bench.real_calls import real_call
 from tests.runtime.calls import pool
 from tests.support.device_run import on_device
 from tests.support.targets import emulating

@@ -8,9 +8,9 @@ from unittest import mock
 import numpy as np
 
 from nki_vision import golden
+from nki_vision.families.sample import plan as sample
+from nki_vision.families.sample.plan import cores, jobs, tables
 from nki_vision.hardware import CHIPS, Target
-from nki_vision.plan import sample
-from nki_vision.plan.sample import cores, jobs, tables
 from nki_vision.runtime.backends import emulate
 from tests.support.compare import assert_close
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from nki_vision.plan.common.limits import SizeLimitError
-from nki_vision.plan.common.records import held_bytes
+from nki_vision.planning.limits import SizeLimitError
+from nki_vision.planning.records import held_bytes
 from tests.sample.launches import (
     attention_request,
     check_attention,

@@ -2,15 +2,14 @@
 
 import ast
 import sys
-from pathlib import Path
 from typing import NamedTuple
 
-from nki_vision import kernels, runtime
+from nki_vision import runtime
 from nki_vision.emulator import dma
 from nki_vision.emulator.names import SHARED_HBM
+from nki_vision.planning.records import kernel_files
 
-KERNELS = Path(kernels.__file__).parent
-ADD_A_CALL = "add a call that reaches these to METHOD_CALLS in nki_vision/cli/real_calls.py"
+ADD_A_CALL = "add a call that reaches these to METHOD_CALLS in nki_vision/bench/real_calls.py"
 
 
 class Reach(NamedTuple):
@@ -29,7 +28,7 @@ def kernel_functions():
     """The public functions of every kernel but the probes, as (file, name)."""
     return {
         (str(path), node.name)
-        for path in KERNELS.rglob("*.py")
+        for path in kernel_files()
         for node in ast.parse(path.read_text("utf-8")).body
         if isinstance(node, ast.FunctionDef) and node.name[0] != "_" and path.stem != "probes"
     }

@@ -17,7 +17,7 @@ from torch.nn.functional import interpolate as resize
 
 import nki_vision.torch as nvt
 from nki_vision import runtime
-from nki_vision.ops.call import Call
+from nki_vision.specification.call import Call
 from nki_vision.torch._usage import MAX_ROWS
 from tests.torch.helpers import (
     CASES,

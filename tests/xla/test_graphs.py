@@ -15,7 +15,7 @@ from torch import nn
 from torch_xla.utils.checkpoint import checkpoint
 
 import nki_vision.torch as nvt
-from nki_vision.plan.common.cache import cached_plans
+from nki_vision.planning.cache import cached_plans
 from nki_vision.torch import _launch
 from tests.torch.helpers import (
     IMAGE,

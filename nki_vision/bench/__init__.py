@@ -1,0 +1,1 @@
+"""Calls stated as data, their timings, and the tables and plots of those."""

@@ -1,0 +1,105 @@
+"""What the planner hands to the kernels. docs/max-pool.md explains the terms."""
+
+from dataclasses import dataclass
+
+import nki.language as nl
+
+
+@dataclass(frozen=True)
+class Buffer(nl.NKIObject):
+    """A flat tensor in HBM, or `size` elements in each partition of SBUF."""
+
+    name: str
+    size: int
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Operand(nl.NKIObject):
+    """An element for each point of a sweep's box, read or written as `dtype`.
+
+    In the `memory` "block" it lies in the buffer `name`, with a stride for each dimension of the
+    box. In "sbuf" or "psum" it is a temporary, which holds one chunk.
+    """
+
+    name: str
+    dtype: str
+    memory: str
+    offset: int = 0
+    strides: tuple = ()
+
+
+@dataclass(frozen=True)
+class Instruction(nl.NKIObject):
+    """`dst = op(first, second)` on `engine`; `sweeps.py` has the ops.
+
+    "fill" writes `value`. `pattern` is the ramp of "iota", or the window of "reduce".
+    """
+
+    op: str
+    engine: str
+    dst: Operand
+    first: Operand = None  # type: ignore[assignment]
+    second: Operand = None  # type: ignore[assignment]
+    value: float = 0
+    pattern: tuple = ()
+
+
+@dataclass(frozen=True)
+class Sweep(nl.NKIObject):
+    """Instructions that run over a `box`, all of them on one `chunk` of it and then on the next."""
+
+    box: tuple
+    chunk: tuple
+    instructions: tuple
+
+
+@dataclass(frozen=True)
+class Move(nl.NKIObject):
+    """The transfers between a tensor and a buffer, for any row of a group's blocks.
+
+    The first row lies at `start`, and the others on `loops`: (step, count) pairs, innermost first.
+    """
+
+    tensor: str
+    buffer: str
+    start: int
+    loops: tuple
+    transfers: tuple
+
+
+@dataclass(frozen=True)
+class Group(nl.NKIObject):
+    """Rows of equal blocks, one block to a partition. A tile has its rows `pitch` partitions apart.
+
+    All tiles share the `fixed` buffers, which `setup` fills, and each has `buffers` of its own.
+    """
+
+    partitions: int
+    rows_in_tile: int
+    pitch: int
+    first_row: int
+    end_row: int
+    fixed: tuple
+    setup: tuple
+    buffers: tuple
+    loads: tuple
+    sweeps: tuple
+    stores: tuple
+
+
+@dataclass(frozen=True)
+class Share(nl.NKIObject):
+    """One core's groups, and the tensors in which its data waits between passes."""
+
+    scratch: tuple
+    groups: tuple
+
+
+@dataclass(frozen=True)
+class Program(nl.NKIObject):
+    """A share for each core. No two write the same element of `results`."""
+
+    results: tuple
+    shares: tuple
+    static: bool

@@ -1,0 +1,241 @@
+"""Ways to cut one dimension into blocks, each with the halo that its windows need.
+
+Forward, a block owns a range of outputs; backward, a range of inputs.
+"""
+
+from functools import lru_cache
+from itertools import pairwise
+from math import prod
+from typing import NamedTuple
+
+from nki_vision.families.max_pool.plan.stages import Stage
+from nki_vision.hardware import PARTITIONS
+from nki_vision.planning.patterns import ceil_div
+
+Range = tuple[int, int]
+# Each geometry takes a tile of its own, so cuts with more blocks at the edges are a last resort.
+_FEW_EDGE_BLOCKS, _MOST_EDGE_BLOCKS = 5, 2048
+# Blocks this many times shorter than the longest that fits are too small to pay for an instruction.
+_SIZE_RANGE = 1024
+
+
+class Dim(NamedTuple):
+    """A dimension of a pass: its input length, its stages, and its stride in a flat index.
+
+    `part` is the range that this core owns, if not all.
+    """
+
+    length: int
+    stages: tuple[Stage, ...]
+    index_stride: int = 0
+    part: Range | None = None
+
+    @property
+    def out_len(self) -> int:
+        return self.stages[-1].out_len if self.stages else self.length
+
+    def owned(self, backward: bool) -> Range:
+        return self.part or (0, self.length if backward else self.out_len)
+
+
+class Block(NamedTuple):
+    """What a block holds along one dimension. `stages` count from the block's own start.
+
+    Backward, it owns `in_owned` inputs after skipping `halo`, and `out_len` is 0 if no window
+    reaches them. It owns its first `out_owned` outputs, which are those that no later block holds.
+    """
+
+    in_len: int
+    out_len: int
+    stages: tuple[Stage, ...]
+    halo: int
+    in_owned: int
+    out_owned: int
+
+
+class Series(NamedTuple):
+    """`count` equal blocks, evenly spaced in the input and in the output."""
+
+    block: Block
+    count: int  # type: ignore[assignment]
+    in_start: int
+    out_start: int
+    in_step: int = 0
+    out_step: int = 0
+
+
+Cut = tuple[Series, ...]
+
+
+def reached(dim: Dim, owned: Range, clip: bool = True) -> list[Range]:
+    """The inputs `owned`, then for each stage the windows that reach them. Empty if none do."""
+    ranges = [owned]
+    for stage in dim.stages:
+        first, end = stage.touching(*ranges[-1])
+        if clip:
+            first, end = max(first, 0), min(end, stage.out_len)
+            if first >= end or ranges[-1][0] >= stage.limit:
+                return []
+        ranges.append((first, end))
+    return ranges
+
+
+def held(dim: Dim, owned: Range, backward: bool, clip: bool = True) -> list[Range]:
+    """What a block holds before the first stage and after each. Empty if no window reaches it."""
+    kept = reached(dim, owned, clip) if backward else [owned]
+    ranges = kept[-1:]
+    for level in reversed(range(len(dim.stages) if kept else 0)):
+        stage = dim.stages[level]
+        first, end = stage.reach(*ranges[0])
+        if clip:
+            # A block of windows wholly in padding still holds one position, which it never reads.
+            first = min(max(first, 0), stage.in_len - 1)
+            end = max(min(end, stage.in_len), first + 1)
+        if backward:
+            first, end = min(first, kept[level][0]), max(end, kept[level][1])
+        ranges.insert(0, (first, end))
+    return ranges
+
+
+def uncut(dim: Dim) -> Block:
+    return Block(dim.length, dim.out_len, dim.stages, 0, dim.length, dim.out_len)
+
+
+def _first_window(dim: Dim, position: int) -> int:
+    """The first window that ends at or after this input."""
+    for stage in dim.stages:
+        if position >= stage.limit:
+            return dim.out_len
+        position = min(max(stage.touching(position, position)[0], 0), stage.out_len)
+    return position
+
+
+def _single(dim: Dim, owned: Range, backward: bool) -> Series:
+    """The one block that owns this range."""
+    ranges = held(dim, owned, backward)
+    owned_len = owned[1] - owned[0]
+    if not ranges:
+        return Series(Block(owned_len, 0, (), 0, owned_len, 0), 1, owned[0], 0)
+    stages = []
+    for stage, ((first, end), (out_first, out_end)) in zip(dim.stages, pairwise(ranges)):
+        low = stage.low + first - out_first * stage.stride
+        limit = max(0, min(end, stage.limit) - first)
+        if low >= (out_end - out_first - 1) * stage.stride + stage.span or low <= -limit:
+            low = limit = 0  # Blocks that are all padding share one geometry.
+        lengths, phase = (end - first, out_end - out_first), out_first % 2 * stage.is_paired
+        stages.append(Stage(*lengths, stage.size, stage.stride, low, stage.dilation, limit, phase))
+    (first, end), (out_first, out_end) = ranges[0], ranges[-1]
+    halo = owned[0] - first if backward else 0
+    out_owned = _first_window(dim, owned[1]) - out_first if backward else owned_len
+    block = Block(end - first, out_end - out_first, tuple(stages), halo, owned_len, out_owned)
+    return Series(block, 1, first, out_first)
+
+
+def _interior(dim: Dim, backward: bool) -> tuple[int, int, int]:
+    """Start, end and period of the owned range in which blocks meet no edge of the tensor."""
+    strides = [stage.stride for stage in dim.stages]
+    period = 1 + any(stage.is_paired for stage in dim.stages)
+    steps = [period * prod(strides[level:]) for level in range(len(strides) + 1)]
+    start = 0
+    if backward:
+        # Blocks start where a window does, so that disjoint windows need no halo.
+        start = -sum(stage.low * prod(strides[:at]) for at, stage in enumerate(dim.stages))
+        period = steps[0]
+    ranges = held(dim, (start, start + period), backward, clip=False)
+    bounds = [*((0, stage.limit) for stage in dim.stages), (0, dim.out_len)]
+    moves = [*zip(ranges, bounds, steps), ((start, start + period), dim.owned(backward), period)]
+    first = max(ceil_div(bound[0] - low, step) for (low, _), bound, step in moves)
+    last = min((bound[1] - high) // step for (_, high), bound, step in moves)
+    return start + first * period, start + max(first, last + 1) * period, period
+
+
+def _edge(dim: Dim, first: int, end: int, size: int, backward: bool) -> list[Series]:
+    """Blocks of about `size` over a range in which their geometries may all differ."""
+    count = ceil_div(end - first, size + size // 4)  # A little longer beats one more geometry.
+    bounds = range(first, end, ceil_div(end - first, count)) if count else ()
+    return [_single(dim, owned, backward) for owned in pairwise([*bounds, end])]
+
+
+def _merged(parts: list[Series]) -> Cut:
+    """Neighbours joined where their blocks are equal and evenly spaced."""
+    merged = parts[:1]
+    for part in parts[1:]:
+        last = merged[-1]
+        in_step = part.in_start - last.in_start - (last.count - 1) * last.in_step
+        out_step = part.out_start - last.out_start - (last.count - 1) * last.out_step
+        steps = {(each.in_step, each.out_step) for each in (last, part) if each.count > 1}
+        if part.block == last.block and steps <= {(in_step, out_step)} and in_step >= 0:
+            count = last.count + part.count
+            merged[-1] = last._replace(count=count, in_step=in_step, out_step=out_step)
+        else:
+            merged.append(part)
+    return tuple(merged)
+
+
+def _cut(dim: Dim, backward: bool, size: int, thin_head: bool, most_edges: int) -> Cut | None:
+    """Blocks that own `size` each. With `thin_head` the first holds only what meets the edge."""
+    low, high = dim.owned(backward)
+    if size >= high - low:
+        return (_single(dim, (low, high), backward),)
+    start, end, period = _interior(dim, backward)
+    if not thin_head and low < start < low + size:
+        start += ceil_div(low + size - start, period) * period
+    step = max(size, period)
+    count = max(0, (end - start) // step)
+    if (high - low - max(0, count - 1) * step) // size > most_edges:
+        return None
+    if count == 0:
+        return _merged(_edge(dim, low, high, size, backward))
+    stride = prod(stage.stride for stage in dim.stages)
+    in_step = step if backward else step * stride
+    middle = [
+        part._replace(count=count, in_step=in_step, out_step=in_step // stride)
+        for part in _edge(dim, start, start + step, size, backward)
+    ]
+    head = _edge(dim, low, start, size, backward)
+    return _merged([*head, *middle, *_edge(dim, start + count * step, high, size, backward)])
+
+
+def _counts(longest: int, fewest: int, effort: int) -> list[int]:
+    """About `effort` block counts from `fewest` to `longest`, and those that fill tiles."""
+    ratio = (longest / fewest) ** (1 / effort)
+    spread = {round(fewest * ratio**step) for step in range(effort + 1)}
+    powers = {1 << bit for bit in range(longest.bit_length())}
+    filling = {tiles * PARTITIONS for tiles in (3, 5, 6, 7)}
+    return sorted(count for count in spread | powers | filling if fewest <= count <= longest)
+
+
+@lru_cache(maxsize=512)
+def cuts(
+    dim: Dim, backward: bool, room: int, fewest_blocks: int, effort: int, any_edges: bool
+) -> tuple[Cut, ...]:
+    """Candidate cuts into blocks of at most `room` inputs; more of them with more `effort`.
+
+    The whole tensor needs `fewest_blocks`. Unless `any_edges`, cuts that need many geometries are
+    left out.
+    """
+    low, high = dim.owned(backward)
+    start, end, period = _interior(dim, backward)
+    middle = held(dim, ((low + high) // 2, (low + high) // 2 + 1), backward)
+    if middle and middle[0][1] - middle[0][0] > room:
+        return ()
+    if period > room or start == end:
+        period, start, end = 1, low, high
+    units = ceil_div(high - low, period)
+    inputs = held(dim, (low, high), backward) or [(low, high)]
+    fewest = min(units, max(1, (inputs[0][1] - inputs[0][0]) // room))
+    choices = {(high - low, False)}
+    for count in _counts(min(units, fewest_blocks * _SIZE_RANGE), fewest, effort):
+        choices.add((ceil_div(units, count) * period, False))
+        if (start, end) != (low, high):
+            choices.add((max(1, (end - start) // period // count) * period, True))
+    choices.add((period, True))
+    most_edges = _MOST_EDGE_BLOCKS if any_edges else _FEW_EDGE_BLOCKS
+    found = dict.fromkeys(_cut(dim, backward, *choice, most_edges) for choice in sorted(choices))
+    if dim.part is None:  # Leaving out a last input that no window holds would cut DMA's runs.
+        found[(Series(uncut(dim), 1, 0, 0),)] = None
+    return tuple(cut for cut in found if cut and longest_block(cut) <= room)
+
+
+def longest_block(cut: Cut) -> int:
+    return max(series.block.in_len for series in cut)

@@ -1,0 +1,132 @@
+"""One pass of a max-pool: the stages that run between a load and a store."""
+
+from collections.abc import Sequence
+from enum import Enum
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nki_vision.families.max_pool.plan.cuts import Dim
+from nki_vision.hardware import UINT8, Chip
+
+
+class Kind(Enum):
+    """What a pass or a launch gives.
+
+    GRADIENT finds the winners and scatters the gradient to them. RECORD and REPLAY do that in two
+    steps on the same tiles: one pools and saves the winner masks, and the other scatters by them.
+    """
+
+    VALUES = "values"
+    INDICES = "indices"
+    GRADIENT = "gradient"
+    RECORD = "record"
+    REPLAY = "replay"
+
+    @property
+    def has_masks(self) -> bool:
+        """Such a pass is cut by the inputs that its blocks own, and the others by their outputs."""
+        return self not in (Kind.VALUES, Kind.INDICES)
+
+    @property
+    def scatters(self) -> bool:
+        return self in (Kind.GRADIENT, Kind.REPLAY)
+
+
+class Method(NamedTuple):
+    """How a block is computed. Gradients are added in `sum_dtype`."""
+
+    kind: Kind
+    chip: Chip
+    dtype: np.dtype[Any]
+    sum_dtype: np.dtype[Any]
+    reduces: bool = False
+
+    @property
+    def name(self) -> str:
+        return "reduce" if self.reduces else self.kind.value
+
+    @property
+    def is_double_rate(self) -> bool:
+        """From trn2, Vector is twice as fast on operands that are all 16-bit and contiguous."""
+        return not self.chip.is_trn1 and self.dtype.itemsize == 2
+
+    @property
+    def has_wide_masks(self) -> bool:
+        """Whether masks on chip have the data's dtype, and not a byte, so as to keep that rate."""
+        return self.is_double_rate and self.kind.has_masks
+
+    @property
+    def mask_dtype(self) -> np.dtype[Any]:
+        return self.dtype if self.has_wide_masks else UINT8
+
+
+class Pass(NamedTuple):
+    """A pass over a tensor of `dims`, whose tiles `cores` share.
+
+    At `depth` 0 it reads the caller's input, and if it `is_last` it writes the caller's output or
+    reads that one's gradient. Between passes, the data waits in scratch.
+    """
+
+    method: Method
+    dims: tuple[Dim, ...]
+    depth: int
+    is_last: bool
+    cores: int
+
+    @property
+    def with_replay(self) -> list["Pass"]:
+        """The passes that run on this one's tiles."""
+        return [self, self.as_kind(Kind.REPLAY)] if self.method.kind is Kind.RECORD else [self]
+
+    def as_kind(self, kind: Kind) -> "Pass":
+        return self._replace(method=self.method._replace(kind=kind))
+
+    @property
+    def in_size(self) -> int:
+        return prod(dim.length for dim in self.dims)
+
+    @property
+    def out_size(self) -> int:
+        return prod(dim.out_len for dim in self.dims)
+
+    @property
+    def dy_dtype(self) -> np.dtype[Any]:
+        return self.method.dtype if self.is_last else self.method.sum_dtype
+
+
+def joined(dims: Sequence[Dim]) -> tuple[Dim, ...]:
+    """Each dimension without stages as one with the next, where their indices run on.
+
+    The next may have stages, if they all repeat.
+    """
+    result: list[Dim] = []
+    for dim in (dim for dim in dims if dim.stages or dim.length > 1):
+        last = result[-1] if result else dim._replace(index_stride=-1)
+        fits = all(stage.repeats for stage in dim.stages)
+        runs_on = last.index_stride == dim.length * dim.index_stride
+        if last.stages or dim.part or (last.part and dim.stages) or not (fits and runs_on):
+            result.append(dim)
+            continue
+        times = last.length
+        stages = tuple(
+            s._replace(in_len=times * s.in_len, out_len=times * s.out_len, limit=times * s.in_len)
+            for s in dim.stages
+        )
+        part = last.part and (last.part[0] * dim.length, last.part[1] * dim.length)
+        result[-1] = Dim(times * dim.length, stages, dim.index_stride, part)
+    return tuple(result)
+
+
+def axis_order(job: Pass) -> tuple[int, ...]:
+    """The pooled dimensions, in the order in which their stages run.
+
+    The first maximum in row-major order needs the last axis first. Values alone may take the axis
+    that shrinks most, and of equals the outermost, whose operands are contiguous.
+    """
+    method, dims = job.method, job.dims
+    axes = [axis for axis, dim in enumerate(dims) if dim.stages]
+    if method.kind is not Kind.VALUES or method.reduces:
+        return tuple(reversed(axes))
+    return tuple(sorted(axes, key=lambda axis: -round(dims[axis].length / dims[axis].out_len)))

@@ -1,0 +1,141 @@
+"""Choosing a pass's tiling: thin out the combinations of cuts, and estimate the rest together."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, reduce
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from nki_vision.cost import DMA_RUN_NS
+from nki_vision.families.max_pool.plan.cuts import Cut, Series, cuts, longest_block
+from nki_vision.families.max_pool.plan.estimate import Extent, tile_cost
+from nki_vision.families.max_pool.plan.packing import pack
+from nki_vision.families.max_pool.plan.passes import Pass
+from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS
+
+# How many block counts to try along each dimension, so that their combinations stay near 10^5.
+_EFFORT = {1: 96, 2: 48, 3: 24, 4: 10, 5: 5}
+# Blocks go by size in classes of half an octave; the smallest, for small tensors, share the last.
+# Estimating this many geometries from each takes about 20 ms.
+_SIZE_CLASSES, _GEOMETRIES_PER_CLASS = 12, 1000
+_TILE_OVERHEAD = 400  # The starts of a tile's instructions and transfers, as elements of work.
+_NS_PER_INSTRUCTION = 2  # Of two tilings that are about as fast, the shorter compiles sooner.
+
+
+class Geometry(NamedTuple):
+    """A grid of equal blocks, its packing, a tile's time, and that of a piece of a transfer."""
+
+    series: tuple[Series, ...]
+    along: int
+    width: int
+    tile_ns: float
+    piece_ns: float
+
+
+class Timing(NamedTuple):
+    """What a pass takes by the estimate: its time on the slower core, and all instructions."""
+
+    job: Pass
+    ns: float
+    instructions: float
+
+
+class Tiling(NamedTuple):
+    """The tiles of a pass and, if it records, of its replay."""
+
+    geometries: tuple[Geometry, ...]
+    timings: tuple[Timing, ...]
+    score: float
+
+
+@lru_cache(maxsize=256)
+def best_tiling(job: Pass) -> Tiling | None:
+    """The fastest tiling by the estimate, or None if not even one window fits on chip."""
+    method, effort = job.method, _EFFORT[len(job.dims)]
+    room = min(MAX_FREE_STRIDE, method.chip.sbuf_bytes // method.dtype.itemsize)
+    fewest = max(1, job.in_size // room)
+    for any_edges in (False, True):
+        options = [
+            cuts(d, method.kind.has_masks, room, fewest, effort, any_edges) for d in job.dims
+        ]
+        choices = _shortlist(job, options, room) if all(options) else np.empty(0)
+        if choices.size and (tiling := _best(job, options, choices)):
+            return tiling
+    return None
+
+
+def _shortlist(job: Pass, options: Sequence[Sequence[Cut]], room: int) -> np.ndarray:
+    """Indices into `options`: for each size of block, the combinations that waste least."""
+
+    def measure(of: Callable[[Cut], float]) -> np.ndarray:
+        factors = (np.array([of(cut) for cut in some], np.float32) for some in options)
+        return reduce(np.multiply.outer, factors).ravel()
+
+    size = measure(longest_block)
+    fitting = np.flatnonzero(size <= room)
+    choices = np.array(np.unravel_index(fitting, [len(some) for some in options]))
+    geometries = measure(len)[fitting]
+    loaded = measure(lambda cut: sum(each.count * each.block.in_len for each in cut))[fitting]
+    tiles = measure(lambda cut: sum(each.count for each in cut))[fitting] / PARTITIONS
+    # Every geometry takes a tile at least, and leaves its last one part empty.
+    one_each = measure(lambda cut: sum(each.block.in_len for each in cut))[fitting]
+    run = np.ones(len(fitting))
+    for dim, some, choice in zip(job.dims, options, choices):
+        length = np.array([longest_block(cut) for cut in some])[choice]
+        run = np.where(length == dim.length, run * length, length)
+    # Short runs slow DMA, which is taken to be half of the work.
+    run_ns = run * job.method.dtype.itemsize / job.method.chip.dma_engine_bytes_per_ns
+    waste = np.maximum(loaded / PARTITIONS + one_each / 4, one_each) * (1 + DMA_RUN_NS / run_ns / 2)
+    order = np.argsort(waste + (tiles + geometries) * _TILE_OVERHEAD, kind="stable")
+    size_class = np.minimum(2 * np.log2(room / size[fitting]), _SIZE_CLASSES - 1).astype(np.int8)
+    kept = []
+    for members in (order[size_class[order] == each] for each in range(_SIZE_CLASSES)):
+        before = np.cumsum(geometries[members]) - geometries[members]
+        kept.append(members[before < _GEOMETRIES_PER_CLASS])
+    return choices[:, np.concatenate(kept)]
+
+
+def _best(job: Pass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -> Tiling | None:
+    """Arrays hold an entry for each geometry of each candidate, from that candidate's `starts`."""
+    candidate, picks = np.arange(choices.shape[1]), []  # type: ignore[var-annotated]
+    for some, choice in zip(options, choices):
+        sizes, chosen = np.array([len(cut) for cut in some]), choice[candidate]
+        parent = np.repeat(np.arange(len(candidate)), sizes[chosen])
+        ends = np.cumsum(sizes)[chosen] - np.cumsum(sizes[chosen])
+        picks = [*(pick[parent] for pick in picks), ends[parent] + np.arange(len(parent))]
+        candidate = candidate[parent]
+    starts = np.searchsorted(candidate, np.arange(choices.shape[1]))
+    extents = [Extent.of(dim, some, pick) for dim, some, pick in zip(job.dims, options, picks)]
+    block_bytes = prod(each.levels[0] for each in extents) * job.method.dtype.itemsize
+    grids = np.array([each.blocks for each in extents])
+    packing = pack(grids, block_bytes / job.method.chip.dma_engine_bytes_per_ns)
+    jobs = job.with_replay
+    costs = [tile_cost(each, extents, packing) for each in jobs]
+
+    tiles, tile_ns = packing.tiles, np.array([each.ns for each in costs])
+    # Cores take turns at the tiles, and one of them is left with an odd one.
+    shared = np.add.reduceat(tiles * tile_ns, starts, axis=1) / job.cores
+    odd = np.maximum.reduceat(tiles % job.cores * tile_ns, starts, axis=1)
+    paired = np.add.reduceat(tiles // job.cores * tile_ns, starts, axis=1)
+    ns = np.maximum(shared, paired + odd)
+    ns += np.maximum.reduceat([each.ramp_ns for each in costs], starts, axis=1)
+    instructions = np.add.reduceat([tiles * each.instructions for each in costs], starts, axis=1)
+    scores = (ns + instructions * _NS_PER_INSTRUCTION).sum(axis=0)
+    scores[~np.logical_and.reduceat(prod(each.fits for each in costs), starts)] = np.inf
+    best = scores.argmin()
+    if scores[best] == np.inf:
+        return None
+    chosen = product(*(some[choice] for some, choice in zip(options, choices[:, best])))
+    piece_ns = np.min([each.piece_ns for each in costs], axis=0)
+    geometries = [
+        Geometry(
+            grid, int(packing.along[at]), int(packing.width[at]), tile_ns[:, at].sum(), piece_ns[at]
+        )
+        for at, grid in enumerate(chosen, starts[best])
+    ]
+    timings = map(Timing, jobs, ns[:, best].tolist(), instructions[:, best].tolist())
+    return Tiling(
+        tuple(sorted(geometries, key=lambda each: -each.tile_ns)), tuple(timings), scores[best]
+    )

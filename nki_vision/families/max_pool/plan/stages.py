@@ -1,0 +1,189 @@
+"""A pooling window along one axis, as a chain of shorter ones.
+
+The maximum of maxima is the maximum, and its first position is the first of the firsts, provided
+that the parts come in order and none is empty.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from nki_vision.planning.limits import SizeLimitError
+from nki_vision.planning.patterns import ceil_div
+from nki_vision.planning.window import Window
+
+# A block holds at least one window, and backward its neighbours too, in at most 32,767 elements.
+MAX_SPAN = 8192
+# Three positions are the most that one mask code tells apart, and the fewest instructions for each.
+_GROUP = 3
+# A longer odd window is halved first: sharing pairs gains little more, and its halo stays whole.
+_LONGEST_PAIRED = 63
+# Where nothing divides a window, this many instructions for each output beat a stage at stride 1.
+_MOST_OFFSETS = 256
+# `tensor_reduce` costs a window's size, and two stages of three cost as much as one of six.
+_LONGEST_SLIDING_REDUCTION = 5
+# Any block has room for such a window. Longer ones are reduced in groups, for a sixty-fourth more.
+_LONGEST_REDUCTION, _REDUCTION_GROUP = 2048, 64
+
+
+class Stage(NamedTuple):
+    """Window `i` holds `i * stride - low + q * dilation` for `q < size`, if in `[0, limit)`.
+
+    In a block of a stage that `is_paired`, `phase` is 1 if an odd number of windows precede it.
+    """
+
+    in_len: int
+    out_len: int
+    size: int
+    stride: int
+    low: int
+    dilation: int
+    limit: int
+    phase: int = 0
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether each even window shares all positions but one with the next, two at a time."""
+        return self.stride == self.dilation == self.size % 2 == 1 and self.size > _GROUP
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.size - 1) + 1
+
+    @property
+    def overlaps(self) -> bool:
+        return self.out_len > 1 and self.span > self.stride
+
+    @property
+    def repeats(self) -> bool:
+        """Whether the same windows, carried on, would pool a second row that follows this one.
+
+        They must divide the row evenly, and none may be cut short by either end or by `limit`.
+        """
+        is_whole = self.low == 0 and self.reach(0, self.out_len)[1] <= self.limit
+        return is_whole and self.span <= self.stride and self.in_len == self.out_len * self.stride
+
+    def reach(self, first: int, end: int) -> tuple[int, int]:
+        """The positions from the start of window `first` to the end of window `end - 1`."""
+        return first * self.stride - self.low, (end - 1) * self.stride - self.low + self.span
+
+    def touching(self, first: int, end: int) -> tuple[int, int]:
+        """The windows, existing or not, whose span meets the positions `[first, end)`."""
+        return (first + self.low - self.span) // self.stride + 1, ceil_div(
+            end + self.low, self.stride
+        )
+
+    def real_windows(self, offset: int) -> tuple[int, int]:
+        """The windows `[first, end)` in which `offset` is not padding."""
+        shift = offset * self.dilation - self.low
+        first = max(0, ceil_div(-shift, self.stride))
+        return first, min(self.out_len, ceil_div(self.limit - shift, self.stride))
+
+    def real_offsets(self, window: int) -> tuple[int, int]:
+        """The offsets `[first, end)` of `window` that are not padding."""
+        start = window * self.stride - self.low
+        first = max(0, ceil_div(-start, self.dilation))
+        return first, min(self.size, ceil_div(self.limit - start, self.dilation))
+
+    def trimmed(self) -> "Stage":
+        """The same windows, without the offsets at either end that are padding in all of them."""
+        first, end = self.real_offsets(self.out_len - 1)[0], self.real_offsets(0)[1]
+        stage = self._replace(size=1)
+        if first < end:
+            stage = self._replace(size=end - first, low=self.low - first * self.dilation)
+        if stage.size == 1:
+            stage = stage._replace(dilation=1)
+        if stage.out_len == 1:
+            stage = stage._replace(stride=stage.span)
+        return stage._replace(limit=max(0, min(self.limit, stage.reach(0, stage.out_len)[1])))
+
+
+class _Factors(NamedTuple):
+    """Short windows, and then a pool over their maxima."""
+
+    size: int
+    stride: int
+    outer_size: int
+    outer_stride: int
+    outer_dilation: int
+
+
+def stages_for(window: Window, reduces: bool) -> tuple[Stage, ...]:
+    """The window as stages whose work grows with the logarithm of its size, where it has any.
+
+    There are none if it leaves the axis as it is. Stages that compare, and so choose a winner,
+    depend on the window alone, so that layout, dtype and chip never change who wins.
+    """
+    n, m, size, stride, low, _, dilation = window
+    stage = Stage(n, m, size, stride, low, dilation, n).trimmed()
+    if stage == Stage(n, n, 1, 1, 0, 1, n):
+        return ()
+    return tuple(_factored(stage, _to_reduce if reduces else _to_compare))
+
+
+def _factored(stage: Stage, rule: Callable[[Stage], _Factors | None]) -> list[Stage]:
+    factors = rule(stage)
+    if factors is None:
+        return [stage]
+    size, stride, outer_size, outer_stride, outer_dilation = factors
+    inner = stage._replace(size=size, stride=stride)
+    first, end = inner.touching(0, stage.limit)
+    first = max(first, 0)
+    end = min(end, (stage.out_len - 1) * outer_stride + (outer_size - 1) * outer_dilation + 1)
+    if first >= end:
+        return [stage]
+    count = end - first
+    inner = inner._replace(out_len=count, low=stage.low - first * stride)
+    outer = Stage(count, stage.out_len, outer_size, outer_stride, first, outer_dilation, count)
+    return [*_factored(inner.trimmed(), rule), *_factored(outer.trimmed(), rule)]
+
+
+def _sliding_parts(stage: Stage, parts: int) -> _Factors:
+    """Equal parts, which overlap if they do not divide the window."""
+    gap = stage.size // parts
+    return _Factors(stage.size - (parts - 1) * gap, 1, parts, 1, gap * stage.dilation)
+
+
+def _to_reduce(stage: Stage) -> _Factors | None:
+    size, stride = stage.size, stage.stride
+    if size <= _LONGEST_SLIDING_REDUCTION:
+        return None
+    if stride == 1 and stage.dilation <= stage.limit:
+        return _sliding_parts(stage, 3 if size < 13 else 4)  # Two equal stages cost least.
+    if size <= _LONGEST_REDUCTION and size < 3 * stride:
+        return None
+    if stage.out_len == stage.dilation == 1:
+        return _Factors(_REDUCTION_GROUP, _REDUCTION_GROUP, ceil_div(size, _REDUCTION_GROUP), 1, 1)
+    return _to_compare(stage)
+
+
+def _to_compare(stage: Stage) -> _Factors | None:
+    size, stride = stage.size, stage.stride
+    if size <= _GROUP or (stage.is_paired and size <= _LONGEST_PAIRED):
+        return None
+    if stride == 1 and stage.dilation <= stage.limit:
+        return _sliding_parts(stage, 2)
+    if stage.dilation > 1:
+        return None
+    if stage.out_len == 1:
+        return _Factors(_GROUP, _GROUP, ceil_div(size, _GROUP), 1, 1)
+    if size >= 2 * stride:
+        return _Factors(stride + size % stride, stride, size // stride, 1, 1)
+    for group in (_GROUP, 2, *range(5, min(size, _MOST_OFFSETS))):
+        if size % group == 0 and stride % group == 0:
+            return _Factors(group, group, size // group, stride // group, 1)
+    if size > 2 * _MOST_OFFSETS:
+        # Nothing divides it, so short windows at every position let each offset stand for several.
+        gap = ceil_div(size, _MOST_OFFSETS)
+        return _Factors(gap + size % gap, 1, size // gap, stride, gap)
+    return None
+
+
+def check_spans(window: Window) -> None:
+    """Refuse a window with a stage that is too long to hold on chip."""
+    for stage in stages_for(window, reduces=False):
+        if max(stage.size, min(stage.span, stage.in_len)) > MAX_SPAN:
+            raise SizeLimitError(
+                f"a window of {window.size:,} with stride {window.stride:,} and dilation "
+                f"{window.dilation:,} is too long: unless it is global, or its size and stride "
+                f"share small factors, a window may span {MAX_SPAN:,} positions; pool in two steps."
+            )

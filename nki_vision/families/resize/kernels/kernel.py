@@ -1,0 +1,111 @@
+"""The kernel of interpolate and of average pooling, forward and backward."""
+
+import nki
+import nki.isa as nisa
+import nki.language as nl
+
+from nki_vision.families.resize.kernels.folded import folded
+from nki_vision.families.resize.kernels.matmul import both_sides, rows_only
+from nki_vision.families.resize.kernels.records import Indirect, Job, Resize, Section, Stage
+from nki_vision.families.resize.kernels.strided import strided
+from nki_vision.kernels.launch import Launch
+from nki_vision.kernels.tiles import dtype_named, pairs, view
+from nki_vision.kernels.transfers import load, store
+
+
+@nki.jit
+def resize(
+    x_hbm: nl.NkiTensor, index_hbm: nl.NkiTensor, taps_hbm: nl.NkiTensor, launch: Launch
+) -> nl.NkiTensor:
+    """Apply a table of taps along each spatial axis; backward is the same with transposed tables.
+
+    x_hbm is [elements, 1] in any layout, and the result [out_size, 1] of the same dtype. index_hbm
+    (int32) and taps_hbm are [128, columns], or None if unused. Each instruction sums in float32.
+    """
+    plan = launch.program
+    y_hbm = nl.ndarray((plan.out_size, 1), dtype=x_hbm.dtype, buffer=nl.shared_hbm)
+    src_hbm = x_hbm
+    for one_pass in plan.passes[nl.program_id(0)]:
+        dst_hbm = y_hbm
+        if one_pass.scratch_size > 0:
+            dtype = dtype_named(one_pass.dtype)
+            dst_hbm = nl.ndarray((one_pass.scratch_size, 1), dtype=dtype, buffer=nl.private_hbm)
+        for section in one_pass.sections:
+            _run_section(dst_hbm, src_hbm, index_hbm, taps_hbm, plan, section)
+        src_hbm = dst_hbm
+    return y_hbm
+
+
+def _run_section(
+    dst_hbm: nl.NkiTensor,
+    src_hbm: nl.NkiTensor,
+    index_hbm: nl.NkiTensor,
+    taps_hbm: nl.NkiTensor,
+    plan: Resize,
+    section: Section,
+) -> None:
+    """A job loads before the previous one stores, or its loads would queue behind the stores."""
+    index_sb = _table_tile(index_hbm, section.index_width, nl.int32)
+    taps_sb = _table_tile(taps_hbm, section.taps_width, dtype_named(section.taps_dtype))
+    next_sb = None
+    for at in range(len(section.jobs) + 1):
+        tile_sb = next_sb
+        if at < len(section.jobs):
+            job = section.jobs[at]
+            load(index_sb, index_hbm, 0, job.index_loads, plan.static)
+            load(taps_sb, taps_hbm, 0, job.taps_loads, plan.static)
+            next_sb = _loaded(src_hbm, index_sb, plan, job)
+        if at > 0:
+            job = section.jobs[at - 1]
+            program = plan.programs[job.program]
+            for stage in program.stages:
+                tile_sb = _stage_result(tile_sb, taps_sb, job.taps_columns, stage)
+            store(dst_hbm, job.dst_base, tile_sb, program.stores, plan.static)
+            for scatter in program.scatters:
+                src = view(tile_sb, scatter.partitions, scatter.sbuf_offset, scatter.sbuf_pattern)
+                nisa.dma_copy(dst=_indexed(dst_hbm, job.dst_base, index_sb, job, scatter), src=src)
+
+
+def _table_tile(table_hbm: nl.NkiTensor, width: int, dtype: object) -> nl.NkiTensor:
+    if width == 0:
+        return None
+    return nl.ndarray((table_hbm.shape[0], width), dtype=dtype, buffer=nl.sbuf)
+
+
+def _loaded(src_hbm: nl.NkiTensor, index_sb: nl.NkiTensor, plan: Resize, job: Job) -> nl.NkiTensor:
+    program = plan.programs[job.program]
+    shape = (program.partitions, program.length)
+    tile_sb = nl.ndarray(shape, dtype=dtype_named(program.dtype), buffer=nl.sbuf)
+    load(tile_sb, src_hbm, job.src_base, program.loads, plan.static)
+    for gather in program.gathers:
+        dst = view(tile_sb, gather.partitions, gather.sbuf_offset, gather.sbuf_pattern)
+        nisa.dma_copy(dst=dst, src=_indexed(src_hbm, job.src_base, index_sb, job, gather))
+    return tile_sb
+
+
+def _stage_result(
+    x_sb: nl.NkiTensor, taps_sb: nl.NkiTensor, columns: tuple, stage: Stage
+) -> nl.NkiTensor:
+    partitions = x_sb.shape[0] if stage.method == "strided" else nl.tile_size.pmax
+    y_sb = nl.ndarray((partitions, stage.length), dtype=dtype_named(stage.dtype), buffer=nl.sbuf)
+    if stage.method == "strided":
+        strided(y_sb, x_sb, taps_sb, columns, stage.work)
+    elif stage.method == "matmul":
+        both_sides(y_sb, x_sb, taps_sb, columns, stage.work)
+    elif stage.method == "rows":
+        rows_only(y_sb, x_sb, taps_sb, columns, stage.work)
+    else:
+        folded(y_sb, x_sb, taps_sb, columns, stage.work)
+    return y_sb
+
+
+def _indexed(
+    tensor_hbm: nl.NkiTensor, base: int, index_sb: nl.NkiTensor, job: Job, transfer: Indirect
+) -> nl.NkiTensor:
+    column = job.index_columns[transfer.offsets]
+    return tensor_hbm.ap(
+        pattern=pairs([[1, transfer.partitions]], list(transfer.hbm_pattern)),
+        offset=base + transfer.hbm_offset,
+        vector_offset=index_sb[0 : transfer.partitions, column : column + 1],
+        indirect_dim=0,
+    )

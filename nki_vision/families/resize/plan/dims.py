@@ -1,0 +1,53 @@
+"""Strided patterns that pair the elements of a tile with those of another tensor."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from nki_vision.planning.patterns import Pattern, packed_strides
+
+
+class Dim(NamedTuple):
+    """`length` elements, `stride` apart in the other tensor and `tile_stride` apart in the tile."""
+
+    length: int
+    stride: int
+    tile_stride: int
+
+
+SINGLE = Dim(1, 1, 1)
+
+
+def merged(dims: Iterable[Dim]) -> list[Dim]:
+    """The same elements in as few dimensions as possible."""
+    out: list[Dim] = []
+    for dim in dims:
+        if dim.length == 1:
+            continue
+        if out and out[-1][1:] == (dim.stride * dim.length, dim.tile_stride * dim.length):
+            out[-1] = Dim(out[-1].length * dim.length, dim.stride, dim.tile_stride)
+        else:
+            out.append(dim)
+    return out
+
+
+def box(lengths: Sequence[int], strides: Sequence[int]) -> list[Dim]:
+    """A box that is packed in the tile."""
+    return merged(map(Dim, lengths, strides, packed_strides(lengths)))
+
+
+def unrolled(dims: Sequence[Dim]) -> list[tuple[int, int]]:
+    """Both offsets of every element of `dims`, for instructions that cannot hold them."""
+    offsets = [(0, 0)]
+    for length, stride, tile_stride in dims:
+        offsets = [
+            (a + at * stride, b + at * tile_stride) for a, b in offsets for at in range(length)
+        ]
+    return offsets
+
+
+def pattern(dims: Iterable[Dim]) -> Pattern:
+    return tuple((dim.stride, dim.length) for dim in dims)
+
+
+def tile_pattern(dims: Iterable[Dim]) -> Pattern:
+    return tuple((dim.tile_stride, dim.length) for dim in dims)

@@ -1,0 +1,95 @@
+"""The shapes of box that are worth trying, for the rows and for the columns of matmuls."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from nki_vision.families.resize.plan.dims import box
+from nki_vision.families.resize.plan.matmul.boxes import Boxes
+from nki_vision.families.resize.plan.taps.cuts import Axis
+from nki_vision.hardware import MATMUL_MOVING_MAX, PARTITIONS
+from nki_vision.planning.patterns import balanced, ceil_div
+
+# Lengths for the axes that do not fill a box, and parts for it. Finer steps gain under 1%.
+_THIN_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
+_INNER_LENGTHS = (1, 2, 4, 8, 16)
+_PARTS = (1, 2, 3, 4, 6, 8, 16)
+# A copy has four free dimensions and an activation three; slots take one of each.
+_MOST_IN_DIMS, _MOST_OUT_DIMS = 3, 2
+
+_Choices = dict[int, Sequence[int]]  # lengths, by axis
+
+
+def row_boxes(axes: Sequence[Axis], most: int) -> list[Boxes]:
+    """For the rows `[items, planes, *spatial]`, of at most `most` outputs and never two items."""
+    spatial = range(2, len(axes))
+    found = set()
+    for lengths in _shapes(axes, spatial, {}, most, True) if spatial else [[1, 1]]:
+        single = _boxes(axes, lengths)
+        # Whole planes follow each other in HBM, so several parts of them make long runs.
+        is_whole = spatial and single.count == axes[0].out_len * axes[1].out_len
+        stacks = [parts * PARTITIONS // single.reads for parts in _PARTS[: 4 if is_whole else 1]]
+        for stack in (1, *stacks, PARTITIONS // single.longest):
+            planes = balanced(axes[1].out_len, max(min(stack, most // single.longest), 1))
+            found.add((1, planes, *lengths[2:]))
+    return [_boxes(axes, lengths) for lengths in sorted(found)]
+
+
+def _boxes(axes: Sequence[Axis], lengths: Sequence[int]) -> Boxes:
+    return Boxes([axis.cut(length, even=1) for axis, length in zip(axes, lengths)])
+
+
+def column_boxes(axes: Sequence[Axis]) -> list[Boxes]:
+    """For the columns `[planes, *spatial, inner]`."""
+    fixed: _Choices = {len(axes) - 1: _thin(axes[-1], _INNER_LENGTHS)}
+    spatial = range(1, len(axes) - 1)
+    found = {tuple(each) for each in _shapes(axes, spatial, fixed, MATMUL_MOVING_MAX, False)}
+    return [
+        each for each in (_boxes(axes, lengths) for lengths in sorted(found)) if _has_views(each)
+    ]
+
+
+def _has_views(boxes: Boxes) -> bool:
+    cuts = boxes.cuts
+    inputs = box([cut.window for cut in cuts], [cut.axis.src_stride for cut in cuts])
+    outputs = box([cut.longest for cut in cuts], [cut.axis.dst_stride for cut in cuts])
+    return len(inputs) <= _MOST_IN_DIMS and len(outputs) <= _MOST_OUT_DIMS
+
+
+def _thin(axis: Axis, lengths: Sequence[int]) -> list[int]:
+    whole = [axis.out_len] * (axis.out_len <= PARTITIONS)
+    return sorted({min(length, axis.out_len) for length in (*lengths, *whole)})
+
+
+def _shapes(
+    axes: Sequence[Axis], spatial: range, fixed: _Choices, most: int, are_rows: bool
+) -> Iterator[list[int]]:
+    """Boxes that are long on the last spatial axis, and boxes of whole rows of it."""
+    *leading, last = spatial
+    thin = _THIN_LENGTHS if len(leading) < 2 else _THIN_LENGTHS[:4]
+    ways = [(last, {**fixed, **{at: _thin(axes[at], thin) for at in leading}})]
+    if leading:
+        rest = {at: _thin(axes[at], thin[:2]) for at in leading[:-1]}
+        ways.append((leading[-1], {**fixed, **rest, last: [axes[last].out_len]}))
+    for filled, choices in ways:
+        for picks in product(*choices.values()):
+            lengths = [dict(zip(choices, picks)).get(at, 1) for at in range(len(axes))]
+            others = Boxes([axes[at].cut(lengths[at], even=1) for at in choices])
+            for length in sorted(
+                _filling(axes[filled], others.reads, others.longest, most, are_rows)
+            ):
+                yield [*lengths[:filled], length, *lengths[filled + 1 :]]
+
+
+def _filling(axis: Axis, reads: int, outputs: int, most: int, are_rows: bool) -> set[int]:
+    """Lengths for one axis that use up what the others leave of a box."""
+    longest = min(most // outputs, axis.out_len)
+    lengths = {ceil_div(axis.out_len, count) for count in (1, 2, 3, 4)} | {PARTITIONS // outputs}
+    for parts in _PARTS:
+        length = max(min(axis.longest_block(parts * PARTITIONS // reads), longest), 1)
+        period = axis.taps.period if axis.taps else 1
+        whole_slots = length * outputs // PARTITIONS * PARTITIONS // outputs
+        lengths |= {length, balanced(axis.out_len, length), length - length % period, whole_slots}
+        # More parts cost more matmuls, which only the longer DMA runs of rows can repay.
+        if length * outputs >= PARTITIONS and (not are_rows or parts >= 8):
+            break
+    return {length for length in lengths if 1 <= length <= longest}

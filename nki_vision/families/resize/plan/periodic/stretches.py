@@ -1,0 +1,179 @@
+"""Cutting a long axis into stretches in which one pattern holds, from a few probes.
+
+PyTorch's coordinates are float32, so even a ratio of 3 does not repeat along a whole axis. But
+between two powers of two they lie on one grid, and the outputs of one phase of the period can only
+drift across it in one direction. A pattern that holds for one period at each end of such a range
+therefore holds throughout it, and its end can be found by search.
+"""
+
+from collections.abc import Callable
+from math import ceil, gcd, lcm
+from typing import NamedTuple
+
+import numpy as np
+
+from nki_vision.families.resize.plan.modes import Box, Rule
+from nki_vision.families.resize.plan.periodic.patterns import Pattern, Period, band_of, step_of
+from nki_vision.planning.patterns import ceil_div
+
+# Bounds on the period. Its matrix grows with it, and past the last would rarely fit in SBUF.
+_LONGEST_PERIODS = (4, 16, 64, 256, 1024, 8192)
+_SHORTEST = 256  # positions; fewer cost less as part of a stretch that does not repeat
+_PROBES = 1024  # taps in a round of the search: about where NumPy's fixed costs stop mattering
+_FRACTION_BITS = 23  # of float32
+
+
+class Stretch(NamedTuple):
+    """The results from `start` to `end`. Without a `pattern` they are one period, of the rule's."""
+
+    start: int
+    end: int
+    period: Period
+    pattern: Pattern | None = None
+
+    @classmethod
+    def plain(cls, start: int, end: int) -> "Stretch":
+        return cls(start, end, Period(end - start, 0))
+
+    @property
+    def length(self) -> int:
+        return self.end - self.start
+
+    @property
+    def periods(self) -> int:
+        """The last of which may be cut short."""
+        return ceil_div(self.length, self.period.outputs)
+
+
+def periods(rule: Rule) -> set[Period]:
+    """The best approximations to the rule's step, of several lengths."""
+    ratios = {step_of(rule).limit_denominator(longest) for longest in _LONGEST_PERIODS}
+    found = set()
+    for ratio in ratios - {0}:
+        outputs, inputs, times = ratio.denominator, ratio.numerator, 1
+        if not isinstance(rule, Box):
+            # Where float32 has no fractions, ties go to even, which repeats every two of its steps.
+            for length, count in ((rule.out_len, outputs), (rule.in_len, inputs)):
+                grid = 1 << max((length - 1).bit_length() - _FRACTION_BITS, 0)
+                times = lcm(times, grid // gcd(grid, count))
+        found.add(Period(outputs * times, inputs * times))
+    return {period for period in found if 3 * period.outputs <= rule.out_len}
+
+
+def repeating(
+    rule: Rule, period: Period, pattern_at: Callable[[int], Pattern], most: int
+) -> list[Stretch] | None:
+    """The forward stretches that repeat, in order; None if `most` patterns do not cover them."""
+    shortest = max(
+        2 * period.outputs, ceil(max(_SHORTEST, rule.width) / max(float(step_of(rule)), 1))
+    )
+    marks, found, pending = _marks(rule, period), [], [(0, rule.out_len)]
+    while pending := [(low, high) for low, high in pending if high - low >= shortest]:
+        if (most := most - 1) < 0:
+            return None
+        low, high = pending.pop()
+        start = end = origin = (low + high - period.outputs) // 2
+        pattern = pattern_at(origin)
+        if not pattern.differs(origin + np.arange(period.outputs)).any():
+            start = _first_difference(pattern, origin + period.outputs - 1, low - 1, marks) + 1
+            end = _first_difference(pattern, origin, high, marks)
+        if end - start >= shortest:
+            found.append(Stretch(start, end, period, pattern))
+        pending += [(low, start), (end, high)]
+    return sorted(found, key=lambda stretch: stretch.start)
+
+
+def _marks(rule: Rule, period: Period) -> np.ndarray:
+    """The outputs around each place where the drift may turn: the ends, and the powers of two."""
+    places = [0, rule.out_len]
+    if not isinstance(rule, Box):
+        places += [int(2**bit / step_of(rule)) for bit in range(rule.in_len.bit_length())]
+        places += [2**bit for bit in range(_FRACTION_BITS, rule.out_len.bit_length())]
+    reach = 2 * period.outputs + _rounding(rule)
+    return (np.array(places)[:, None] + np.arange(-reach, reach)).ravel()
+
+
+def _rounding(rule: Rule) -> int:
+    """By how many outputs float32 may move a coordinate, generously."""
+    return 2 + (rule.out_len >> (_FRACTION_BITS - 2))
+
+
+def _first_difference(pattern: Pattern, origin: int, limit: int, marks: np.ndarray) -> int:
+    """The first output from `origin` towards `limit` at which the pattern fails, or `limit`."""
+    sign, phases = (1 if limit > origin else -1), np.arange(pattern.period.outputs)
+    count = max(_PROBES // pattern.taps.weights[0].size, 4)
+    good, bad = 0, abs(limit - origin)  # distances; the whole period from `good` on holds
+    distances = sign * (marks - origin)
+    distances = distances[(distances >= 0) & (distances < bad)]
+    while good + len(phases) < bad:
+        starts = good + np.arange(1, count + 1) * (bad - len(phases) - good) // count
+        probes = np.concatenate([distances, (starts[:, None] + phases).ravel()])
+        bad = int(probes[pattern.differs(origin + sign * probes)].min(initial=bad))
+        good, distances = int(starts[starts + len(phases) <= bad].max(initial=good)), distances[:0]
+    return origin + sign * bad
+
+
+def transposed(stretch: Stretch) -> Stretch:
+    """The inputs that only this stretch reads, and that its pattern would if it went on."""
+    start, end, period, pattern = stretch
+    assert pattern is not None
+    rule, outside = pattern.rule, np.array([start - 1, end])
+    ours, true = pattern.band(outside), band_of(rule, np.clip(outside, 0, rule.out_len - 1))
+    low = max(ours.end[0], true.end[0] if start else 0)
+    high = min(ours.first[1], true.first[1] if end < rule.out_len else rule.in_len)
+    return Stretch(int(low), int(high), Period(period.inputs, period.outputs), pattern)
+
+
+def covering(stretches: list[Stretch], length: int) -> list[Stretch]:
+    """Those that hold a whole period, and plain stretches for what is left of `length`."""
+    result, done = [], 0
+    for stretch in stretches:
+        start = max(stretch.start, done)  # Inputs that nothing reads may be in two.
+        if stretch.end - start >= stretch.period.outputs:
+            result += [Stretch.plain(done, start), stretch._replace(start=start)]
+            done = stretch.end
+    return [each for each in (*result, Stretch.plain(done, length)) if each.length]
+
+
+class Matrix:
+    """The weights of the first `length` results of a stretch, in either direction.
+
+    Result `i`, counted from the stretch's start, reads the sources from `first[i]` to `end[i]`.
+    """
+
+    def __init__(self, rule: Rule, stretch: Stretch, length: int, backward: bool) -> None:
+        self._results, self._backward = stretch.start + np.arange(length), backward
+        outs = self._results
+        if backward:
+            step, reach = step_of(rule), rule.width + 4
+            low = int((stretch.start - reach) / step) - _rounding(rule)
+            high = int((stretch.start + length + reach) / step) + _rounding(rule)
+            outs = np.arange(min(max(low, 0), rule.out_len - 1), min(high, rule.out_len))
+        self._band = band = stretch.pattern.band(outs) if stretch.pattern else band_of(rule, outs)
+        self._first_out, self.weights = outs[0], band.weights
+        self.first, self.end = band.first, band.end
+        if backward:
+            self.first = outs[0] + np.searchsorted(band.end, self._results, "right")
+            self.end = outs[0] + np.searchsorted(band.first, self._results, "right")
+
+    def window(self, length: int) -> tuple[int, int]:
+        """The first source that `length` results read, and how many follow: at least one."""
+        reads = self.end[:length] > self.first[:length]
+        if not reads.any():
+            return int(self._first_out), 1
+        start = int(self.first[:length][reads][0])
+        return start, int(self.end[:length][reads][-1]) - start
+
+    def reads(self, sources: np.ndarray, results: np.ndarray) -> np.ndarray:
+        return (sources >= self.first[results]) & (sources < self.end[results])
+
+    def values(self, weights: np.ndarray, sources: np.ndarray, results: np.ndarray) -> np.ndarray:
+        """What `weights`, shaped as `self.weights`, hold for each plane, wherever it `reads`."""
+        band = self._band
+        outs, ins = results, sources
+        if self._backward:
+            outs = np.clip(sources - self._first_out, 0, len(band.first) - 1)
+            ins = self._results[results]
+        if weights.shape[2] == 1:
+            return weights[:, outs, 0]
+        return weights[:, outs, np.clip(ins - band.first[outs], 0, weights.shape[2] - 1)]

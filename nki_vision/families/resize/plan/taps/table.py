@@ -1,0 +1,215 @@
+"""The banded table that says how one axis is resized."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import gcd
+
+import numpy as np
+
+from nki_vision.planning.patterns import ceil_div
+
+_LONGEST_SHORT_PERIOD = 64  # each length is tried; past it, only the one that the sizes give
+_SAMPLE = 256  # outputs that stand for an axis, so that a long one costs no more to judge
+CHUNK_TAPS = 1 << 15  # taps built at a time, whose temporaries stay in the processor's cache
+
+Entries = tuple[np.ndarray, ...]  # outputs, inputs and weights, which broadcast
+
+
+def _nonzero(first: np.ndarray, weights: np.ndarray) -> Entries:
+    flat = np.flatnonzero(weights != 0)
+    outs = flat // weights.shape[1]
+    return outs, first[outs] + flat - outs * weights.shape[1], weights.ravel()[flat]
+
+
+def _band(start: int, end: int, entries: Entries) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`first`, `count` and `weights` for the outputs from `start` to `end`."""
+    outs, ins, values = (each.ravel() for each in np.broadcast_arrays(*entries))
+    real, length = values != 0, end - start
+    outs, ins, values = outs[real] - start, ins[real], values[real]
+    first, last = np.full(length, np.iinfo(np.int32).max), np.full(length, -1)
+    np.minimum.at(first, outs, ins)
+    np.maximum.at(last, outs, ins)
+    count = np.maximum(last - first + 1, 0)
+    width = max(int(count.max()), 1)
+    sums = np.bincount(outs * width + ins - first[outs], values, length * width)
+    weights = sums.astype(np.float32).reshape(length, width)
+    ends = weights[:, 0], weights[np.arange(length), count - 1]
+    if any(np.count_nonzero(each) != np.count_nonzero(count) for each in ends):
+        return _band(0, length, _nonzero(first, weights))  # taps that met have cancelled
+    return first, count, weights
+
+
+@dataclass(frozen=True, eq=False)
+class Taps:
+    """`y[i] = sum(weights[i, t] * x[first[i] + t] for t in range(count[i]))`.
+
+    The first and the last of an output's `count` weights are nonzero, and any after them are zero.
+    """
+
+    in_len: int
+    first: np.ndarray
+    count: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def build(
+        cls, in_len: int, out_len: int, chunk: int, entries: Callable[[int, int], Entries]
+    ) -> "Taps":
+        """The table with `W[outs, ins] += values`, from the `entries` of each range of outputs.
+
+        Ranges of `chunk` outputs keep the temporaries of a long axis in cache.
+        """
+        ranges = [(start, min(start + chunk, out_len)) for start in range(0, out_len, chunk)]
+        firsts, counts, bands = zip(*(_band(*each, entries(*each)) for each in ranges))
+        first, count = np.concatenate(firsts), np.concatenate(counts)
+        weights = np.zeros((out_len, max(band.shape[1] for band in bands)), np.float32)
+        for (start, end), band in zip(ranges, bands):
+            weights[start:end, : band.shape[1]] = band
+        if not count.all():
+            # An output with no taps sits where the one before it does, so it widens no window.
+            source = np.where(count > 0, np.arange(out_len), np.argmax(count > 0))
+            first = np.minimum(first[np.maximum.accumulate(source)], in_len - 1)
+        return cls(in_len, first, count, weights)
+
+    @classmethod
+    def from_entries(cls, in_len: int, out_len: int, *entries: np.ndarray) -> "Taps":
+        return cls.build(in_len, out_len, out_len, lambda start, end: entries)
+
+    @classmethod
+    def copying(cls, in_len: int, sources: np.ndarray) -> "Taps":
+        """The table with `y[i] = x[sources[i]]`."""
+        ones = np.ones(len(sources), np.int64)
+        return cls(in_len, sources, ones, ones.astype(np.float32)[:, None])
+
+    @property
+    def out_len(self) -> int:
+        return len(self.first)
+
+    @property
+    def width(self) -> int:
+        return self.weights.shape[1]
+
+    @cached_property
+    def key(self) -> tuple[int, bytes, bytes]:
+        """Equal for tables with equal contents."""
+        return self.in_len, (self.first * (self.count > 0)).tobytes(), self.weights.tobytes()
+
+    @cached_property
+    def is_unweighted(self) -> bool:
+        """Whether each output is a plain sum of its inputs."""
+        return bool(np.count_nonzero(self.weights == 1) == self.count.sum())
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether each output is one input or zero, so that no arithmetic is needed."""
+        return self.width == 1 and self.is_unweighted
+
+    @cached_property
+    def is_identity(self) -> bool:
+        in_order = self.in_len == self.out_len and (self.first == np.arange(self.in_len)).all()
+        return bool(in_order and self.count.all() and self.is_copy)
+
+    def entries(self, start: int = 0, end: int | None = None) -> Entries:
+        """The output, input and weight of every nonzero tap of a range of outputs."""
+        outs, ins, values = _nonzero(self.first[start:end], self.weights[start:end])
+        return outs + start, ins, values
+
+    def transposed(self) -> "Taps":
+        earliest = np.minimum.accumulate(self.first[::-1])[::-1].copy()
+
+        def entries(start: int, end: int) -> Entries:
+            rows = np.searchsorted(self._reach, start, "right"), np.searchsorted(earliest, end)
+            outs, ins, values = self.entries(*map(int, rows))
+            return ins, outs, values * ((start <= ins) & (ins < end))
+
+        chunk = max(CHUNK_TAPS * self.in_len // self.weights.size, 4 * self.width)
+        return Taps.build(self.out_len, self.in_len, chunk, entries)
+
+    def factors(self) -> tuple["Taps | None", "Taps", "Taps | None"]:
+        """An average as a scale for each input, plain sums, and a scale for each output.
+
+        It has one of the two scales: if both would do, the shorter.
+        """
+        if self.is_unweighted:
+            return None, self, None
+        outs, ins, values = self.entries()
+        sums = replace(self, weights=(self.weights != 0).astype(np.float32))
+        sides = [(self.out_len, outs), (self.in_len, ins)]
+        for length, at in sorted(sides, key=lambda side: side[0]):
+            scales = np.full((length, 1), values[0])
+            scales[at, 0] = values
+            if (scales[at, 0] == values).all():
+                scale = replace(Taps.copying(length, np.arange(length)), weights=scales)
+                return (None, sums, scale) if at is outs else (scale, sums, None)
+        return None, self, None
+
+    @cached_property
+    def distinct_outputs(self) -> int:
+        """About how many different sets of weights there are."""
+        return len(np.unique(self.weights[:, 0]))
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each output's first input and the end of its inputs; (`in_len`, 0) if it has none."""
+        if self.count.all():
+            return self.first, self.first + self.count
+        has_taps = self.count > 0
+        return np.where(has_taps, self.first, self.in_len), (self.first + self.count) * has_taps
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """For each output, its step from the one before and its weights: 4 bytes for each."""
+        words = np.zeros((self.out_len, self.width + 1), np.int32)
+        words[1:, 0], words[:, 1:] = np.diff(self.first), self.weights.view(np.int32)
+        return words.tobytes()
+
+    def dense(self) -> np.ndarray:
+        """The table as an `[in_len, out_len]` matrix. Only for blocks of a table."""
+        outs, ins, values = self.entries()
+        matrix = np.zeros((self.in_len, self.out_len), np.float32)
+        matrix[ins, outs] = values
+        return matrix
+
+    def narrowed(self, width: int) -> list["Taps"]:
+        """Tables of at most `width` taps that, applied in turn, equal this one.
+
+        A long sum becomes partial sums, which can lie on different partitions, and their total.
+        """
+        if self.width <= width:
+            return [self]
+        outs, ins, values = self.entries()
+        parts = ceil_div(self.width, width)
+        partials = outs * parts + (ins - self.first[outs]) // width
+        used = np.unique(partials)
+        middle = self.out_len * parts
+        total = Taps.from_entries(middle, self.out_len, used // parts, used, np.ones(1))
+        head = Taps.from_entries(self.in_len, middle, partials, ins, values)
+        return [head, *total.narrowed(width)]
+
+    @cached_property
+    def period(self) -> int:
+        """After how many outputs the middle of the table repeats; `out_len` if it does not."""
+        whole = self.out_len // gcd(self.in_len, self.out_len)
+        for period in [*range(1, min(_LONGEST_SHORT_PERIOD, self.out_len // 3) + 1), whole]:
+            span = min(self.out_len // 2 + period, _SAMPLE + period)
+            if 2 * period > self.out_len:
+                break
+            start = (self.out_len - span) // 2
+            early, late = slice(start, start + span - period), slice(start + period, start + span)
+            shift = self.first[late] - self.first[early]
+            if (shift == shift[0]).all() and (self.weights[late] == self.weights[early]).all():
+                return period
+        return self.out_len
+
+    def longest_block(self, window: int) -> int:
+        """About how many outputs in a row read at most `window` inputs; at least 1."""
+        if window >= self.in_len:
+            return self.out_len
+        starts = np.arange(0, self.out_len, ceil_div(self.out_len, _SAMPLE))
+        ends = np.searchsorted(self._reach, self.first[starts] + window, side="right")
+        return max(int((ends - starts)[ends < self.out_len].min(initial=self.out_len)), 1)
+
+    @cached_property
+    def _reach(self) -> np.ndarray:
+        return np.maximum.accumulate(self.bounds[1])

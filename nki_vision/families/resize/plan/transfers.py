@@ -1,0 +1,185 @@
+"""The DMA that fills a tile or empties it, given where each partition's slots lie in HBM.
+
+Evenly spaced partitions move by plain DMA. Others are split into ranges that are, or go by one
+indirect transfer, whichever is faster.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nki_vision import cost
+from nki_vision.families.resize import records
+from nki_vision.families.resize.plan.dims import (
+    SINGLE,
+    Dim,
+    merged,
+    pattern,
+    tile_pattern,
+    unrolled,
+)
+from nki_vision.families.resize.plan.problem import Dtype, Problem
+from nki_vision.families.resize.plan.tables import Matrix, Numbering
+from nki_vision.hardware import Chip
+from nki_vision.planning.records import transfers as dma
+from nki_vision.planning.transfers import Traffic, price_ranges
+
+_PLAIN_DIMS = 4  # of a view's five; the first steps the partitions
+_INDIRECT_DIMS = 2  # of which the innermost is contiguous: no kernel of AWS's uses more
+
+
+class Strip(NamedTuple):
+    """Some partitions of one slot: `offsets` (int32) from `start` in HBM, one for each.
+
+    The strip is repeated along `repeats`, whose tile strides count slots.
+    """
+
+    first_partition: int
+    slot: int
+    start: int
+    offsets: bytes
+    repeats: tuple[Dim, ...] = ()
+
+    @classmethod
+    def at(cls, offsets: np.ndarray, slot: int = 0, first_partition: int = 0) -> "Strip":
+        start = int(offsets.min())
+        return cls(first_partition, slot, start, (offsets - start).astype(np.int32).tobytes())
+
+
+def joined(strips: Iterable[Strip]) -> list[Strip]:
+    """Strips of one shape that are evenly spaced as one, and then those likewise."""
+    strips = sorted(strips, key=lambda strip: strip.first_partition)
+    for _ in range(2):
+        lines: list[tuple[Strip, Dim]] = []
+        for strip in strips:
+            if lines and _shape(strip) == _shape(lines[-1][0]):
+                head, line = lines[-1]
+                steps = strip.start - head.start, strip.slot - head.slot
+                if line.length == 1 and steps[0] >= 0:
+                    line = Dim(1, *steps)
+                if steps == (line.length * line.stride, line.length * line.tile_stride):
+                    lines[-1] = head, line._replace(length=line.length + 1)
+                    continue
+            lines.append((strip, SINGLE))
+        strips = [
+            head._replace(repeats=(line, *head.repeats)) if line.length > 1 else head
+            for head, line in lines
+        ]
+    return strips
+
+
+def _shape(strip: Strip) -> tuple[Any, ...]:
+    return strip.first_partition, strip.offsets, strip.repeats
+
+
+def strips_of(offsets: np.ndarray) -> list[Strip]:
+    """The strips of a tile that has slot `s` of partition `p` at `offsets[p, s]`."""
+    steps = np.diff(offsets)
+    if steps.size and steps.min() == steps.max() >= 0:
+        repeats = (Dim(offsets.shape[1], int(steps[0, 0]), 1),)
+        return [Strip.at(offsets[:, 0])._replace(repeats=repeats)]
+    return joined(Strip.at(each, slot) for slot, each in enumerate(offsets.T))
+
+
+class _Ranges(NamedTuple):
+    """Consecutive ranges of partitions, each of which is evenly spaced in HBM."""
+
+    counts: tuple[int, ...]
+    starts: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+@lru_cache(maxsize=1024)
+def _ranges(offsets: bytes) -> _Ranges:
+    places, at, found = np.frombuffer(offsets, np.int32).tolist(), 0, []
+    while at < len(places):
+        end, stride = at + 1, max(places[at + 1] - places[at], 0) if at + 1 < len(places) else 0
+        while end < len(places) and places[end] - places[end - 1] == stride:
+            end += 1
+        found.append((end - at, places[at], stride if end - at > 1 else 1))
+        at = end
+    return _Ranges(*zip(*found))
+
+
+class _Route(NamedTuple):
+    """How a strip moves: a transfer of the dimensions `held` for each element of `looped`."""
+
+    traffic: Traffic
+    is_indirect: bool
+    looped: list[Dim]
+    held: list[Dim]
+
+
+@lru_cache(maxsize=4096)
+def _route(
+    chip: Chip, static: bool, counts: tuple[int, ...], every_dim: tuple[Dim, ...], itemsize: int
+) -> _Route:
+    dims = merged(every_dim) or [SINGLE]
+    run = dims[-1].length if dims[-1][1:] == (1, 1) else 1
+
+    def each_of(looped: list[Dim], held: list[Dim], is_indirect: bool) -> _Route:
+        runs, ranges = (
+            prod(dim.length for dim in held) // run,
+            (sum(counts),) if is_indirect else counts,
+        )
+        each = price_ranges(chip, ranges, runs, run * itemsize, static)
+        if is_indirect:
+            each = Traffic(max(each.ns, cost.DMA_INDIRECT_ISSUE_NS), 1)
+        return _Route(
+            Traffic().plus(each, prod(d.length for d in looped)), is_indirect, looped, held
+        )
+
+    plain = each_of(dims[:-_PLAIN_DIMS], dims[-_PLAIN_DIMS:], False)
+    if len(counts) == 1:
+        return plain
+    dims = dims + [SINGLE] * (dims[-1][1:] != (1, 1))
+    indirect = each_of(dims[:-_INDIRECT_DIMS], dims[-_INDIRECT_DIMS:], True)
+    return min(plain, indirect, key=lambda route: route.traffic.ns)
+
+
+class Transfers:
+    """A job's loads, or its stores: `strips` of slots that each hold the box `dims`."""
+
+    def __init__(
+        self, problem: Problem, strips: Sequence[Strip], dims: Sequence[Dim], dtype: Dtype
+    ) -> None:
+        self.problem, self.strips, self._routes = problem, strips, []
+        self.slot_len = prod([dim.length for dim in dims])
+        self.traffic, self.is_indirect = Traffic(), False
+        for strip in strips:
+            slots = [Dim(n, stride, step * self.slot_len) for n, stride, step in strip.repeats]
+            counts = _ranges(strip.offsets).counts
+            route = _route(problem.chip, problem.static, counts, (*slots, *dims), dtype.itemsize)
+            self._routes.append(route)
+            self.traffic = self.traffic.plus(route.traffic)
+            self.is_indirect |= route.is_indirect
+
+    def records(self, number: Numbering) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """The plain transfers, and the indirect ones."""
+        plain, indirect = [], []
+        for strip, route in zip(self.strips, self._routes):
+            hbm, sbuf, ranges = (
+                pattern(route.held),
+                tile_pattern(route.held),
+                _ranges(strip.offsets),
+            )
+            for hbm_offset, sbuf_offset in unrolled(route.looped):
+                hbm_offset += strip.start
+                sbuf_offset += strip.slot * self.slot_len
+                if route.is_indirect:
+                    ends = number(_column(strip.offsets)), hbm_offset, hbm, sbuf_offset, sbuf
+                    indirect.append(records.Indirect(sum(ranges.counts), *ends))
+                    continue
+                first = strip.first_partition
+                for count, start, stride in zip(*ranges):
+                    ends = stride, hbm_offset + start, hbm, sbuf_offset, sbuf
+                    plain.append(dma.Transfer(first, count, *ends))
+                    first += count
+        return tuple(plain), tuple(indirect)
+
+
+def _column(offsets: bytes) -> Matrix:
+    return Matrix(offsets, 1, lambda: np.frombuffer(offsets, np.int32)[:, None])

@@ -1,0 +1,12 @@
+"""Operators that read an image at points which are data."""
+
+from typing import TYPE_CHECKING
+
+from nki_vision import emulator
+
+if TYPE_CHECKING:
+    from nki_vision.families.sample.kernels import records
+else:
+    records = emulator.load(f"{__name__}.kernels.records")
+
+__all__ = ["records"]

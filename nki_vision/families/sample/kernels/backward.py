@@ -1,0 +1,182 @@
+"""The backward pass of one job."""
+
+from dataclasses import dataclass
+
+import nki.isa as nisa
+import nki.language as nl
+
+from nki_vision.families.sample.kernels.arithmetic import (
+    constant,
+    filled,
+    nans,
+    pairwise,
+    repeated,
+)
+from nki_vision.families.sample.kernels.gather import Gatherer, start_gathering
+from nki_vision.families.sample.kernels.records import Job, Layout, Level, Program
+from nki_vision.families.sample.kernels.samples import (
+    Operands,
+    Samples,
+    attended_weights,
+    groups_of,
+    next_samples,
+    prepare,
+)
+from nki_vision.families.sample.kernels.scatter import scatter_add, start_sums
+from nki_vision.families.sample.kernels.sums import sum_channels
+from nki_vision.families.sample.kernels.tables import fold_tables
+from nki_vision.families.sample.kernels.tiles import (
+    Span,
+    Tile,
+    channel_blocks,
+    item_pairs,
+    part_of,
+    reduce_last,
+    spans,
+    tiles_of,
+    view,
+)
+from nki_vision.families.sample.kernels.transfers import Stored, load_values, store_values
+from nki_vision.families.sample.kernels.windows import level_view, over_window
+
+
+@dataclass(frozen=True)
+class _Pass(nl.NKIObject):
+    """What lasts as long as the job. `sums` is empty unless it makes the image's gradient."""
+
+    program: Program
+    job: Job
+    dy: Stored
+    gatherer: Gatherer
+    sums: list
+
+
+def backward(
+    gradients: Operands, dy_hbm: nl.NkiTensor, operands: Operands, program: Program, job: Job
+) -> None:
+    """Gathers and scatter-adds alternate, so that each fills the other's waits."""
+    tiles = tiles_of(job.tiling, program.static)
+    queue = [prepare(tiles[0], operands, program, job)]
+    gatherer = start_gathering(operands.image, program, job)
+    sums = start_sums(job.accumulators, program.static) if len(job.accumulators) > 0 else []
+    this_pass = _Pass(program, job, Stored(dy_hbm, program.result), gatherer, sums)
+    for at in range(len(tiles)):
+        samples = next_samples(queue, tiles, at, operands, program, job)
+        dots = _visit_tile(this_pass, samples) if len(samples.windows) > 0 else []
+        if job.of_points:
+            _store_point_gradients(gradients, samples, dots, program)
+    for level in range(len(sums)):
+        gradient = Stored(gradients.image, program.levels[level].layout)
+        fold_tables(gradient, sums[level].tables, job.accumulators[level], program.static)
+
+
+def _visit_tile(this_pass: _Pass, samples: Samples) -> list:
+    """Add to the image's gradient, if the job makes it. If it gathers, return each level's dot
+    products of the taps with the result's gradient, as `[column, pixel]`."""
+    tile, program, weights = samples.tile, this_pass.program, []
+    if len(this_pass.sums) > 0:
+        zeros = constant(tile.partitions, samples.unusable.shape[1], 0.0, nl.float32)
+        weights = attended_weights(samples, program, zeros)
+    padding_sb = filled(tile.partitions, tile.items, 0.0, nl.float32)
+    blocks = channel_blocks(this_pass.job.tiling)
+    dots = _visit_block(this_pass, samples, weights, blocks[0], padding_sb)
+    for block in blocks[1:]:
+        more = _visit_block(this_pass, samples, weights, block, padding_sb)
+        for level in range(len(dots)):
+            nisa.tensor_tensor(dots[level], dots[level], more[level], nl.add)
+    for level in range(len(dots)):
+        _clear_misses(dots[level], padding_sb, samples.windows[level].misses, program.levels[level])
+    return dots
+
+
+def _visit_block(
+    this_pass: _Pass, samples: Samples, weights: list, block: Span, padding_sb: nl.NkiTensor
+) -> list:
+    """`_visit_tile` for one block of channels."""
+    tile, program, job, dy = samples.tile, this_pass.program, this_pass.job, this_pass.dy
+    gatherer, dots = this_pass.gatherer, []
+    for level in range(len(job.sources)):
+        size = tile.items * program.points * program.levels[level].window
+        dots.append(nl.ndarray((tile.partitions, size), nl.float32))
+    for run in spans(0, tile.run, job.part):
+        part = part_of(tile, run)
+        dy_sb = load_values(part, dy, block, dy.hbm.dtype)
+        if len(dots) > 0:
+            padding = padding_sb[:, nl.ds(run.start * tile.heads, part.items)]
+            _dot_with_zeros(padding, dy_sb, item_pairs(part, dy.layout, part.items, block.size))
+        for level in range(len(program.levels)):
+            for group in groups_of(tile, run, block, level, program, job):
+                dy_psum = _by_item(dy_sb, part, dy.layout, group.items, block.size)
+                if len(dots) > 0:
+                    windows_sb = gatherer.gather(samples, level, group)
+                    sum_channels(dots[level], windows_sb, dy_psum, gatherer.is_planar(level), group)
+                if len(weights) > 0:
+                    rows_sb = samples.accumulator_rows[level]
+                    scatter_add(this_pass.sums[level], rows_sb, weights[level], dy_psum, group)
+    return dots
+
+
+def _by_item(
+    dy_sb: nl.NkiTensor, tile: Tile, layout: Layout, items: Span, channels: int
+) -> nl.NkiTensor:
+    dy_psum = nl.ndarray((tile.partitions, items.size * channels), nl.float32, buffer=nl.psum)
+    pairs = item_pairs(tile, layout, items.size, channels)
+    nisa.tensor_copy(dy_psum, view(dy_sb, pairs, items.start * pairs[0][0]))
+    return dy_psum
+
+
+def _dot_with_zeros(padding: nl.NkiTensor, dy_sb: nl.NkiTensor, pairs: list) -> None:
+    """Add each item's dot product with the padding, which is NaN if its gradient is not finite.
+
+    An overflow is then not lost even where a sample has no tap.
+    """
+    sums_sb = nl.ndarray(padding.shape, nl.float32)
+    reduce_last(sums_sb, nl.add, dy_sb, pairs)
+    nisa.scalar_tensor_tensor(padding, sums_sb, nl.multiply, 0.0, nl.add, padding)
+
+
+def _clear_misses(
+    dots_sb: nl.NkiTensor, padding_sb: nl.NkiTensor, misses: list, level: Level
+) -> None:
+    columns = Span(0, dots_sb.shape[1] // level.window)
+    misses_sb = over_window(misses, level, columns, nl.maximum, nl.uint8, nl.sbuf)
+    padding = repeated(padding_sb, dots_sb.shape[1] // padding_sb.shape[1])
+    nisa.tensor_copy_predicated(dots_sb, padding, misses_sb)
+
+
+def _store_point_gradients(
+    gradients: Operands, samples: Samples, dots: list, program: Program
+) -> None:
+    """Nearest has no `dots`, and a gradient of zeros."""
+    tile, rank = samples.tile, len(program.levels[0].axes)
+    partitions, size = samples.unusable.shape
+    if gradients.coordinates != None:
+        sums_sb = filled(partitions, size * rank, 0.0, nl.float32)
+        for level in range(len(dots)):
+            windows = samples.windows[level]
+            for axis in range(rank):
+                factors = list(windows.weights)
+                factors[axis] = windows.slopes[axis]
+                sums = level_view(sums_sb, program, level, rank, rank - 1 - axis)
+                _sum_weighted(sums, dots[level], factors, program.levels[level])
+        if len(dots) > 0:
+            sums_sb = pairwise(sums_sb, nl.multiply, repeated(samples.attention, rank))
+            unusable = repeated(samples.unusable, rank)
+            nisa.tensor_copy_predicated(sums_sb, nans(partitions, size * rank), unusable)
+        coordinates = Stored(gradients.coordinates, program.coordinates)
+        store_values(tile, coordinates, Span(0, size * rank // tile.items), sums_sb)
+    if gradients.attention != None:
+        sums_sb = nl.ndarray((partitions, size), nl.float32)
+        for level in range(len(dots)):
+            sums = level_view(sums_sb, program, level, 1, 0)
+            _sum_weighted(sums, dots[level], samples.windows[level].weights, program.levels[level])
+        nisa.tensor_copy_predicated(sums_sb, nans(partitions, size), samples.unusable)
+        attention = Stored(gradients.attention, program.attention)
+        store_values(tile, attention, Span(0, size // tile.items), sums_sb)
+
+
+def _sum_weighted(dst: nl.NkiTensor, dots_sb: nl.NkiTensor, factors: list, level: Level) -> None:
+    columns = Span(0, dots_sb.shape[1] // level.window)
+    weights_sb = over_window(factors, level, columns, nl.multiply, nl.float32, nl.sbuf)
+    pairs = [[level.window, columns.size], [1, level.window]]
+    reduce_last(dst, nl.add, pairwise(dots_sb, nl.multiply, weights_sb), pairs)

@@ -1,0 +1,57 @@
+"""The forward pass of one job."""
+
+import nki.language as nl
+
+from nki_vision.families.sample.kernels.arithmetic import filled, nans, pairwise
+from nki_vision.families.sample.kernels.gather import Gatherer, start_gathering
+from nki_vision.families.sample.kernels.records import Job, Program
+from nki_vision.families.sample.kernels.samples import (
+    Operands,
+    Samples,
+    attended_weights,
+    groups_of,
+    next_samples,
+    prepare,
+)
+from nki_vision.families.sample.kernels.sums import add_each_pixel, clear_misses, sum_pixels
+from nki_vision.families.sample.kernels.tiles import (
+    channel_blocks,
+    item_pairs,
+    part_of,
+    spans,
+    tiles_of,
+)
+from nki_vision.families.sample.kernels.transfers import Stored, store_values
+
+
+def forward(result_hbm: nl.NkiTensor, operands: Operands, program: Program, job: Job) -> None:
+    """The first tile is prepared while the tables are built."""
+    tiles = tiles_of(job.tiling, program.static)
+    queue = [prepare(tiles[0], operands, program, job)]
+    gatherer = start_gathering(operands.image, program, job)
+    for at in range(len(tiles)):
+        samples = next_samples(queue, tiles, at, operands, program, job)
+        _sample_tile(Stored(result_hbm, program.result), samples, program, gatherer)
+
+
+def _sample_tile(result: Stored, samples: Samples, program: Program, gatherer: Gatherer) -> None:
+    tile, job, levels = samples.tile, gatherer.job, program.levels
+    weights = attended_weights(samples, program, nans(tile.partitions, samples.unusable.shape[1]))
+    dtype = result.hbm.dtype if len(levels) == 1 else nl.float32
+    zero_sb = filled(tile.partitions, 1, 0.0, nl.float32)
+    for block in channel_blocks(job.tiling):
+        for run in spans(0, tile.run, job.part):
+            part, total_sb = part_of(tile, run), None
+            for level in range(len(levels)):
+                sums_sb = nl.ndarray((part.partitions, part.items * block.size), dtype)
+                misses, planar = samples.windows[level].misses, gatherer.is_planar(level)
+                for group in groups_of(tile, run, block, level, program, job):
+                    windows_sb = gatherer.gather(samples, level, group)
+                    clear_misses(windows_sb, misses, zero_sb, planar, group)
+                    result_pairs = item_pairs(part, result.layout, group.items.size, block.size)
+                    if job.by_pixel:
+                        add_each_pixel(sums_sb, result_pairs, windows_sb, weights[level], group)
+                    else:
+                        sum_pixels(sums_sb, result_pairs, windows_sb, weights[level], planar, group)
+                total_sb = sums_sb if level == 0 else pairwise(total_sb, nl.add, sums_sb)
+            store_values(part, result, block, total_sb)

@@ -1,0 +1,82 @@
+"""The kernels of grid_sample and of multi-scale deformable attention.
+
+Every tensor is 2-D, and the program's layouts say what lies where. Coordinates, weights and sums
+are float32, and a result is rounded once. A sample with a coordinate that is out of the program's
+reach, or NaN, is NaN in all channels, gets NaN for its own gradients and adds nothing to the
+image's. Backward returns the gradients that the program needs, in the order of the arguments, and
+takes None for a tensor that those do not depend on.
+"""
+
+import nki
+import nki.language as nl
+
+from nki_vision.families.sample.kernels.backward import backward
+from nki_vision.families.sample.kernels.forward import forward
+from nki_vision.families.sample.kernels.records import Program
+from nki_vision.families.sample.kernels.samples import Operands
+from nki_vision.families.sample.kernels.splat import splat
+from nki_vision.kernels.launch import Launch
+
+
+@nki.jit
+def grid_sample(x_hbm: nl.NkiTensor, grid_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+    return _forward(Operands(x_hbm, grid_hbm, None), launch.program)
+
+
+@nki.jit
+def grid_sample_backward(
+    dy_hbm: nl.NkiTensor, x_hbm: nl.NkiTensor, grid_hbm: nl.NkiTensor, launch: Launch
+) -> tuple:
+    return _backward(dy_hbm, Operands(x_hbm, grid_hbm, None), launch.program)
+
+
+@nki.jit
+def ms_deform_attn(
+    value_hbm: nl.NkiTensor, locations_hbm: nl.NkiTensor, weights_hbm: nl.NkiTensor, launch: Launch
+) -> nl.NkiTensor:
+    return _forward(Operands(value_hbm, locations_hbm, weights_hbm), launch.program)
+
+
+@nki.jit
+def ms_deform_attn_backward(
+    dy_hbm: nl.NkiTensor,
+    value_hbm: nl.NkiTensor,
+    locations_hbm: nl.NkiTensor,
+    weights_hbm: nl.NkiTensor,
+    launch: Launch,
+) -> tuple:
+    return _backward(dy_hbm, Operands(value_hbm, locations_hbm, weights_hbm), launch.program)
+
+
+def _forward(operands: Operands, program: Program) -> nl.NkiTensor:
+    result_hbm = _result(program.result_shape, operands.image.dtype)
+    for job in program.shares[nl.program_id(0)].jobs:
+        forward(result_hbm, operands, program, job)
+    return result_hbm
+
+
+def _backward(dy_hbm: nl.NkiTensor, operands: Operands, program: Program) -> tuple:
+    needs = program.needs
+    gradients = Operands(
+        _result(program.image_shape, dy_hbm.dtype) if needs.image else None,
+        _like(operands.coordinates) if needs.coordinates else None,
+        _like(operands.attention) if needs.attention else None,
+    )
+    share = program.shares[nl.program_id(0)]
+    for job in share.jobs:
+        backward(gradients, dy_hbm, operands, program, job)
+    for job in share.splats:
+        splat(gradients.image, dy_hbm, operands.coordinates, program, job)
+    results = []
+    for gradient_hbm in (gradients.image, gradients.coordinates, gradients.attention):
+        if gradient_hbm != None:
+            results.append(gradient_hbm)
+    return tuple(results)
+
+
+def _result(shape: tuple, dtype: object) -> nl.NkiTensor:
+    return nl.ndarray(shape, dtype, buffer=nl.shared_hbm)
+
+
+def _like(argument_hbm: nl.NkiTensor) -> nl.NkiTensor:
+    return _result(argument_hbm.shape, argument_hbm.dtype)

@@ -1,0 +1,140 @@
+"""Adding the weighted gradients of a group of columns into tables in scratch.
+
+`dma_compute` adds rows, but their indices must differ. So a matmul gives every sample of a column
+the sum over all that share its row, and only the first of them is sent.
+"""
+
+from dataclasses import dataclass
+
+import nki.isa as nisa
+import nki.language as nl
+
+from nki_vision.families.sample.kernels.arithmetic import (
+    constant,
+    counting,
+    exact_sum,
+    pairwise,
+    repeated,
+)
+from nki_vision.families.sample.kernels.records import Accumulator
+from nki_vision.families.sample.kernels.samples import Group
+from nki_vision.families.sample.kernels.sums import in_each_pixel
+from nki_vision.families.sample.kernels.tables import zeroed_tables
+from nki_vision.families.sample.kernels.tiles import (
+    Span,
+    channel_offset,
+    merged,
+    reduce_last,
+    spans,
+    view,
+)
+from nki_vision.families.sample.kernels.windows import over_window
+
+# Rows are compared as floats, which hold no integer past 2**24. With this added, the bits of every
+# row's number are those of a different float, and one that is far from subnormal and infinite.
+_ROW_AS_FLOAT = 0x20000000
+
+
+@dataclass(frozen=True)
+class Sums(nl.NKIObject):
+    """One level's `tables`. `earlier_sb` is a square that is 1 at `[p, q]` where q < p."""
+
+    accumulator: Accumulator
+    tables: list
+    earlier_sb: nl.NkiTensor
+
+
+def start_sums(accumulators: tuple, static: bool) -> list:
+    """A `Sums` of zeros for each level."""
+    by_level = []
+    earlier_sb = nl.ndarray((nl.tile_size.pmax, nl.tile_size.pmax), nl.float32)
+    nisa.iota(earlier_sb, [[-1, nl.tile_size.pmax]], channel_multiplier=1)
+    nisa.tensor_scalar(earlier_sb, earlier_sb, nl.greater, 0.0)
+    for accumulator in accumulators:
+        by_level.append(Sums(accumulator, zeroed_tables(accumulator, static), earlier_sb))
+    return by_level
+
+
+def scatter_add(
+    into: Sums, rows_sb: nl.NkiTensor, weights: list, gradient_psum: nl.NkiTensor, group: Group
+) -> None:
+    """The tables take turns, as transfers into one tensor wait for each other."""
+    accumulator, tables = into.accumulator, into.tables
+    partitions, columns, channels = group.partitions, group.columns, group.channels
+    size = group.level.window * channels.size
+    weights_sb = over_window(weights, group.level, columns, nl.multiply, nl.float32, nl.sbuf)
+    gradients = in_each_pixel(gradient_psum, False, group)
+    terms_sb = pairwise(repeated(weights_sb, channels.size), nl.multiply, gradients)
+
+    table = accumulator.table
+    pixels = len(table.lines) * table.width
+    pieces, piece_size = group.level.window // pixels, pixels * channels.size
+    in_row = merged([[table.tiling.box.size.channel, pixels], [1, channels.size]])
+    pattern = [[table.shape[1], partitions]] + in_row
+    offset = channel_offset(table.layout, channels.start)
+    rows = rows_sb[:, nl.ds(columns.start, columns.size)]
+    keys_sb = exact_sum(rows, constant(partitions, columns.size, _ROW_AS_FLOAT, nl.int32))
+    same_sb, repeats_sb = _compare_rows(keys_sb, into.earlier_sb)
+    targets_sb = _targets(rows_sb, repeats_sb, accumulator, columns, pieces)
+    for at in range(columns.size):
+        same = same_sb[:, nl.ds(at * partitions, partitions)]
+        sums_sb = _sums_of_same(same, terms_sb, Span(at * size, size))
+        for piece in range(pieces):
+            index = targets_sb[:, nl.ds(at * pieces + piece, 1)]
+            dst = tables[0].ap(pattern, offset=offset, vector_offset=index, indirect_dim=0)
+            sums = sums_sb[:, nl.ds(piece * piece_size, piece_size)]
+            nisa.dma_compute(dst, [dst, sums], nl.add, oob_mode=nisa.oob_mode.skip)
+            tables.append(tables.pop(0))
+
+
+def _compare_rows(keys_sb: nl.NkiTensor, earlier_sb: nl.NkiTensor) -> tuple:
+    """`[column, partition]`, 1 where two partitions have the same row, and for each column a
+    predicate that is set where an earlier partition has it."""
+    partitions, columns = keys_sb.shape
+    same_sb = nl.ndarray((partitions, columns * partitions), nl.float32)
+    for bank in spans(0, columns, nl.tile_size.psum_bank_fmax // partitions):
+        size = bank.size * partitions
+        others_psum = nl.ndarray((partitions, size), nl.float32, buffer=nl.psum)
+        for at in range(bank.size):
+            pattern = [[columns, partitions], [0, partitions]]
+            column = keys_sb.ap(pattern, offset=bank.start + at, dtype=nl.float32)
+            nisa.nc_transpose(others_psum[:, nl.ds(at * partitions, partitions)], column)
+        pattern = [[columns, partitions], [1, bank.size], [0, partitions]]
+        own = keys_sb.ap(pattern, offset=bank.start, dtype=nl.float32)
+        nisa.tensor_tensor(
+            same_sb[:, nl.ds(bank.start * partitions, size)], own, others_psum, nl.equal
+        )
+    pattern = [[earlier_sb.shape[1], partitions], [0, columns], [1, partitions]]
+    before_sb = pairwise(same_sb, nl.multiply, earlier_sb.ap(pattern, offset=0), nl.bfloat16)
+    repeats_sb = nl.ndarray((partitions, columns), nl.uint8)
+    reduce_last(repeats_sb, nl.maximum, before_sb, [[partitions, columns], [1, partitions]])
+    return same_sb, repeats_sb
+
+
+def _targets(
+    rows_sb: nl.NkiTensor,
+    repeats_sb: nl.NkiTensor,
+    accumulator: Accumulator,
+    columns: Span,
+    pieces: int,
+) -> nl.NkiTensor:
+    """The rows to add to, as `[column, piece]`. A repeat's is past the table, so it is skipped."""
+    partitions = rows_sb.shape[0]
+    steps_sb = counting(
+        partitions, merged([[0, columns.size]] + list(accumulator.pieces)), 0, nl.int32
+    )
+    targets_sb = exact_sum(view(rows_sb, [[1, columns.size], [0, pieces]], columns.start), steps_sb)
+    past = constant(partitions, columns.size * pieces, accumulator.table.shape[0], nl.int32)
+    nisa.tensor_copy_predicated(targets_sb, past, repeated(repeats_sb, pieces))
+    return targets_sb
+
+
+def _sums_of_same(same: nl.NkiTensor, terms_sb: nl.NkiTensor, terms: Span) -> nl.NkiTensor:
+    partitions = terms_sb.shape[0]
+    sums_sb = nl.ndarray((partitions, terms.size), nl.float32)
+    for part in spans(0, terms.size, nl.tile_size.gemm_moving_fmax):
+        sums_psum = nl.ndarray((partitions, part.size), nl.float32, buffer=nl.psum)
+        moving = terms_sb[:, nl.ds(terms.start + part.start, part.size)]
+        nisa.nc_matmul(sums_psum, same, moving, is_stationary_onezero=True, accumulate=False)
+        nisa.activation(sums_sb[:, nl.ds(part.start, part.size)], nl.copy, sums_psum)
+    return sums_sb

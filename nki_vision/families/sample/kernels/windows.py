@@ -1,0 +1,225 @@
+"""From coordinates to windows: where each one starts, and what each of its pixels weighs.
+
+A window lies wholly inside its image, so no coordinate can index outside a tensor. The padding only
+decides which of the window's pixels are taps, and with which weights. The samples that the
+partitions hold at one place along their free axis are a column.
+"""
+
+from dataclasses import dataclass
+
+import nki.isa as nisa
+import nki.language as nl
+
+from nki_vision.families.sample.kernels.arithmetic import (
+    cast,
+    clamped,
+    constant,
+    counting,
+    like,
+    pairwise,
+    reduced,
+    repeated,
+    scalar,
+)
+from nki_vision.families.sample.kernels.records import Axis, Filter, Level, Program
+from nki_vision.families.sample.kernels.tiles import Span, view
+
+# From this far outside an axis no filter has a tap in it, so positions further out are all alike.
+_OUTSIDE = 3
+
+
+@dataclass(frozen=True)
+class Placed(nl.NKIObject):
+    """One level's windows along one axis. `start` is each one's first pixel, as int32.
+
+    `taps` is `[column, tap]`, and `gain` is None unless the padding scales the derivative of u.
+    """
+
+    axis: Axis
+    start: nl.NkiTensor
+    taps: nl.NkiTensor
+    fraction: nl.NkiTensor
+    gain: nl.NkiTensor
+
+
+@dataclass(frozen=True)
+class Windows(nl.NKIObject):
+    """One level's windows, as a `[column, pixel of the window]` tile for each axis: the `weights`,
+    their derivatives by the coordinate, and 1 where a pixel is no tap."""
+
+    weights: list
+    slopes: list
+    misses: list
+
+
+def make_usable(coordinates_sb: nl.NkiTensor, program: Program) -> nl.NkiTensor:
+    """Bring float32 coordinates to the range of a grid, with 0 for those that are out of reach.
+
+    Returns a predicate that is set for each sample that had one.
+    """
+    partitions, size = coordinates_sb.shape
+    if program.unit_range:
+        nisa.tensor_scalar(
+            coordinates_sb, coordinates_sb, nl.multiply, 2.0, op1=nl.subtract, operand1=1.0
+        )
+    within_sb = clamped(coordinates_sb, -program.reach, program.reach)
+    beyond_sb = pairwise(within_sb, nl.not_equal, coordinates_sb, nl.uint8)
+    zeros = constant(partitions, size, 0.0, nl.float32)
+    nisa.tensor_copy_predicated(coordinates_sb, zeros, beyond_sb)
+    return reduced(nl.maximum, beyond_sb, len(program.levels[0].axes), nl.uint8)
+
+
+def level_view(
+    tile_sb: nl.NkiTensor, program: Program, level: int, each: int, at: int, repeats: int = 1
+) -> nl.NkiTensor:
+    """Number `at` of each of a level's samples, in a tile of `[item, level, point, each]`."""
+    item = len(program.levels) * program.points * each
+    pairs = [[item, tile_sb.shape[1] // item], [each, program.points], [0, repeats]]
+    return view(tile_sb, pairs, level * program.points * each + at)
+
+
+def place_windows(
+    coordinates_sb: nl.NkiTensor, program: Program, level: int, with_slopes: bool
+) -> list:
+    axes, placed = program.levels[level].axes, []
+    for at in range(len(axes)):
+        axis = axes[at]
+        coordinates = level_view(coordinates_sb, program, level, len(axes), len(axes) - 1 - at)
+        u_sb, gain_sb = position(coordinates, axis, program.filter, with_slopes)
+        taps_sb, fraction_sb = _taps(u_sb, axis, program.filter)
+        least_sb = reduced(nl.minimum, taps_sb, len(program.filter.weights), nl.int32)
+        # The bounds are applied to integers, so they hold whatever a float was cast to.
+        start_sb = clamped(least_sb, 0, axis.size - axis.window)
+        placed.append(Placed(axis, start_sb, taps_sb, fraction_sb, gain_sb))
+    return placed
+
+
+def weigh_windows(placed: list, program: Program, with_slopes: bool) -> Windows:
+    windows, taps = Windows([], [], []), len(program.filter.weights)
+    for along in placed:
+        places_sb = pairwise(along.taps, nl.subtract, repeated(along.start, taps))
+        hits_sb = _hits(places_sb, taps, along.axis.window)
+        windows.misses.append(scalar(reduced(nl.maximum, hits_sb, taps, nl.float32), nl.equal, 0.0))
+        windows.weights.append(_by_pixel(hits_sb, along.fraction, program.filter.weights))
+        if with_slopes:
+            slope_sb = _by_pixel(hits_sb, along.fraction, program.filter.slopes)
+            if along.gain != None:
+                slope_sb = pairwise(slope_sb, nl.multiply, repeated(along.gain, along.axis.window))
+            scale = 2 * along.axis.scale if program.unit_range else along.axis.scale
+            windows.slopes.append(scalar(slope_sb, nl.multiply, scale))
+    return windows
+
+
+def position(coordinates: nl.NkiTensor, axis: Axis, filter: Filter, with_gain: bool) -> tuple:
+    """The position u in pixels, and how the padding scales its derivative, or None if it does not.
+
+    Ties depend on the order of the three roundings, which is PyTorch's.
+    """
+    u_sb = scalar(coordinates, nl.add, 1.0, nl.multiply, axis.scale)
+    if axis.shift != 0:
+        u_sb = scalar(u_sb, nl.add, axis.shift)
+    if filter.padding != "zeros" and not filter.pads_taps:
+        return _padded(u_sb, axis, filter.padding, with_gain)
+    if filter.padding != "reflection":
+        u_sb = clamped(u_sb, -_OUTSIDE, axis.size - 1 + _OUTSIDE)
+    return u_sb, None
+
+
+def _padded(u_sb: nl.NkiTensor, axis: Axis, padding: str, with_gain: bool) -> tuple:
+    sign_sb = None
+    if padding == "reflection" and axis.period > 0:
+        u_sb, sign_sb = _reflected(u_sb, axis, with_gain)
+    gain_sb = None
+    if with_gain:
+        after_first = scalar(u_sb, nl.greater, 0.0)
+        gain_sb = pairwise(after_first, nl.multiply, scalar(u_sb, nl.less, float(axis.size - 1)))
+        if sign_sb != None:
+            gain_sb = pairwise(gain_sb, nl.multiply, sign_sb)
+    return clamped(u_sb, 0, axis.size - 1), gain_sb
+
+
+def _reflected(u_sb: nl.NkiTensor, axis: Axis, with_sign: bool) -> tuple:
+    """u's distance from the nearest image of the axis's low end, which lies at `axis.shift`.
+
+    There is no modulo instruction. Taking whole periods away is exact within the program's reach.
+    """
+    period = float(axis.period)
+    from_low_sb = scalar(u_sb, nl.subtract, axis.shift)
+    periods_sb = cast(scalar(from_low_sb, nl.multiply, 1 / period, dtype=nl.int32), nl.float32)
+    phase_sb = pairwise(from_low_sb, nl.subtract, scalar(periods_sb, nl.multiply, period))
+    near_sb = pairwise(phase_sb, nl.maximum, scalar(phase_sb, nl.multiply, -1.0))
+    # Close to half a period, the rounded reciprocal may have picked the further of two images.
+    far_sb = scalar(near_sb, nl.multiply, -1.0, nl.add, period)
+    sign_sb = None
+    if with_sign:
+        slope_sb = pairwise(phase_sb, nl.multiply, pairwise(far_sb, nl.subtract, near_sb))
+        sign_sb = like(slope_sb, nl.float32)
+        nisa.activation(sign_sb, nl.sign, slope_sb)
+    return scalar(pairwise(near_sb, nl.minimum, far_sb), nl.add, axis.shift), sign_sb
+
+
+def _taps(u_sb: nl.NkiTensor, axis: Axis, filter: Filter) -> tuple:
+    """The taps' pixels as `[column, tap]`, which may be outside the axis, and `u - floor(u)`."""
+    partitions, columns = u_sb.shape
+    taps = len(filter.weights)
+    nearest_sb = cast(u_sb, nl.int32)
+    if taps == 1:
+        return nearest_sb, u_sb
+    floor_sb = pairwise(nearest_sb, nl.subtract, pairwise(nearest_sb, nl.greater, u_sb))
+    steps_sb = counting(partitions, [[1, taps]], filter.first, nl.float32)
+    taps_sb = pairwise(repeated(floor_sb, taps), nl.add, view(steps_sb, [[0, columns], [1, taps]]))
+    if filter.padding != "zeros" and filter.pads_taps:
+        taps_sb, _ = _padded(taps_sb, axis, filter.padding, False)
+    return taps_sb, pairwise(u_sb, nl.subtract, floor_sb)
+
+
+def _hits(places_sb: nl.NkiTensor, taps: int, window: int) -> nl.NkiTensor:
+    """`[column, pixel of the window, tap]`: 1 where the tap, at its place, falls on the pixel."""
+    columns = places_sb.shape[1] // taps
+    pixels_sb = counting(places_sb.shape[0], [[1, window], [0, taps]], 0, nl.float32)
+    places = view(places_sb, [[taps, columns], [0, window], [1, taps]])
+    return pairwise(places, nl.equal, view(pixels_sb, [[0, columns], [1, window * taps]]))
+
+
+def _by_pixel(hits_sb: nl.NkiTensor, fraction_sb: nl.NkiTensor, polynomials: tuple) -> nl.NkiTensor:
+    """For each pixel of the window, the sum of the polynomials of the taps that fall on it."""
+    partitions, columns = fraction_sb.shape
+    taps = len(polynomials)
+    values_sb = nl.ndarray((partitions, columns * taps), nl.float32)
+    for tap in range(taps):
+        _evaluate(view(values_sb, [[taps, columns]], tap), polynomials[tap], fraction_sb)
+    window = hits_sb.shape[1] // (columns * taps)
+    values = view(values_sb, [[taps, columns], [0, window], [1, taps]])
+    return reduced(nl.add, pairwise(hits_sb, nl.multiply, values), taps, nl.float32)
+
+
+def _evaluate(dst: nl.NkiTensor, coefficients: tuple, x_sb: nl.NkiTensor) -> None:
+    """Horner's rule."""
+    if len(coefficients) == 1:
+        nisa.memset(dst, coefficients[0])
+    elif len(coefficients) == 2:
+        nisa.tensor_scalar(
+            dst, x_sb, nl.multiply, coefficients[0], op1=nl.add, operand1=coefficients[1]
+        )
+    else:
+        sum_sb = scalar(x_sb, nl.multiply, coefficients[0])
+        for coefficient in coefficients[1:-1]:
+            nisa.scalar_tensor_tensor(sum_sb, sum_sb, nl.add, coefficient, nl.multiply, x_sb)
+        nisa.tensor_scalar(dst, sum_sb, nl.add, coefficients[-1])
+
+
+def over_window(
+    factors: list, level: Level, columns: Span, op: object, dtype: object, buffer: object
+) -> nl.NkiTensor:
+    """`[column, pixel of the window]`, from a tile for each axis, which `op` combines."""
+    result, size, first = factors[0], level.axes[0].window, columns.start
+    for at in range(1, len(factors)):
+        window = level.axes[at].window
+        outer = view(result, [[size, columns.size], [1, size], [0, window]], first * size)
+        pairs = [[window, columns.size], [0, size], [1, window]]
+        inner = view(factors[at], pairs, columns.start * window)
+        size, first = size * window, 0
+        place = buffer if at == len(factors) - 1 else nl.sbuf
+        result = nl.ndarray((result.shape[0], columns.size * size), dtype, buffer=place)
+        nisa.tensor_tensor(result, outer, inner, op)
+    return result

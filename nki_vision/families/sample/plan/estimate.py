@@ -1,0 +1,143 @@
+"""What a job will cost, by formulas. The counts of instructions and cycles follow the kernel's."""
+
+from typing import NamedTuple
+
+from nki_vision import cost
+from nki_vision.families.sample import records
+from nki_vision.families.sample.plan.accumulators import Scattering
+from nki_vision.families.sample.plan.problem import Problem, Work, is_planar, pixels_of
+from nki_vision.families.sample.plan.sizes import Sizes
+from nki_vision.families.sample.plan.sources import Gathering, gather_ns
+from nki_vision.families.sample.plan.tilings import Cost, Tiles, moving, moving_values, tiles_of
+from nki_vision.hardware import GATHER_MAX, MATMUL_MOVING_MAX, PARTITIONS, Chip
+from nki_vision.planning.patterns import balanced, ceil_div
+
+# The shares of a tile's preparation that come before its first gather, and after its last.
+_FINDING_ROWS, _SUMMING_SLOPES = 0.5, 0.4
+# From trn2, how far timelines show GpSimd's gathers to overlap with Vector's work.
+_ON_CHIP_OVERLAP = 0.85
+
+
+class Estimate(NamedTuple):
+    """A job in which all but the tiling is settled."""
+
+    problem: Problem
+    work: Work
+    gathering: Gathering
+    scattering: Scattering
+    sizes: Sizes
+    by_pixel: bool
+    chip: Chip
+
+    def part(self, tiling: records.Tiling) -> int:
+        """In queries."""
+        return self.sizes.part // (1 if tiling.across_heads else tiling.box.size.head)
+
+    def cost(self, tiling: records.Tiling) -> Cost:
+        """DMA and the engines overlap, but at the start and the end."""
+        dma, engines, part = Cost(), Cost(), self.part(tiling)
+        sources, channels = self.gathering.sources, self.sizes.channels
+        gathers_ns = sum(gather_ns(self.problem, each, channels, self.chip) for each in sources)
+        shapes = list(tiles_of(tiling))
+        for tiles in shapes:
+            dma = dma.plus(self._transfers(tiles, part, gathers_ns), tiles.number)
+            engines = engines.plus(self._arithmetic(tiles, part, gathers_ns), tiles.number)
+        ends_ns = _FINDING_ROWS * self._preparation(shapes[0]).ns / len(self.problem.levels)
+        if self.work.of_points:
+            ends_ns += _SUMMING_SLOPES * self._preparation(shapes[-1]).ns
+        waits_ns = self._values(shapes[-1], part).ns
+        if self.gathering.on_chip:
+            loads = self._image_loads(tiling)
+            dma = dma.plus(loads)
+            # The next images load while these are used only if there is room for both.
+            overlap = 2 * self.gathering.sbuf_bytes < self.chip.sbuf_bytes / 2
+            waits_ns += loads.ns / (sum(stack.repeats for stack in tiling.stacks) if overlap else 1)
+        ns = ends_ns + max(dma.ns, engines.ns + waits_ns)
+        total = dma.plus(engines)._replace(ns=ns)
+        return total.plus(self.gathering.tables).plus(self.scattering.tables)
+
+    @property
+    def _blocks(self) -> int:
+        return ceil_div(self.work.box.size.channel, self.sizes.channels)
+
+    def _values(self, tiles: Tiles, part: int) -> Cost:
+        """Moving one part of the result, or of its gradient."""
+        problem, one_part = self.problem, tiles._replace(run=balanced(tiles.run, part))
+        layout, channels = problem.result.layout, self.sizes.channels
+        return moving_values(self.chip, one_part, layout, channels, problem.itemsize)
+
+    def _transfers(self, tiles: Tiles, part: int, gathers_ns: float) -> Cost:
+        problem = self.problem
+        total = Cost().plus(self._values(tiles, part), self._blocks * ceil_div(tiles.run, part))
+        for spec, layout in filter(None, (problem.coordinates, problem.attention)):
+            points = moving_values(self.chip, tiles, layout, spec.shape[1], 4)
+            total = total.plus(points, 1 + self.work.of_points)
+        column = self.scattering.column
+        if not self.gathering.on_chip:
+            column = column.plus(Cost(gathers_ns, len(self.gathering.sources)))
+        return total.plus(column, tiles.items * problem.points * self._blocks)
+
+    def _image_loads(self, tiling: records.Tiling) -> Cost:
+        """A tile loads its images unless the one before had them in the same partitions."""
+        problem, total = self.problem, Cost()
+        layout, strides = problem.image.layout, problem.image.layout.strides
+        pixels = strides.position, pixels_of(problem.levels[0])
+        channels = strides.channel, tiling.box.size.channel
+        image = (channels, pixels) if is_planar(layout) else (pixels, channels)
+        for stack in tiling.stacks:
+            pattern = (strides.batch, stack.depth), *image
+            for chunks in {cut.chunks for cut in stack.cuts}:
+                tiles = Tiles(1, stack.images, chunks, stack.depth, 0, 0, 1, False, None)
+                load = moving(self.chip, tiles, layout, pattern, problem.itemsize)
+                total = total.plus(load, stack.repeats)
+        return total
+
+    def _preparation(self, tiles: Tiles) -> Cost:
+        """Finding a tile's windows, and its points' gradients."""
+        problem, taps = self.problem, self.problem.taps
+        instructions, cycles = 18 + taps * taps, 20 + 8 * taps * taps
+        if problem.filter.padding == "reflection":
+            instructions += 11
+            cycles += 16 * (taps if problem.filter.pads_taps else 1)
+        if self.work.of_points:
+            instructions += 10 + taps * taps
+            cycles += 4 * taps * taps + 6 * problem.window
+        instructions = 16 + len(problem.levels) * (10 + problem.rank * instructions)
+        cycles *= len(problem.levels) * problem.rank * tiles.items * problem.points
+        return self._on_vector(cycles, instructions)
+
+    def _arithmetic(self, tiles: Tiles, part: int, gathers_ns: float) -> Cost:
+        problem, sizes, work = self.problem, self.sizes, self.work
+        levels, size = len(problem.levels), problem.window * sizes.channels
+        columns = levels * tiles.items * problem.points * self._blocks
+        whole, rest = divmod(tiles.run, part)
+        each = tiles.depth * tiles.heads
+        groups = whole * ceil_div(part * each, sizes.group) + ceil_div(rest * each, sizes.group)
+        groups *= levels * self._blocks
+        cycles, per_group, per_column, others = 0.0, 0, 0, 0.0
+        if work.is_forward:  # Misses are cleared a word at a time.
+            cycles = (
+                size * (problem.itemsize / 4 + (1 if self.by_pixel else 2)) + 4 * problem.window
+            )
+            per_group = 2 * problem.rank + (-1 if self.by_pixel else 2)
+            per_column = problem.window if self.by_pixel else 0
+        elif self.gathering.sources:
+            cycles, per_group = 2 * size + 3 * sizes.channels / problem.points, 3
+        if work.of_image:  # Rows are compared, multiplied by the earlier ones, and reduced.
+            cycles += size + 4 * PARTITIONS
+            per_group += 10 + problem.rank
+            others = columns * (1.25 + 2 * ceil_div(size, MATMUL_MOVING_MAX))
+        per_part = (levels + 1) * self._blocks * ceil_div(tiles.run, part)
+        total = self._on_vector(
+            columns * cycles, groups * per_group + columns * per_column + per_part
+        )
+        total = total.plus(Cost(0, others)).plus(self._preparation(tiles))
+        if not self.gathering.on_chip:
+            return total
+        gathers = Cost(columns * gathers_ns, 3 * groups + columns * size / GATHER_MAX)
+        # On trn1, GpSimd and Vector never run together.
+        overlap_ns = 0 if self.chip.is_trn1 else _ON_CHIP_OVERLAP * min(total.ns, gathers.ns)
+        return total.plus(gathers).plus(Cost(-overlap_ns))
+
+    def _on_vector(self, cycles: float, instructions: float) -> Cost:
+        return Cost((cycles + instructions * cost.MIN_CYCLES) / self.chip.vector_ghz, instructions)

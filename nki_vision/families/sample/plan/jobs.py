@@ -1,0 +1,135 @@
+"""One core's pass over a box of queries: the choice of its source, its sums and its tiles."""
+
+from collections.abc import Iterator
+from itertools import chain, product
+from math import prod
+from typing import NamedTuple
+
+from nki_vision.families.sample import records
+from nki_vision.families.sample.plan.accumulators import Accumulators, Scattering
+from nki_vision.families.sample.plan.estimate import Estimate
+from nki_vision.families.sample.plan.problem import Problem, Work, is_planar
+from nki_vision.families.sample.plan.sizes import BUFFERS, sizes_of
+from nki_vision.families.sample.plan.sources import (
+    MAX_SCRATCH_BYTES,
+    NO_GATHERING,
+    Gathering,
+    gatherings,
+)
+from nki_vision.families.sample.plan.tilings import (
+    TRANSPOSED_CHANNELS_MIN,
+    Cost,
+    tilings,
+    transposed_as,
+)
+from nki_vision.hardware import PARTITIONS, Chip
+from nki_vision.planning.limits import SizeLimitError
+
+# One trn1 user reports wrong data from a gather that runs past a row of its base, although AWS's
+# own kernels do it. So a table that keeps gathers inside rows is worth this much more time.
+_IN_ROWS_PREMIUM = 1.05
+# Each instruction takes 0.35 ms to compile. So a call gets this many, and this many more for each
+# column, unless a longer program is at least `_LONG_PROGRAM_PREMIUM` times as fast.
+_FORWARD_INSTRUCTIONS, _BACKWARD_INSTRUCTIONS = (3000, 2.5), (6000, 14)
+_LONG_PROGRAM_PREMIUM = 2.5
+# The first tile's preparation and the last one's sums overlap with nothing, so less may be faster.
+_TILE_DIVISORS = (1, 3)
+# With fewer channels, the gathers take longer than the sums, however those are made.
+_BY_PIXEL_CHANNELS_MIN = 48
+
+
+class Planned(NamedTuple):
+    """What one core does, the names of its methods, and its cost."""
+
+    jobs: tuple[records.Job, ...] = ()
+    splats: tuple[records.Splat, ...] = ()
+    methods: frozenset[str] = frozenset()
+    cost: Cost = Cost()
+
+    def then(self, other: "Planned") -> "Planned":
+        jobs, splats = self.jobs + other.jobs, self.splats + other.splats
+        return Planned(jobs, splats, self.methods | other.methods, self.cost.plus(other.cost))
+
+
+def rank(problem: Problem, work: Work, total: Cost, premium: float = 1) -> tuple[float, float]:
+    """Least for the best way to do `work`: the fastest that fits the scratch, if any does."""
+    size = problem.size
+    columns = (
+        size.batch * size.position * size.head * len(problem.levels) * problem.points / PARTITIONS
+    )
+    fixed, each = _FORWARD_INSTRUCTIONS if work.is_forward else _BACKWARD_INSTRUCTIONS
+    share = prod(vars(work.box.size).values()) / prod(vars(size).values())
+    if total.instructions > share * (fixed + each * columns):
+        premium *= _LONG_PROGRAM_PREMIUM
+    return max(total.scratch, MAX_SCRATCH_BYTES), premium * total.ns
+
+
+def plan_job(problem: Problem, work: Work, chip: Chip) -> Planned:
+    if sizes_of(problem, work, NO_GATHERING, False, chip) is None:  # before any table is planned
+        raise _too_many_samples(problem, chip)
+    gathers = work.is_forward or (work.of_points and problem.taps > 1)
+    accumulators = Accumulators(problem, work.box, chip) if work.of_image else None
+    ranked = []
+    for gathering in gatherings(problem, work.box, chip) if gathers else (NO_GATHERING,):
+        premium = 1 if gathering.in_rows else _IN_ROWS_PREMIUM
+        for planned in _jobs(problem, work, gathering, accumulators, chip):
+            ranked.append((rank(problem, work, planned.cost, premium), planned))
+    if not ranked:
+        raise _too_many_samples(problem, chip)
+    return min(ranked, key=lambda each: each[0])[1]
+
+
+def _too_many_samples(problem: Problem, chip: Chip) -> SizeLimitError:
+    return SizeLimitError(
+        f"a query has {len(problem.levels) * problem.points:,} samples in each head, which do not "
+        f"fit the SBUF of a {chip.name} core; split the levels or the points over several calls, "
+        "and add the results."
+    )
+
+
+def _styles(problem: Problem, work: Work, gathering: Gathering) -> Iterator[tuple[bool, bool]]:
+    """Whether to transpose the result or its gradient, and whether to sum pixel by pixel."""
+    channels = work.box.size.channel
+    transposable = is_planar(problem.result.layout) and channels >= TRANSPOSED_CHANNELS_MIN
+    by_pixel = work.is_forward and channels >= _BY_PIXEL_CHANNELS_MIN
+    by_pixel = by_pixel and not is_planar(gathering.sources[0].layout)
+    return product(sorted({False, transposable}), sorted({False, by_pixel}))
+
+
+def _jobs(
+    problem: Problem,
+    work: Work,
+    gathering: Gathering,
+    accumulators: Accumulators | None,
+    chip: Chip,
+) -> Iterator[Planned]:
+    methods = frozenset({gathering.name, "scatter" if work.of_image else ""} - {""} or {"zeros"})
+    for transposes, by_pixel in _styles(problem, work, gathering):
+        sizes = sizes_of(problem, work, gathering, transposes, chip)
+        if sizes is None:
+            continue
+        scattering = Scattering()
+        if accumulators is not None:
+            scattering = accumulators.best(sizes.channels, gathering)
+        estimate = Estimate(problem, work, gathering, scattering, sizes, by_pixel, chip)
+        # Several images in a partition move together, so they must fit one part.
+        depth = min(gathering.depth, sizes.part // (work.box.size.position * work.box.size.head))
+        carried = transposed_as(chip) if transposes else None
+        lengths = (max(1, sizes.tile // divisor) for divisor in _TILE_DIVISORS)
+        options = (tilings(work.box, sizes.channels, each, depth, carried) for each in lengths)
+        for tiling in dict.fromkeys(chain(*options)):
+            if estimate.part(tiling) > 0:
+                job = records.Job(
+                    tiling=tiling,
+                    part=estimate.part(tiling),
+                    group=sizes.group,
+                    buffers=BUFFERS if gathering.sources else 0,
+                    # Indirect DMA must not pause for a tile's rows. On chip, preparing ahead would
+                    # only keep Vector from the indices that GpSimd waits for.
+                    ahead=0 if gathering.on_chip and not work.of_image else 1,
+                    sources=gathering.sources,
+                    accumulators=scattering.accumulators,
+                    of_points=work.of_points,
+                    by_pixel=by_pixel,
+                )
+                yield Planned((job,), (), methods, estimate.cost(tiling))

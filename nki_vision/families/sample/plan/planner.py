@@ -1,0 +1,110 @@
+"""From a request to its launch. A plan holds loops and no tables, so it is small for any call."""
+
+from nki_vision import cost
+from nki_vision.families.sample import records
+from nki_vision.families.sample.plan.cores import plan_cores
+from nki_vision.families.sample.plan.jobs import Planned
+from nki_vision.families.sample.plan.problem import (
+    DeformableAttention,
+    GridSample,
+    Problem,
+    Work,
+    from_attention,
+    from_grid_sample,
+)
+from nki_vision.families.sample.plan.sources import MAX_SCRATCH_BYTES
+from nki_vision.hardware import Target, TensorSpec
+from nki_vision.planning import transfers
+from nki_vision.planning.cache import cached_plans
+from nki_vision.planning.limits import SizeLimitError, check_instructions
+from nki_vision.planning.plan import Plan
+
+_FORWARD = records.Needs(image=False, coordinates=False, attention=False)
+# Runs are estimated, so a launch is static only if it is this far below the limit on them.
+_RUNS_MARGIN = 1.25
+
+
+@cached_plans
+def plan_grid_sample(request: GridSample, target: Target) -> Plan:
+    """From the input and the grid to the result."""
+    return _plan("grid_sample", from_grid_sample(request), _FORWARD, target)
+
+
+@cached_plans
+def plan_grid_sample_backward(
+    request: GridSample, needs: tuple[bool, bool], target: Target
+) -> Plan:
+    """From the result's gradient, the input and the grid to the gradients that `needs` names."""
+    wanted = records.Needs(image=needs[0], coordinates=needs[1], attention=False)
+    return _plan("grid_sample_backward", from_grid_sample(request), wanted, target)
+
+
+@cached_plans
+def plan_ms_deform_attn(request: DeformableAttention, target: Target) -> Plan:
+    """From the value, the locations and the weights to the result."""
+    return _plan("ms_deform_attn", from_attention(request), _FORWARD, target)
+
+
+@cached_plans
+def plan_ms_deform_attn_backward(
+    request: DeformableAttention, needs: tuple[bool, bool, bool], target: Target
+) -> Plan:
+    """From the result's gradient and forward's tensors to the gradients that `needs` names."""
+    return _plan("ms_deform_attn_backward", from_attention(request), records.Needs(*needs), target)
+
+
+def _plan(kernel: str, problem: Problem, needs: records.Needs, target: Target) -> Plan:
+    box = records.Box(records.Index(0, 0, 0, 0), problem.size)
+    work = Work(box, needs.image, needs.coordinates or needs.attention)
+    cores = plan_cores(problem, work, target)
+    check_instructions(sum(core.cost.instructions for core in cores))
+    _check_scratch(max(core.cost.scratch for core in cores))
+
+    operands = problem.image, problem.coordinates, problem.attention
+    inputs = tuple(operand.spec for operand in operands if operand is not None)
+    outputs: tuple[TensorSpec, ...] = (problem.result.spec,)
+    unread: tuple[int, ...] = ()
+    if not work.is_forward:
+        wanted = needs.image, needs.coordinates, needs.attention
+        outputs = tuple(spec for spec, needed in zip(inputs, wanted) if needed)
+        inputs = (problem.result.spec, *inputs)
+        if not any(job.sources for core in cores for job in core.jobs):
+            unread = (1,) if needs.image else (0, 1)
+    return Plan(
+        kernel=f"sample.kernel.{kernel}",
+        target=target,
+        inputs=inputs,
+        outputs=outputs,
+        tables=(),
+        program=_program(problem, needs, cores),
+        strategy="+".join(sorted(frozenset().union(*(core.methods for core in cores)))),
+        estimate_us=(cost.LAUNCH_NS + max(core.cost.ns for core in cores)) / 1000,
+        unread=unread,
+    )
+
+
+def _program(problem: Problem, needs: records.Needs, cores: list[Planned]) -> records.Program:
+    return records.Program(
+        levels=problem.levels,
+        points=problem.points,
+        filter=problem.filter,
+        unit_range=problem.attention is not None,
+        reach=problem.reach,
+        image_shape=problem.image.spec.shape,
+        result_shape=problem.result.spec.shape,
+        result=problem.result.layout,
+        coordinates=problem.coordinates.layout,
+        attention=(problem.attention or problem.coordinates).layout,
+        needs=needs,
+        shares=tuple(records.Share(core.jobs, core.splats) for core in cores),
+        static=transfers.is_static(_RUNS_MARGIN * sum(core.cost.runs for core in cores)),
+    )
+
+
+def _check_scratch(nbytes: float) -> None:
+    if nbytes > MAX_SCRATCH_BYTES:
+        raise SizeLimitError(
+            f"the image's gradient needs {nbytes / 2**30:.1f} GiB of scratch memory, and a core "
+            f"may use {MAX_SCRATCH_BYTES >> 30} GiB; split the batch or the channels over several "
+            "calls, or do not ask for that gradient."
+        )

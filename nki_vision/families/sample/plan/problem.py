@@ -1,0 +1,197 @@
+"""The two requests, and the one problem that both come down to."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nki_vision.families.sample import records
+from nki_vision.hardware import FLOAT32, TensorSpec
+from nki_vision.planning.limits import SizeLimitError
+from nki_vision.planning.patterns import packed_strides
+
+MAX_AXIS = 2**24  # Positions are float32, which holds every integer up to here.
+# A reflection takes whole periods from a position, which float32 does exactly up to this many
+# pixels. Whatever the axis, a grid may reach one period beyond it.
+_REFLECTED_PIXELS, _REFLECTED_REACH_MIN = 2**22, 5.0
+
+# Each tap's weight as a polynomial in u - floor(u), highest power first. Bicubic has A = -0.75.
+_WEIGHTS = {
+    "nearest": ((1.0,),),
+    "bilinear": ((-1.0, 1.0), (1.0, 0.0)),
+    "bicubic": (
+        (-0.75, 1.5, -0.75, 0.0),
+        (1.25, -2.25, 0.0, 1.0),
+        (-1.25, 1.5, 0.75, 0.0),
+        (0.75, -0.75, 0.0, 0.0),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class GridSample:
+    """A checked call with no empty axis. `sizes` is ([D,] H, W), and an item has `points` samples.
+
+    `channels_last` is how the input, the result and their gradients are stored.
+    """
+
+    batch: int
+    channels: int
+    sizes: tuple[int, ...]
+    points: int
+    mode: str
+    padding_mode: str
+    align_corners: bool
+    channels_last: bool
+    dtype: np.dtype[Any]
+    grid_dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class DeformableAttention:
+    """A checked call with no empty axis. A head has `channels`, and `points` in each level."""
+
+    batch: int
+    queries: int
+    heads: int
+    channels: int
+    spatial_shapes: tuple[tuple[int, int], ...]
+    points: int
+    dtype: np.dtype[Any]
+    locations_dtype: np.dtype[Any]
+    weights_dtype: np.dtype[Any]
+
+
+class Operand(NamedTuple):
+    spec: TensorSpec
+    layout: records.Layout
+
+
+class Problem(NamedTuple):
+    """`size` counts the batch, queries, heads and channels. grid_sample has no `attention`."""
+
+    size: records.Index
+    levels: tuple[records.Level, ...]
+    points: int
+    filter: records.Filter
+    image: Operand
+    coordinates: Operand
+    attention: Operand | None
+    result: Operand
+
+    @property
+    def rank(self) -> int:
+        return len(self.levels[0].axes)
+
+    @property
+    def taps(self) -> int:
+        """Along one axis."""
+        return len(self.filter.weights)
+
+    @property
+    def window(self) -> int:
+        return max(level.window for level in self.levels)
+
+    @property
+    def itemsize(self) -> int:
+        return self.image.spec.dtype.itemsize
+
+    @property
+    def reach(self) -> float:
+        if self.filter.padding != "reflection":
+            return float(np.finfo(FLOAT32).max)
+        longest = max(axis.size for axis in self.levels[0].axes)
+        return max(_REFLECTED_REACH_MIN, 2 * _REFLECTED_PIXELS / longest)
+
+
+class Work(NamedTuple):
+    """For the queries of `box`: the result, or some of the gradients."""
+
+    box: records.Box
+    of_image: bool = False
+    of_points: bool = False
+
+    @property
+    def is_forward(self) -> bool:
+        return not (self.of_image or self.of_points)
+
+
+def pixels_of(level: records.Level) -> int:
+    return level.axes[0].size * level.axes[0].stride
+
+
+def is_planar(layout: records.Layout) -> bool:
+    return layout.strides.channel > 1
+
+
+def from_grid_sample(request: GridSample) -> Problem:
+    batch, channels, planar = request.batch, request.channels, not request.channels_last
+    image = _operand(batch, prod(request.sizes), 1, channels, request.dtype, planar)
+    return Problem(
+        size=records.Index(batch, request.points, 1, channels),
+        levels=(_level(request.sizes, request.mode, request.align_corners, image.layout, 0),),
+        points=1,
+        filter=_filter(request.mode, request.padding_mode),
+        image=image,
+        coordinates=_operand(batch, request.points, 1, len(request.sizes), request.grid_dtype),
+        attention=None,
+        result=_operand(batch, request.points, 1, channels, request.dtype, planar),
+    )
+
+
+def from_attention(request: DeformableAttention) -> Problem:
+    batch, queries, heads = request.batch, request.queries, request.heads
+    starts = np.cumsum([0, *map(prod, request.spatial_shapes)]).tolist()
+    image = _operand(batch, starts[-1], heads, request.channels, request.dtype)
+    samples = len(request.spatial_shapes) * request.points
+    return Problem(
+        size=records.Index(batch, queries, heads, request.channels),
+        levels=tuple(
+            _level(sizes, "bilinear", False, image.layout, start)
+            for sizes, start in zip(request.spatial_shapes, starts)
+        ),
+        points=request.points,
+        filter=_filter("bilinear", "zeros"),
+        image=image,
+        coordinates=_operand(batch, queries, heads, 2 * samples, request.locations_dtype),
+        attention=_operand(batch, queries, heads, samples, request.weights_dtype),
+        result=_operand(batch, queries, heads, request.channels, request.dtype),
+    )
+
+
+def _operand(
+    batch: int, positions: int, heads: int, channels: int, dtype: Any, planar: bool = False
+) -> Operand:
+    """An index in a gather counts rows, so a row is as much as lies together at one pixel."""
+    size = positions * heads * channels
+    strides, row = records.Index(size, heads * channels, channels, 1), channels
+    if planar and positions > 1 and channels > 1:
+        strides, row = records.Index(size, 1, 0, positions), 1
+    spec = TensorSpec((batch * size // row, row), np.dtype(dtype))
+    return Operand(spec, records.Layout(strides, records.Index(0, 0, 0, 0)))
+
+
+def _level(
+    sizes: tuple[int, ...], mode: str, aligned: bool, layout: records.Layout, first_pixel: int
+) -> records.Level:
+    if max(sizes) > MAX_AXIS:
+        raise SizeLimitError(
+            f"an axis of the image has {max(sizes):,} pixels, and float32 coordinates tell at most "
+            f"{MAX_AXIS:,} apart; sample a crop of it."
+        )
+    axes = []
+    for size, stride in zip(sizes, packed_strides(sizes)):
+        span = size - 1 if aligned else size
+        window = min(size, len(_WEIGHTS[mode]))
+        axes.append(
+            records.Axis(size, stride, window, span / 2, 0.0 if aligned else -0.5, 2 * span)
+        )
+    layout = records.Layout(layout.strides, records.Index(0, -first_pixel, 0, 0))
+    return records.Level(tuple(axes), prod(axis.window for axis in axes), layout)
+
+
+def _filter(mode: str, padding: str) -> records.Filter:
+    weights, cubic = _WEIGHTS[mode], mode == "bicubic"
+    slopes = tuple(tuple(np.polyder(weight).tolist()) for weight in weights)
+    return records.Filter(-1 if cubic else 0, weights, slopes, padding, pads_taps=cubic)

@@ -1,0 +1,97 @@
+"""How much of a job fits SBUF and PSUM at a time."""
+
+from typing import NamedTuple
+
+from nki_vision.families.sample.plan.problem import Problem, Work
+from nki_vision.families.sample.plan.sources import Gathering
+from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS, PSUM_BANK_BYTES, Chip
+from nki_vision.planning.patterns import balanced
+
+# While one group is summed, a second is gathered and a third covers the next tile's preparation.
+BUFFERS = 3
+# Shares of the SBUF that images on chip leave: for a group's windows in float32, for a part of the
+# result, and for all that is live. The rest lets the next tiles start early.
+_GROUP_SHARE, _PART_SHARE, _LIVE_SHARE = 1 / 9, 1 / 5, 0.9
+# The first two shrink until there is room for the samples of one query.
+_SHARE_SCALES = (1, 1 / 2, 1 / 8)
+# Larger groups save few instructions, and the last group of a job overlaps with nothing.
+_GROUP_COLUMNS, _ON_CHIP_GROUP_COLUMNS = 24, 128
+_GROUPS_MIN, _GROUP_COLUMNS_MIN = 16, 2
+# Preparing a tile takes about 70 instructions a level, which this many columns make negligible.
+_TILE_COLUMNS = 256
+# A group's weights, misses and gradients each take at most two banks of PSUM.
+_PSUM_ELEMENTS = 2 * PSUM_BANK_BYTES // 4
+# For each column of a scatter-add: which of its rows are the same, and which of those are earlier.
+_COMPARISON_BYTES = PARTITIONS * (4 + 2)
+
+
+class Sizes(NamedTuple):
+    """How many channels go at a time, and how many items make a group, a part and a tile."""
+
+    channels: int
+    group: int
+    part: int
+    tile: int
+
+
+def sizes_of(
+    problem: Problem, work: Work, gathering: Gathering, transposes: bool, chip: Chip
+) -> Sizes | None:
+    """None if not even one query fits."""
+    room = chip.sbuf_bytes - gathering.sbuf_bytes
+    attempts = (_sizes(problem, work, gathering, transposes, room, each) for each in _SHARE_SCALES)
+    return next(filter(None, attempts), None)
+
+
+def _sizes(
+    problem: Problem, work: Work, gathering: Gathering, transposes: bool, room: int, scale: float
+) -> Sizes | None:
+    points, window = problem.points, problem.window
+    elements = int(scale * _GROUP_SHARE * room) // 4
+    channels = min(elements // (points * window), _PSUM_ELEMENTS)
+    channels = balanced(work.box.size.channel, max(1, channels))
+    columns = _ON_CHIP_GROUP_COLUMNS if gathering.on_chip else _GROUP_COLUMNS
+    columns = min(columns, elements // (window * channels), _PSUM_ELEMENTS // window)
+    size = work.box.size
+    in_job = size.batch * size.position * size.head * points // PARTITIONS
+    if not gathering.on_chip:
+        columns = min(columns, max(_GROUP_COLUMNS_MIN, in_job // _GROUPS_MIN))
+    if work.of_image:
+        columns = min(columns, 4 * elements // _COMPARISON_BYTES)
+    group = max(1, min(columns // points, _PSUM_ELEMENTS // channels))
+
+    buffers = BUFFERS * problem.itemsize if gathering.sources else 0
+    live = group * points * window * (channels * (buffers + 4) + 3 * 4)
+    if work.is_forward:
+        live += group * points * window * channels * 4
+    if work.of_image:
+        live += (group * points + 1) * _COMPARISON_BYTES + 4 * window * channels
+    item_bytes = channels * problem.itemsize
+    if work.is_forward and len(problem.levels) > 1:
+        item_bytes = 3 * 4 * channels  # two levels' sums and their total, in float32
+    if transposes:
+        live += PSUM_BANK_BYTES
+        item_bytes += PARTITIONS * problem.itemsize
+    tile = max(1, _TILE_COLUMNS // points)
+    part = min(tile, int(scale * _PART_SHARE * room) // item_bytes, MAX_FREE_STRIDE // channels)
+    part = max(1, part)
+    left = int(_LIVE_SHARE * room) - live - part * item_bytes
+    tile = min(tile, left // (points * _column_bytes(problem, work)))
+    if transposes:  # Only a whole tile lies in long runs.
+        tile = min(tile, part)
+    if tile < 1 or points * window > _PSUM_ELEMENTS:
+        return None
+    return Sizes(channels, group, part, tile)
+
+
+def _column_bytes(problem: Problem, work: Work) -> int:
+    """The SBUF that a column of every level takes in two tiles, as one is prepared and one used.
+
+    The terms count the kernel's float32 tiles at their fullest.
+    """
+    rank, taps = problem.rank, problem.taps
+    kept = 4 + (3 if work.of_points else 2) * rank * taps
+    in_use = 1 + taps + (2 * problem.window + 2 * rank if work.of_points else 0)
+    loaded = 3 * rank
+    passing = max(2 * taps * taps + 8 * taps + 8 + rank * (taps + 3), 3 * problem.window)
+    return 4 * (len(problem.levels) * (2 * kept + max(in_use, loaded)) + passing)

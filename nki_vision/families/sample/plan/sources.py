@@ -1,0 +1,123 @@
+"""Where a job can gather its windows from."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+from nki_vision import cost
+from nki_vision.families.sample import records
+from nki_vision.families.sample.plan import tables
+from nki_vision.families.sample.plan.problem import Problem, is_planar, pixels_of
+from nki_vision.families.sample.plan.tilings import Cost
+from nki_vision.hardware import MAX_FREE_COUNT, PARTITIONS, Chip
+from nki_vision.planning import transfers
+from nki_vision.planning.patterns import Pattern, packed_strides
+
+# A table's elements are then counted in 31 bits, and the tensors keep most of the HBM.
+MAX_SCRATCH_BYTES = 4 << 30
+# An image that each partition copies may take this share of SBUF. The rest suffices for its tiles.
+_IMAGE_SHARE = 0.7
+# Several images take only this much, so that the next ones can load meanwhile.
+_IMAGES_SHARE = 0.2
+# A bilinear pass on chip takes up to a fifth of the time of a pass by DMA.
+_PASSES_MAX = 4
+
+
+class Gathering(NamedTuple):
+    """A source for each level, and the cost of their tables.
+
+    `in_rows` says that no gather runs past one row of its base. On chip, a partition may hold up
+    to `depth` images, which take `sbuf_bytes`.
+    """
+
+    name: str
+    sources: tuple[records.Source, ...]
+    tables: Cost
+    in_rows: bool
+    depth: int = PARTITIONS
+    sbuf_bytes: int = 0
+
+    @property
+    def on_chip(self) -> bool:
+        return any(source.on_chip for source in self.sources)
+
+
+NO_GATHERING = Gathering("", (), Cost(), in_rows=True)
+
+
+def gatherings(problem: Problem, box: records.Box, chip: Chip) -> Iterator[Gathering]:
+    levels, planar = problem.levels, is_planar(problem.image.layout)
+    single = problem.window == 1
+    direct = tuple(_source(level, level.layout) for level in levels)
+    yield Gathering("direct", direct, Cost(), in_rows=single and not planar)
+    for name, held, helps in ("channels-last", 0, planar), ("windows", problem.rank, not single):
+        gathering = _from_tables(name, problem, box, held, chip) if helps else None
+        if gathering is not None and gathering.tables.scratch < MAX_SCRATCH_BYTES:
+            yield gathering
+    if _fits_on_chip(problem, box.size.channel, chip):
+        yield _on_chip(problem, box, chip)
+
+
+def _fits_on_chip(problem: Problem, channels: int, chip: Chip) -> bool:
+    room = min(MAX_FREE_COUNT, _IMAGE_SHARE * chip.sbuf_bytes / problem.itemsize)
+    return problem.attention is None and pixels_of(problem.levels[0]) * channels <= room
+
+
+def fits_by_channel(problem: Problem, box: records.Box, chip: Chip) -> bool:
+    """Whether a pass for each channel would let a few planes be gathered on chip."""
+    channels = box.size.channel
+    if channels > _PASSES_MAX or not is_planar(problem.image.layout):
+        return False
+    return _fits_on_chip(problem, 1, chip) and not _fits_on_chip(problem, channels, chip)
+
+
+def _on_chip(problem: Problem, box: records.Box, chip: Chip) -> Gathering:
+    pixels, channels = pixels_of(problem.levels[0]), box.size.channel
+    nbytes = pixels * channels * problem.itemsize
+    strides = records.Index(pixels * channels, channels, 0, 1)
+    if is_planar(problem.image.layout):
+        strides = records.Index(pixels * channels, 1, 0, pixels)
+    layout = records.Layout(strides, records.Index(0, 0, 0, box.start.channel))
+    source = _source(problem.levels[0], layout, on_chip=True)
+    depth = min(int(_IMAGES_SHARE * chip.sbuf_bytes) // nbytes, box.size.batch // PARTITIONS)
+    depth = max(1, depth)
+    return Gathering("on-chip", (source,), Cost(), True, depth, depth * nbytes)
+
+
+def _source(
+    level: records.Level,
+    layout: records.Layout,
+    table: records.Table | None = None,
+    on_chip: bool = False,
+) -> records.Source:
+    windows = [axis.window for axis in level.axes]
+    strides = [axis.stride * layout.strides.position for axis in level.axes]
+    if table is not None and len(table.lines) * table.width > 1:
+        strides = [stride * table.tiling.box.size.channel for stride in packed_strides(windows)]
+    return records.Source(table, on_chip, layout, tuple(zip(strides, windows)))
+
+
+def _from_tables(name: str, problem: Problem, box: records.Box, held: int, chip: Chip) -> Gathering:
+    sources, total = [], Cost()
+    for level in problem.levels:
+        table, building = tables.window_table(problem, level, box, held, chip)
+        sources.append(_source(level, table.layout, table))
+        total = total.plus(building)
+    return Gathering(name, tuple(sources), total, in_rows=held > 0 or problem.window == 1)
+
+
+def gather_ns(problem: Problem, source: records.Source, channels: int, chip: Chip) -> float:
+    """For one column, on DMA or, on chip, on GpSimd."""
+    in_channels = ((source.layout.strides.channel, channels),)
+    pattern = (
+        in_channels + source.window if is_planar(source.layout) else source.window + in_channels
+    )
+    if source.on_chip:
+        return cost.GATHER_CYCLES * prod(count for _, count in pattern) / chip.gpsimd_ghz
+    return max(cost.DMA_INDIRECT_ISSUE_NS, indirect_engine_ns(pattern, problem.itemsize, chip))
+
+
+def indirect_engine_ns(pattern: Pattern, itemsize: int, chip: Chip) -> float:
+    elements = prod(count for _, count in pattern)
+    run = transfers.run_length(pattern, ((1, elements),))
+    return cost.dma_engine_ns(chip, PARTITIONS * elements // run, run * itemsize, PARTITIONS)

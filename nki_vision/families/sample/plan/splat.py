@@ -1,0 +1,85 @@
+"""The gradient of small 2-D images by matmuls: whether it applies, and what it costs."""
+
+from nki_vision import cost
+from nki_vision.families.sample import records
+from nki_vision.families.sample.plan.jobs import Planned
+from nki_vision.families.sample.plan.problem import Operand, Problem, is_planar
+from nki_vision.families.sample.plan.tilings import Cost
+from nki_vision.hardware import (
+    FLOAT32,
+    MATMUL_MOVING_MAX,
+    MAX_FREE_STRIDE,
+    PARTITIONS,
+    PSUM_BANKS,
+    Chip,
+)
+from nki_vision.planning import transfers
+from nki_vision.planning.patterns import balanced, ceil_div
+
+# Shares of SBUF for a group's tents, a tile's samples, and its images' gradients. Two of each fit.
+_GROUP_SHARE, _SAMPLES_SHARE, _RESULT_SHARE = 1 / 8, 1 / 8, 1 / 5
+# A tile's 30 instructions are negligible beside this many columns, and the first overlaps nothing.
+_TILE_COLUMNS, _TILE_INSTRUCTIONS = 64, 30
+# Four instructions serve a group, and Tensor waits until they are done.
+_GROUP_COLUMNS, _GROUP_INSTRUCTIONS = 8, 3
+# What a column's coordinates take while their positions are worked out.
+_POSITION_BYTES = 64
+
+
+def plan_splat(problem: Problem, box: records.Box, chip: Chip) -> Planned | None:
+    """None unless the weights are tents and an image's gradient fits PSUM."""
+    if problem.attention is not None or problem.rank != 2 or problem.taps > 2:
+        return None
+    height, width = (axis.size for axis in problem.levels[0].axes)
+    size = box.size
+    row, bands = width * size.channel, ceil_div(height, PARTITIONS)
+    patches = bands * ceil_div(row, MATMUL_MOVING_MAX)
+    group = min(_GROUP_COLUMNS, int(_GROUP_SHARE * chip.sbuf_bytes) // (4 * (height + width + row)))
+    run = int(_SAMPLES_SHARE * chip.sbuf_bytes) // (_POSITION_BYTES + 8 * size.channel)
+    run = min(run, _TILE_COLUMNS)
+    images = int(_RESULT_SHARE * chip.sbuf_bytes) // (bands * row * problem.itemsize)
+    if patches > PSUM_BANKS or min(group, run, images) < 1:
+        return None
+    columns = ceil_div(size.position, PARTITIONS)
+    images = balanced(size.batch, max(1, min(images, run // columns, MAX_FREE_STRIDE // row)))
+    run = balanced(columns, run)
+
+    stacks, tiles = ceil_div(size.batch, images), ceil_div(columns, run)
+    partitions = min(size.position, PARTITIONS)
+    dma = Cost()
+    for operand, channels in ((problem.coordinates, 2), (problem.result, size.channel)):
+        dma = dma.plus(_moving(chip, operand, partitions, images, run, channels, 4), stacks * tiles)
+    rows = min(height, PARTITIONS)
+    stores = _moving(chip, problem.image, rows, images, width, size.channel, problem.itemsize)
+    dma = dma.plus(stores, stacks * bands)
+
+    tensor_ns = patches * cost.matmul_cycles(FLOAT32, rows, row * bands / patches) / chip.tensor_ghz
+    vector_ns = cost.compute_ns(
+        chip, "vector", height + width + row * cost.two_input_rate(chip, False)
+    )
+    scalar_ns = cost.compute_ns(chip, "scalar", height) + cost.compute_ns(chip, "scalar", width)
+    scalar_ns += patches * cost.compute_ns(chip, "scalar", row * bands / patches) / columns
+    engines_ns = size.batch * columns * max(tensor_ns, vector_ns, scalar_ns)
+    instructions = size.batch * (patches + columns * (2 + patches + _GROUP_INSTRUCTIONS / group))
+    total = dma.plus(Cost(0, instructions + stacks * tiles * _TILE_INSTRUCTIONS))
+    splat = records.Splat(box, images, run, group)
+    return Planned((), (splat,), frozenset({"splat"}), total._replace(ns=max(dma.ns, engines_ns)))
+
+
+def _moving(
+    chip: Chip,
+    operand: Operand,
+    partitions: int,
+    images: int,
+    length: int,
+    channels: int,
+    itemsize: int,
+) -> Cost:
+    """A transfer of `length` positions from each of `images` images in each partition."""
+    run = channels
+    if is_planar(operand.layout):
+        run = length
+    elif channels == operand.layout.strides.position:
+        run = length * channels
+    traffic = transfers.price(chip, ((1, partitions),), images * length * channels, run, itemsize)
+    return Cost(traffic.ns, traffic.transfers, traffic.runs)

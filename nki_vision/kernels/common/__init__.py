@@ -1,1 +1,0 @@
-"""What the kernels of every family share."""

@@ -1,1 +1,0 @@
-"""The public operators: check the arguments, choose a plan, launch it."""

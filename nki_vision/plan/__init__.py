@@ -1,1 +1,0 @@
-"""Host maths: geometry, tap tables and tiling. Plans are immutable and cached."""

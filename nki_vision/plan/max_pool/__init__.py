@@ -1,6 +1,0 @@
-"""Plans for max-pool, forward and backward. docs/max-pool.md gives the design and its terms."""
-
-from nki_vision.plan.max_pool.passes import Kind
-from nki_vision.plan.max_pool.planner import plan_max_pool, winner_bytes
-
-__all__ = ["Kind", "plan_max_pool", "winner_bytes"]

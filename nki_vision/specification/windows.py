@@ -1,0 +1,80 @@
+"""PyTorch's pooling arguments, checked and turned into one `Window` for each axis."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from nki_vision.hardware import MAX_KERNEL_INT, TensorSpec
+from nki_vision.planning.window import Window
+from nki_vision.specification.arguments import (
+    ArgumentValueError,
+    Given,
+    Ints,
+    flag,
+    per_axis,
+    spread,
+)
+
+Stride = Annotated[Ints | None, "None or an empty sequence stands for the kernel size"]
+
+
+def slide(
+    given: Given, kernel_size: Ints, stride: Stride, padding: Ints, dilation: Ints, ceil_mode: bool
+) -> tuple[Window, ...]:
+    """Arithmetic alone, so that symbolic sizes pass."""
+    steps = kernel_size if stride is None or not spread(stride, 1) else stride
+    axes = (spread(each, given.rank) for each in (kernel_size, steps, padding, dilation))
+    return tuple(
+        Window.slide(length, size, step, pad, pad, gap, ceil_mode)
+        for length, size, step, pad, gap in zip(given.spatial, *axes, strict=True)
+    )
+
+
+def pooled(given: Given, dilation: Ints = 1, **options: Any) -> tuple[TensorSpec, ...]:
+    """The `shapes` of a pool."""
+    window = options["kernel_size"], options["stride"], options["padding"], dilation
+    return (given.resized([each.out_len for each in slide(given, *window, options["ceil_mode"])]),)
+
+
+def changes_nothing(windows: Sequence[Window]) -> bool:
+    return all(each.size == 1 and each.out_len == each.in_len for each in windows)
+
+
+def positive_per_axis(op: str, name: str, value: Ints, rank: int) -> tuple[int, ...]:
+    values = per_axis(op, name, value, rank)
+    if min(values) < 1 or max(values) > MAX_KERNEL_INT:
+        raise ArgumentValueError(
+            f"{op}: {name}={value!r} is out of range; use 1 to {MAX_KERNEL_INT:,}."
+        )
+    return values
+
+
+def check_windows_fit(op: str, windows: Sequence[Window]) -> None:
+    if any(window.out_len < 1 for window in windows):
+        spans = tuple(w.dilation * (w.size - 1) + 1 for w in windows)
+        padded = tuple(w.in_len + w.low + w.high for w in windows)
+        raise ArgumentValueError(
+            f"{op}: a window spanning {spans} does not fit the padded input {padded}, so the "
+            "output would be empty; use a smaller window or more padding."
+        )
+
+
+def pooling_windows(
+    given: Given, kernel_size: Ints, stride: Stride, padding: Ints, dilation: Ints, ceil_mode: bool
+) -> tuple[Window, ...]:
+    op, rank = given.op, given.rank
+    sizes = positive_per_axis(op, "kernel_size", kernel_size, rank)
+    if stride is not None and stride != ():
+        positive_per_axis(op, "stride", stride, rank)
+    positive_per_axis(op, "dilation", dilation, rank)
+    pads = per_axis(op, "padding", padding, rank)
+    most = tuple(size // 2 for size in sizes)
+    if min(pads) < 0:
+        raise ArgumentValueError(f"{op}: padding={pads} is negative; use 0 to {most}.")
+    if any(pad > limit for pad, limit in zip(pads, most)):
+        raise ArgumentValueError(
+            f"{op}: padding={pads} is more than half of kernel_size={sizes}; "
+            f"use padding of at most {most}, or a larger window."
+        )
+    windows = slide(given, sizes, stride, pads, dilation, flag(op, "ceil_mode", ceil_mode))
+    check_windows_fit(op, windows)
+    return windows
