@@ -1,9 +1,11 @@
 """Each workload's recorded modelled latency, and its budget for measured p99.
 
-python -m perf.budgets      # from the checkout's root: record them again
+python -m perf.budgets              # from the checkout's root: record them again
+python -m perf.budgets WORD...      # only those whose name or operator holds one of the words
 """
 
 import json
+import sys
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -42,16 +44,18 @@ def recorded():
     return {name: Budget(**row) for name, row in document["budgets"].items()}
 
 
-def record():
+def record(words):
     rows = []
     for workload in track(workloads.load(), description="Pricing"):
-        budget = budget_for(workload, round(price(workload).latency_us, 2))
+        budget = recorded().get(workload.name)
+        if not budget or any(word in f"{workload.name} {workload.op}" for word in words):
+            budget = budget_for(workload, round(price(workload).latency_us, 2))
         rows.append(f"{json.dumps(workload.name)}: {json.dumps(budget._asdict())}")
     body = ",\n".join(rows)  # One row a line, so that a diff shows what moved.
     with replacing(PATH) as draft:
         draft.write_text(f'{{"version": {VERSION}, "budgets": {{\n{body}\n}}}}\n', encoding="utf-8")
-    print(f"Recorded {len(rows)} modelled latencies in {PATH}")
+    print(f"Recorded {len(rows)} budgets in {PATH}")
 
 
 if __name__ == "__main__":
-    record()
+    record(sys.argv[1:] or [""])
