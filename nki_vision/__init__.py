@@ -43,7 +43,7 @@ from nki_vision.families.sample.grid_sample import grid_sample, grid_sample_back
 from nki_vision.families.sample.ms_deform_attn import ms_deform_attn, ms_deform_attn_backward
 from nki_vision.runtime import NeuronError, Profile, profile
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _PICKLED_MODULES = "adaptive_avg_pool avg_pool grid_sample interpolate max_pool ms_deform_attn"
 
 __all__ = [

@@ -2,6 +2,8 @@
 
 import ast
 import sys
+from collections import Counter, defaultdict
+from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -95,3 +97,59 @@ def test_no_module_imports_upwards_or_beyond_its_extra():
 )
 def test_a_wrong_import_is_caught(module, source):
     assert len(forbidden(module, source)) == 1
+
+
+def circles(sources):
+    """Circles among the modules and folders that a folder holds. `sources` is by module name."""
+    imports = defaultdict(lambda: defaultdict(set))
+    for module, source in sources.items():
+        for name in imports_of(module, source):
+            homes = (name, f"{name}.__init__", *parents(name))
+            if home := next((home for home in homes if home in sources), None):
+                here, there = module.split("."), home.split(".")
+                if depths := [at for at, pair in enumerate(zip(here, there)) if len(set(pair)) > 1]:
+                    imports[".".join(here[: depths[0]])][here[depths[0]]].add(there[depths[0]])
+    found = {}
+    for folder, graph in imports.items():
+        try:
+            TopologicalSorter(graph).prepare()
+        except CycleError as error:
+            found[folder] = error.args[1]
+    return found
+
+
+def parents(name):
+    parent = name.rpartition(".")[0]
+    return parent, f"{parent}.__init__"
+
+
+def test_there_is_no_import_circle():
+    assert circles({module: path.read_text("utf-8") for module, path in modules()}) == {}
+
+
+@pytest.mark.parametrize(
+    "sources",
+    [
+        {"p.a": "from p.b import x", "p.b": "def late():\n    from p import a"},
+        {"p.a.one": "from p.b.one import x", "p.b.one": "", "p.b.two": "import p.a.one"},
+        {"p.__init__": "from p.a import x", "p.a": "from p import y"},
+    ],
+)
+def test_a_circle_is_caught(sources):
+    assert list(circles(sources)) == ["p"]
+
+
+def test_a_folder_can_be_read_at_a_glance():
+    files = Counter(str(path.parent.relative_to(ROOT)) for _, path in modules())
+    assert {folder: count for folder, count in files.items() if count > 18} == {}
+
+
+def test_class_names_tell_classes_apart():
+    names = Counter(
+        node.name.lstrip("_")
+        for _, path in modules()
+        for node in ast.parse(path.read_text("utf-8")).body
+        if isinstance(node, ast.ClassDef)
+    )
+    repeated = [name for name, count in names.items() if count > 1]
+    assert len(repeated) <= 5, repeated

@@ -1,6 +1,7 @@
 """The wheel, built from a copy of the sources, runs away from the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -22,14 +23,22 @@ def python(*args, cwd):
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    """The wheel by way of the sdist, as a release would make it."""
+def source(tmp_path_factory):
     source = tmp_path_factory.mktemp("source")
     for folder in ("nki_vision", "golden"):
         skip = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / folder, source / folder, symlinks=True, ignore=skip)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
+    author = ["-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false"]
+    for words in (["init"], ["add", "."], [*author, "commit", "--message", "Sources"]):
+        subprocess.run(["git", *words], cwd=source, check=True, capture_output=True)
+    return source
+
+
+@pytest.fixture(scope="module")
+def wheel(source):
+    """The wheel by way of the sdist, as a release would make it."""
     done = python("-m", "build", "--no-isolation", cwd=source)
     assert done.returncode == 0, done.stdout + done.stderr
     with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as archive:
@@ -83,6 +92,32 @@ print(nv.golden.__file__)
 """)
     assert done.returncode == 0, done.stderr
     assert not Path(done.stdout.strip()).is_relative_to(ROOT)
+
+
+def test_an_install_from_git_is_the_wheel_and_runs_the_demo(source, wheel, tmp_path):
+    site, flags = tmp_path / "site", ["--no-deps", "--no-index", "--no-build-isolation"]
+    url = f"git+{source.as_uri()}"
+    done = python("-m", "pip", "install", *flags, "--target", site, url, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    for name in wheel.namelist():
+        assert not name.startswith("nki_vision/") or (site / name).read_bytes() == wheel.read(name)
+    code = f"""
+import sys
+sys.path.insert(0, {str(site)!r})
+import nki_vision.cli
+print(nki_vision.golden.__file__)
+sys.argv[1:] = ["demo"]
+nki_vision.cli.main()
+"""
+    done = python("-I", "-c", code, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert Path(done.stdout.splitlines()[0]).is_relative_to(site)
+    assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_changelog_begins_with_this_version(wheel):
+    (newest, *_) = re.findall(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.M)
+    assert Path(wheel.filename).name.startswith(f"nki_vision-{newest}-")
 
 
 def test_the_command_names_its_extra_in_one_line(run_installed):
