@@ -48,7 +48,7 @@ def _operand(
             if length > 1:  # A lone element's stride may be past what an instruction can hold.
                 pattern.append([operand.strides[dim], length])
     if operand.memory == "psum":
-        if operand.name not in in_psum:
+        if in_psum.get(operand.name) == None:
             in_psum[operand.name] = nl.ndarray((partitions, size), dtype, buffer=nl.psum)
         return in_psum[operand.name]
     if len(pattern) == 0:
