@@ -13,10 +13,10 @@ from nki_vision.families.sample.kernels.arithmetic import (
     repeated,
 )
 from nki_vision.families.sample.kernels.gather import Gatherer, start_gathering
-from nki_vision.families.sample.kernels.records import Job, Layout, Level, Program
+from nki_vision.families.sample.kernels.records import IndexLayout, Level, SampleJob, SampleProgram
 from nki_vision.families.sample.kernels.samples import (
-    Operands,
     Samples,
+    SampleTensors,
     attended_weights,
     groups_of,
     next_samples,
@@ -26,8 +26,8 @@ from nki_vision.families.sample.kernels.scatter import scatter_add, start_sums
 from nki_vision.families.sample.kernels.sums import sum_channels
 from nki_vision.families.sample.kernels.tables import fold_tables
 from nki_vision.families.sample.kernels.tiles import (
+    BoxTile,
     Span,
-    Tile,
     channel_blocks,
     item_pairs,
     part_of,
@@ -41,27 +41,31 @@ from nki_vision.families.sample.kernels.windows import level_view, over_window
 
 
 @dataclass(frozen=True)
-class _Pass(nl.NKIObject):
+class _BackwardPass(nl.NKIObject):
     """What lasts as long as the job. `sums` is empty unless it makes the image's gradient."""
 
-    program: Program
-    job: Job
+    program: SampleProgram
+    job: SampleJob
     dy: Stored
     gatherer: Gatherer
     sums: list
 
 
 def backward(
-    gradients: Operands, dy_hbm: nl.NkiTensor, operands: Operands, program: Program, job: Job
+    gradients: SampleTensors,
+    dy_hbm: nl.NkiTensor,
+    operands: SampleTensors,
+    program: SampleProgram,
+    job: SampleJob,
 ) -> None:
     """Gathers and scatter-adds alternate, so that each fills the other's waits."""
     tiles = tiles_of(job.tiling, program.static)
-    queue = [prepare(tiles[0], operands, program, job)]
+    prepared = [prepare(tiles[0], operands, program, job)]
     gatherer = start_gathering(operands.image, program, job)
     sums = start_sums(job.accumulators, program.static) if len(job.accumulators) > 0 else []
-    this_pass = _Pass(program, job, Stored(dy_hbm, program.result), gatherer, sums)
+    this_pass = _BackwardPass(program, job, Stored(dy_hbm, program.result), gatherer, sums)
     for at in range(len(tiles)):
-        samples = next_samples(queue, tiles, at, operands, program, job)
+        samples = next_samples(prepared, tiles, at, operands, program, job)
         dots = _visit_tile(this_pass, samples) if len(samples.windows) > 0 else []
         if job.of_points:
             _store_point_gradients(gradients, samples, dots, program)
@@ -70,7 +74,7 @@ def backward(
         fold_tables(gradient, sums[level].tables, job.accumulators[level], program.static)
 
 
-def _visit_tile(this_pass: _Pass, samples: Samples) -> list:
+def _visit_tile(this_pass: _BackwardPass, samples: Samples) -> list:
     """Add to the image's gradient, if the job makes it. If it gathers, return each level's dot
     products of the taps with the result's gradient, as `[column, pixel]`."""
     tile, program, weights = samples.tile, this_pass.program, []
@@ -90,7 +94,7 @@ def _visit_tile(this_pass: _Pass, samples: Samples) -> list:
 
 
 def _visit_block(
-    this_pass: _Pass, samples: Samples, weights: list, block: Span, padding_sb: nl.NkiTensor
+    this_pass: _BackwardPass, samples: Samples, weights: list, block: Span, padding_sb: nl.NkiTensor
 ) -> list:
     """`_visit_tile` for one block of channels."""
     tile, program, job, dy = samples.tile, this_pass.program, this_pass.job, this_pass.dy
@@ -117,7 +121,7 @@ def _visit_block(
 
 
 def _by_item(
-    dy_sb: nl.NkiTensor, tile: Tile, layout: Layout, items: Span, channels: int
+    dy_sb: nl.NkiTensor, tile: BoxTile, layout: IndexLayout, items: Span, channels: int
 ) -> nl.NkiTensor:
     dy_psum = nl.ndarray((tile.partitions, items.size * channels), nl.float32, buffer=nl.psum)
     pairs = item_pairs(tile, layout, items.size, channels)
@@ -145,7 +149,7 @@ def _clear_misses(
 
 
 def _store_point_gradients(
-    gradients: Operands, samples: Samples, dots: list, program: Program
+    gradients: SampleTensors, samples: Samples, dots: list, program: SampleProgram
 ) -> None:
     """Nearest has no `dots`, and a gradient of zeros."""
     tile, rank = samples.tile, len(program.levels[0].axes)

@@ -4,10 +4,10 @@ import nki.language as nl
 
 from nki_vision.families.sample.kernels.arithmetic import filled, nans, pairwise
 from nki_vision.families.sample.kernels.gather import Gatherer, start_gathering
-from nki_vision.families.sample.kernels.records import Job, Program
+from nki_vision.families.sample.kernels.records import SampleJob, SampleProgram
 from nki_vision.families.sample.kernels.samples import (
-    Operands,
     Samples,
+    SampleTensors,
     attended_weights,
     groups_of,
     next_samples,
@@ -24,17 +24,21 @@ from nki_vision.families.sample.kernels.tiles import (
 from nki_vision.families.sample.kernels.transfers import Stored, store_values
 
 
-def forward(result_hbm: nl.NkiTensor, operands: Operands, program: Program, job: Job) -> None:
+def forward(
+    result_hbm: nl.NkiTensor, operands: SampleTensors, program: SampleProgram, job: SampleJob
+) -> None:
     """The first tile is prepared while the tables are built."""
     tiles = tiles_of(job.tiling, program.static)
-    queue = [prepare(tiles[0], operands, program, job)]
+    prepared = [prepare(tiles[0], operands, program, job)]
     gatherer = start_gathering(operands.image, program, job)
     for at in range(len(tiles)):
-        samples = next_samples(queue, tiles, at, operands, program, job)
+        samples = next_samples(prepared, tiles, at, operands, program, job)
         _sample_tile(Stored(result_hbm, program.result), samples, program, gatherer)
 
 
-def _sample_tile(result: Stored, samples: Samples, program: Program, gatherer: Gatherer) -> None:
+def _sample_tile(
+    result: Stored, samples: Samples, program: SampleProgram, gatherer: Gatherer
+) -> None:
     tile, job, levels = samples.tile, gatherer.job, program.levels
     weights = attended_weights(samples, program, nans(tile.partitions, samples.unusable.shape[1]))
     dtype = result.hbm.dtype if len(levels) == 1 else nl.float32

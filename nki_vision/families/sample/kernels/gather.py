@@ -6,11 +6,17 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.families.sample.kernels.arithmetic import counting, pairwise
-from nki_vision.families.sample.kernels.records import Index, Job, Layout, Level, Program
-from nki_vision.families.sample.kernels.samples import Group, Samples
+from nki_vision.families.sample.kernels.records import (
+    Index,
+    IndexLayout,
+    Level,
+    SampleJob,
+    SampleProgram,
+)
+from nki_vision.families.sample.kernels.samples import ColumnGroup, Samples
 from nki_vision.families.sample.kernels.tables import build_table
 from nki_vision.families.sample.kernels.tiles import (
-    Tile,
+    BoxTile,
     channel_offset,
     is_planar,
     merged,
@@ -31,16 +37,17 @@ class Gatherer(nl.NKIObject):
     prepares the next tile. `images_sb` has the images on chip, and `images_of` says which.
     """
 
-    job: Job
+    job: SampleJob
     bases: list
     buffers: list
+    turn: int
     images_sb: nl.NkiTensor
     images_of: tuple
 
     def is_planar(self, level: int) -> bool:
         return is_planar(self.job.sources[level].layout)
 
-    def gather(self, samples: Samples, level: int, group: Group) -> nl.NkiTensor:
+    def gather(self, samples: Samples, level: int, group: ColumnGroup) -> nl.NkiTensor:
         """A tile that starts with the group's windows."""
         source, rows_sb = self.job.sources[level], samples.source_rows[level]
         window, channels = (
@@ -49,15 +56,16 @@ class Gatherer(nl.NKIObject):
         )
         pairs = merged(channels + window if self.is_planar(level) else window + channels)
         offset = channel_offset(source.layout, group.channels.start)
-        self.buffers.append(self.buffers.pop(0))
+        self.turn = (self.turn + 1) % len(self.buffers)
+        buffer_sb = self.buffers[self.turn]
         if source.on_chip:
             self._load_images(samples.tile, group.level)
-            _gather_on_chip(self.buffers[0], self.images_sb, rows_sb, pairs, offset, group)
+            _gather_on_chip(buffer_sb, self.images_sb, rows_sb, pairs, offset, group)
         else:
-            _gather_by_dma(self.buffers[0], self.bases[level], rows_sb, pairs, offset, group)
-        return self.buffers[0]
+            _gather_by_dma(buffer_sb, self.bases[level], rows_sb, pairs, offset, group)
+        return buffer_sb
 
-    def _load_images(self, tile: Tile, level: Level) -> None:
+    def _load_images(self, tile: BoxTile, level: Level) -> None:
         """Give each partition a copy of its images, unless the tile before had the same."""
         images_of = (tile.start.batch, tile.images, tile.chunks)
         if images_of == self.images_of:
@@ -68,14 +76,14 @@ class Gatherer(nl.NKIObject):
         pairs = [channels, pixels] if is_planar(level.layout) else [pixels, channels]
         pairs = [[strides.batch, tile.depth]] + pairs
         in_every_chunk = Stored(
-            self.bases[0], Layout(Index(strides.batch, 0, 0, 0), level.layout.origin)
+            self.bases[0], IndexLayout(Index(strides.batch, 0, 0, 0), level.layout.origin)
         )
         offset = channel_offset(level.layout, box.start.channel)
         self.images_sb = load(tile, in_every_chunk, pairs, offset, self.bases[0].dtype)
         self.images_of = images_of
 
 
-def start_gathering(image_hbm: nl.NkiTensor, program: Program, job: Job) -> Gatherer:
+def start_gathering(image_hbm: nl.NkiTensor, program: SampleProgram, job: SampleJob) -> Gatherer:
     """Build the job's tables."""
     bases, buffers, window = [], [], 0
     for level in range(len(job.sources)):
@@ -85,7 +93,7 @@ def start_gathering(image_hbm: nl.NkiTensor, program: Program, job: Job) -> Gath
     size = job.group * program.points * window * job.tiling.channels
     for _ in range(job.buffers):  # An even size lets 16-bit values be seen as words.
         buffers.append(nl.ndarray((nl.tile_size.pmax, size + size % 2), image_hbm.dtype))
-    return Gatherer(job, bases, buffers, None, ())
+    return Gatherer(job, bases, buffers, 0, None, ())
 
 
 def _gather_by_dma(
@@ -94,7 +102,7 @@ def _gather_by_dma(
     rows_sb: nl.NkiTensor,
     pairs: list,
     offset: int,
-    group: Group,
+    group: ColumnGroup,
 ) -> None:
     size, pattern = size_of(pairs), [[base_hbm.shape[1], group.partitions]] + pairs
     for at in range(group.columns.size):
@@ -109,7 +117,7 @@ def _gather_on_chip(
     rows_sb: nl.NkiTensor,
     pairs: list,
     offset: int,
-    group: Group,
+    group: ColumnGroup,
 ) -> None:
     size, columns = size_of(pairs), group.columns
     offsets_sb = counting(group.partitions, pairs, offset, nl.float32)

@@ -12,29 +12,29 @@ import nki.language as nl
 
 from nki_vision.families.sample.kernels.backward import backward
 from nki_vision.families.sample.kernels.forward import forward
-from nki_vision.families.sample.kernels.records import Program
-from nki_vision.families.sample.kernels.samples import Operands
+from nki_vision.families.sample.kernels.records import SampleProgram
+from nki_vision.families.sample.kernels.samples import SampleTensors
 from nki_vision.families.sample.kernels.splat import splat
 from nki_vision.kernels.launch import Launch
 
 
 @nki.jit
 def grid_sample(x_hbm: nl.NkiTensor, grid_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    return _forward(Operands(x_hbm, grid_hbm, None), launch.program)
+    return _forward(SampleTensors(x_hbm, grid_hbm, None), launch.program)
 
 
 @nki.jit
 def grid_sample_backward(
     dy_hbm: nl.NkiTensor, x_hbm: nl.NkiTensor, grid_hbm: nl.NkiTensor, launch: Launch
 ) -> tuple:
-    return _backward(dy_hbm, Operands(x_hbm, grid_hbm, None), launch.program)
+    return _backward(dy_hbm, SampleTensors(x_hbm, grid_hbm, None), launch.program)
 
 
 @nki.jit
 def ms_deform_attn(
     value_hbm: nl.NkiTensor, locations_hbm: nl.NkiTensor, weights_hbm: nl.NkiTensor, launch: Launch
 ) -> nl.NkiTensor:
-    return _forward(Operands(value_hbm, locations_hbm, weights_hbm), launch.program)
+    return _forward(SampleTensors(value_hbm, locations_hbm, weights_hbm), launch.program)
 
 
 @nki.jit
@@ -45,19 +45,20 @@ def ms_deform_attn_backward(
     weights_hbm: nl.NkiTensor,
     launch: Launch,
 ) -> tuple:
-    return _backward(dy_hbm, Operands(value_hbm, locations_hbm, weights_hbm), launch.program)
+    return _backward(dy_hbm, SampleTensors(value_hbm, locations_hbm, weights_hbm), launch.program)
 
 
-def _forward(operands: Operands, program: Program) -> nl.NkiTensor:
+def _forward(operands: SampleTensors, program: SampleProgram) -> nl.NkiTensor:
     result_hbm = _result(program.result_shape, operands.image.dtype)
-    for job in program.shares[nl.program_id(0)].jobs:
+    share = program.shares[nl.program_id(0)]
+    for job in share.jobs:
         forward(result_hbm, operands, program, job)
     return result_hbm
 
 
-def _backward(dy_hbm: nl.NkiTensor, operands: Operands, program: Program) -> tuple:
+def _backward(dy_hbm: nl.NkiTensor, operands: SampleTensors, program: SampleProgram) -> tuple:
     needs = program.needs
-    gradients = Operands(
+    gradients = SampleTensors(
         _result(program.image_shape, dy_hbm.dtype) if needs.image else None,
         _like(operands.coordinates) if needs.coordinates else None,
         _like(operands.attention) if needs.attention else None,

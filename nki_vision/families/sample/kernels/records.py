@@ -20,13 +20,13 @@ class Index(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Box(nl.NKIObject):
+class IndexBox(nl.NKIObject):
     start: Index
     size: Index
 
 
 @dataclass(frozen=True)
-class Layout(nl.NKIObject):
+class IndexLayout(nl.NKIObject):
     """`strides` are in elements, and `origin` is the index of a tensor's first element."""
 
     strides: Index
@@ -56,7 +56,7 @@ class Stack(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Tiling(nl.NKIObject):
+class BoxTiling(nl.NKIObject):
     """How `box` is covered by tiles, each of which goes through it `channels` channels at a time.
 
     An image is an item of the batch with all its heads or, if `across_heads`, one head of it.
@@ -64,7 +64,7 @@ class Tiling(nl.NKIObject):
     "values" or their "bits" are transposed.
     """
 
-    box: Box
+    box: IndexBox
     stacks: tuple
     channels: int
     across_heads: bool
@@ -72,7 +72,7 @@ class Tiling(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Axis(nl.NKIObject):
+class LevelAxis(nl.NKIObject):
     """One spatial axis. Coordinate g is at pixel `(g + 1) * scale + shift`.
 
     A sample's taps lie in a window of `window` pixels that is wholly inside the axis. `stride` is
@@ -94,7 +94,7 @@ class Level(nl.NKIObject):
 
     axes: tuple
     window: int
-    layout: Layout
+    layout: IndexLayout
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Filter(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Table(nl.NKIObject):
+class ScratchTable(nl.NKIObject):
     """Scratch of `shape`, with a row for each pixel and head of a level.
 
     A row is `[line, width, channel]`: `width` pixels along x, from each of the `lines`, which are
@@ -121,10 +121,10 @@ class Table(nl.NKIObject):
     """
 
     shape: tuple
-    layout: Layout
+    layout: IndexLayout
     lines: tuple
     width: int
-    tiling: Tiling
+    tiling: BoxTiling
 
 
 @dataclass(frozen=True)
@@ -135,9 +135,9 @@ class Source(nl.NKIObject):
     from, and `window` the (stride, count) pairs of a window's pixels in it.
     """
 
-    table: Table
+    table: ScratchTable
     on_chip: bool
-    layout: Layout
+    layout: IndexLayout
     window: tuple
 
 
@@ -150,7 +150,7 @@ class Accumulator(nl.NKIObject):
     is cleared from a tile of `zeros` elements a partition.
     """
 
-    table: Table
+    table: ScratchTable
     copies: int
     pieces: tuple
     whole_rows: bool
@@ -158,7 +158,7 @@ class Accumulator(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Job(nl.NKIObject):
+class SampleJob(nl.NKIObject):
     """A pass over some of the queries, heads and channels, `group` queries and heads at a time.
 
     `sources` and `accumulators` have an entry for each level, and are empty if the job gathers no
@@ -169,7 +169,7 @@ class Job(nl.NKIObject):
     partition. If `by_pixel`, forward takes an instruction for each pixel of a window.
     """
 
-    tiling: Tiling
+    tiling: BoxTiling
     part: int
     group: int
     buffers: int
@@ -188,14 +188,14 @@ class Splat(nl.NKIObject):
     time. An image's queries go into several tiles only if `images` is 1.
     """
 
-    box: Box
+    box: IndexBox
     images: int
     run: int
     group: int
 
 
 @dataclass(frozen=True)
-class Share(nl.NKIObject):
+class SampleShare(nl.NKIObject):
     """What one core does."""
 
     jobs: tuple
@@ -212,7 +212,7 @@ class Needs(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Program(nl.NKIObject):
+class SampleProgram(nl.NKIObject):
     """`shares` has an entry for each core.
 
     A query has `points` samples in each level. If `unit_range`, coordinates run from 0 to 1 across
@@ -228,9 +228,9 @@ class Program(nl.NKIObject):
     reach: float
     image_shape: tuple
     result_shape: tuple
-    result: Layout
-    coordinates: Layout
-    attention: Layout
+    result: IndexLayout
+    coordinates: IndexLayout
+    attention: IndexLayout
     needs: Needs
     shares: tuple
     static: bool

@@ -12,11 +12,11 @@ from nki_vision.families.sample.kernels.arithmetic import (
     repeated,
     scalar,
 )
-from nki_vision.families.sample.kernels.records import Layout
-from nki_vision.families.sample.kernels.tiles import Tile, image_offset, image_stride, merged
+from nki_vision.families.sample.kernels.records import IndexLayout
+from nki_vision.families.sample.kernels.tiles import BoxTile, image_offset, image_stride, merged
 
 
-def image_numbers(tile: Tile) -> nl.NkiTensor:
+def image_numbers(tile: BoxTile) -> nl.NkiTensor:
     """Which of the tile's images each partition holds."""
     partition_sb = nl.ndarray((tile.partitions, 1), nl.float32)
     nisa.iota(partition_sb, [[0, 1]], channel_multiplier=1)
@@ -37,7 +37,7 @@ def first_pixels(placed: list) -> nl.NkiTensor:
 
 
 def rows_in_hbm(
-    tile: Tile, images_sb: nl.NkiTensor, pixel_sb: nl.NkiTensor, layout: Layout, row: int
+    tile: BoxTile, images_sb: nl.NkiTensor, pixel_sb: nl.NkiTensor, layout: IndexLayout, row: int
 ) -> nl.NkiTensor:
     """For a tensor whose rows have `row` elements."""
     rows_sb = rows_in_partition(tile, pixel_sb, layout, row, image_offset(tile, layout) // row)
@@ -48,7 +48,7 @@ def rows_in_hbm(
 
 
 def rows_in_partition(
-    tile: Tile, pixel_sb: nl.NkiTensor, layout: Layout, row: int, first: int
+    tile: BoxTile, pixel_sb: nl.NkiTensor, layout: IndexLayout, row: int, first: int
 ) -> nl.NkiTensor:
     """As if each partition's first image started at row `first`."""
     strides, points = layout.strides, pixel_sb.shape[1] // tile.items

@@ -6,7 +6,7 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.families.sample.kernels.arithmetic import cast, filled, pairwise
-from nki_vision.families.sample.kernels.records import Job, Level, Program
+from nki_vision.families.sample.kernels.records import Level, SampleJob, SampleProgram
 from nki_vision.families.sample.kernels.rows import (
     first_pixels,
     image_numbers,
@@ -14,8 +14,8 @@ from nki_vision.families.sample.kernels.rows import (
     rows_in_partition,
 )
 from nki_vision.families.sample.kernels.tiles import (
+    BoxTile,
     Span,
-    Tile,
     spans,
 )
 from nki_vision.families.sample.kernels.transfers import Stored, load_values
@@ -28,7 +28,7 @@ from nki_vision.families.sample.kernels.windows import (
 
 
 @dataclass(frozen=True)
-class Operands(nl.NKIObject):
+class SampleTensors(nl.NKIObject):
     """A forward call's tensors, or their gradients. One that is not in use is None."""
 
     image: nl.NkiTensor
@@ -37,7 +37,7 @@ class Operands(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Group(nl.NKIObject):
+class ColumnGroup(nl.NKIObject):
     """Some `items` of a part of a tile, their `columns` in the tile, and a block of `channels`."""
 
     partitions: int
@@ -55,7 +55,7 @@ class Samples(nl.NKIObject):
     the rows that their gradients are added to.
     """
 
-    tile: Tile
+    tile: BoxTile
     attention: nl.NkiTensor
     unusable: nl.NkiTensor
     windows: list
@@ -63,7 +63,9 @@ class Samples(nl.NKIObject):
     accumulator_rows: list
 
 
-def prepare(tile: Tile, operands: Operands, program: Program, job: Job) -> Samples:
+def prepare(
+    tile: BoxTile, operands: SampleTensors, program: SampleProgram, job: SampleJob
+) -> Samples:
     """The rows come before the weights, so that the first gathers start early."""
     levels = program.levels
     each = len(levels) * program.points
@@ -99,27 +101,32 @@ def prepare(tile: Tile, operands: Operands, program: Program, job: Job) -> Sampl
 
 
 def next_samples(
-    queue: list, tiles: list, at: int, operands: Operands, program: Program, job: Job
+    prepared: list,
+    tiles: list,
+    at: int,
+    operands: SampleTensors,
+    program: SampleProgram,
+    job: SampleJob,
 ) -> Samples:
-    """Those of tile `at`. `queue` holds the tiles from there on that are already prepared."""
-    for ahead in range(at + len(queue), min(at + job.ahead + 1, len(tiles))):
-        queue.append(prepare(tiles[ahead], operands, program, job))
-    return queue.pop(0)
+    """Those of tile `at`. `prepared` holds those of the first tiles, and grows."""
+    for ahead in range(len(prepared), min(at + job.ahead + 1, len(tiles))):
+        prepared.append(prepare(tiles[ahead], operands, program, job))
+    return prepared[at]
 
 
 def groups_of(
-    tile: Tile, run: Span, channels: Span, level: int, program: Program, job: Job
+    tile: BoxTile, run: Span, channels: Span, level: int, program: SampleProgram, job: SampleJob
 ) -> list:
     """The groups that cover `run` of each partition's queries."""
     groups = []
     for items in spans(0, tile.depth * run.size * tile.heads, job.group):
         first = run.start * tile.heads + items.start
         columns = Span(first * program.points, items.size * program.points)
-        groups.append(Group(tile.partitions, items, columns, channels, program.levels[level]))
+        groups.append(ColumnGroup(tile.partitions, items, columns, channels, program.levels[level]))
     return groups
 
 
-def attended_weights(samples: Samples, program: Program, if_unusable: nl.NkiTensor) -> list:
+def attended_weights(samples: Samples, program: SampleProgram, if_unusable: nl.NkiTensor) -> list:
     """Each level's weights, with the attention in those of the first axis."""
     attention_sb = cast(samples.attention, nl.float32)
     nisa.tensor_copy_predicated(attention_sb, if_unusable, samples.unusable)

@@ -17,7 +17,7 @@ from nki_vision.families.sample.kernels.arithmetic import (
     repeated,
 )
 from nki_vision.families.sample.kernels.records import Accumulator
-from nki_vision.families.sample.kernels.samples import Group
+from nki_vision.families.sample.kernels.samples import ColumnGroup
 from nki_vision.families.sample.kernels.sums import in_each_pixel
 from nki_vision.families.sample.kernels.tables import zeroed_tables
 from nki_vision.families.sample.kernels.tiles import (
@@ -35,12 +35,13 @@ from nki_vision.families.sample.kernels.windows import over_window
 _ROW_AS_FLOAT = 0x20000000
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sums(nl.NKIObject):
     """One level's `tables`. `earlier_sb` is a square that is 1 at `[p, q]` where q < p."""
 
     accumulator: Accumulator
     tables: list
+    turn: int
     earlier_sb: nl.NkiTensor
 
 
@@ -51,12 +52,16 @@ def start_sums(accumulators: tuple, static: bool) -> list:
     nisa.iota(earlier_sb, [[-1, nl.tile_size.pmax]], channel_multiplier=1)
     nisa.tensor_scalar(earlier_sb, earlier_sb, nl.greater, 0.0)
     for accumulator in accumulators:
-        by_level.append(Sums(accumulator, zeroed_tables(accumulator, static), earlier_sb))
+        by_level.append(Sums(accumulator, zeroed_tables(accumulator, static), 0, earlier_sb))
     return by_level
 
 
 def scatter_add(
-    into: Sums, rows_sb: nl.NkiTensor, weights: list, gradient_psum: nl.NkiTensor, group: Group
+    into: Sums,
+    rows_sb: nl.NkiTensor,
+    weights: list,
+    gradient_psum: nl.NkiTensor,
+    group: ColumnGroup,
 ) -> None:
     """The tables take turns, as transfers into one tensor wait for each other."""
     accumulator, tables = into.accumulator, into.tables
@@ -81,10 +86,11 @@ def scatter_add(
         sums_sb = _sums_of_same(same, terms_sb, Span(at * size, size))
         for piece in range(pieces):
             index = targets_sb[:, nl.ds(at * pieces + piece, 1)]
-            dst = tables[0].ap(pattern, offset=offset, vector_offset=index, indirect_dim=0)
+            table_hbm = tables[into.turn]
+            dst = table_hbm.ap(pattern, offset=offset, vector_offset=index, indirect_dim=0)
             sums = sums_sb[:, nl.ds(piece * piece_size, piece_size)]
             nisa.dma_compute(dst, [dst, sums], nl.add, oob_mode=nisa.oob_mode.skip)
-            tables.append(tables.pop(0))
+            into.turn = (into.turn + 1) % len(tables)
 
 
 def _compare_rows(keys_sb: nl.NkiTensor, earlier_sb: nl.NkiTensor) -> tuple:

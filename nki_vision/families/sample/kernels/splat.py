@@ -18,7 +18,7 @@ from nki_vision.families.sample.kernels.arithmetic import (
     pairwise,
     scalar,
 )
-from nki_vision.families.sample.kernels.records import Axis, Layout, Program, Splat
+from nki_vision.families.sample.kernels.records import IndexLayout, LevelAxis, SampleProgram, Splat
 from nki_vision.families.sample.kernels.tiles import (
     Span,
     channel_offset,
@@ -60,7 +60,7 @@ def splat(
     dx_hbm: nl.NkiTensor,
     dy_hbm: nl.NkiTensor,
     grid_hbm: nl.NkiTensor,
-    program: Program,
+    program: SampleProgram,
     job: Splat,
 ) -> None:
     level, start, size = program.levels[0], job.box.start, job.box.size
@@ -94,7 +94,7 @@ def splat(
 def _load_columns(
     dy_hbm: nl.NkiTensor,
     grid_hbm: nl.NkiTensor,
-    program: Program,
+    program: SampleProgram,
     job: Splat,
     images: Span,
     queries: Span,
@@ -145,7 +145,7 @@ def _load(
     return tile_sb
 
 
-def _position(coordinates: nl.NkiTensor, axis: Axis, program: Program) -> nl.NkiTensor:
+def _position(coordinates: nl.NkiTensor, axis: LevelAxis, program: SampleProgram) -> nl.NkiTensor:
     """Minus u, which an activation adds to each pixel's number."""
     u_sb, _ = position(coordinates, axis, program.filter, False)
     if len(program.filter.weights) == 1:
@@ -169,7 +169,7 @@ def _tents(
 
 
 def _times_gradient(
-    tents_sb: nl.NkiTensor, dy_sb: nl.NkiTensor, group: Span, channels: int, layout: Layout
+    tents_sb: nl.NkiTensor, dy_sb: nl.NkiTensor, group: Span, channels: int, layout: IndexLayout
 ) -> nl.NkiTensor:
     """For each column, a row of the image in the order of storage."""
     width = tents_sb.shape[1] // group.size
@@ -212,7 +212,12 @@ def _keep(results: list, patches: list, offset: int) -> None:
 
 
 def _store(
-    dx: Stored, result_sb: nl.NkiTensor, program: Program, job: Splat, images: Span, rows: Span
+    dx: Stored,
+    result_sb: nl.NkiTensor,
+    program: SampleProgram,
+    job: Splat,
+    images: Span,
+    rows: Span,
 ) -> None:
     strides, width = dx.layout.strides, program.levels[0].axes[1].size
     channels = job.box.size.channel

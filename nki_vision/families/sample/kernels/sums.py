@@ -8,7 +8,7 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.families.sample.kernels.arithmetic import like, pairwise
-from nki_vision.families.sample.kernels.samples import Group
+from nki_vision.families.sample.kernels.samples import ColumnGroup
 from nki_vision.families.sample.kernels.tiles import reduce_last, view
 from nki_vision.families.sample.kernels.windows import over_window
 
@@ -18,7 +18,7 @@ _STRIDED_CHANNELS_MAX = 16
 
 
 def clear_misses(
-    buffer_sb: nl.NkiTensor, misses: list, zero_sb: nl.NkiTensor, planar: bool, group: Group
+    buffer_sb: nl.NkiTensor, misses: list, zero_sb: nl.NkiTensor, planar: bool, group: ColumnGroup
 ) -> None:
     """Zero the pixels that are no taps. A weight of 0 would turn an infinite one into NaN."""
     misses_psum = over_window(misses, group.level, group.columns, nl.maximum, nl.uint32, nl.psum)
@@ -41,7 +41,7 @@ def sum_pixels(
     buffer_sb: nl.NkiTensor,
     weights: list,
     planar: bool,
-    group: Group,
+    group: ColumnGroup,
 ) -> None:
     """Write each item's weighted sum over its windows. `result_pairs` are `[item, channel]`."""
     channels, items = group.channels.size, group.items
@@ -66,7 +66,7 @@ def add_each_pixel(
     result_pairs: list,
     buffer_sb: nl.NkiTensor,
     weights: list,
-    group: Group,
+    group: ColumnGroup,
 ) -> None:
     """As `sum_pixels`, in half the cycles, but with an instruction for each pixel."""
     partitions, channels = group.partitions, group.channels.size
@@ -90,7 +90,7 @@ def sum_channels(
     buffer_sb: nl.NkiTensor,
     gradient_psum: nl.NkiTensor,
     planar: bool,
-    group: Group,
+    group: ColumnGroup,
 ) -> None:
     """Write each pixel's dot product with its item's gradient, as `[column, pixel]`."""
     channels, window, columns = group.channels.size, group.level.window, group.columns
@@ -102,7 +102,7 @@ def sum_channels(
     reduce_last(dots, nl.add, terms_sb, pairs)
 
 
-def in_each_pixel(by_item: nl.NkiTensor, planar: bool, group: Group) -> nl.NkiTensor:
+def in_each_pixel(by_item: nl.NkiTensor, planar: bool, group: ColumnGroup) -> nl.NkiTensor:
     """An `[item, channel]` tile, broadcast over the item's windows."""
     channels, items = group.channels.size, group.items.size
     pixels = [0, group.level.window * group.columns.size // items]
@@ -111,7 +111,7 @@ def in_each_pixel(by_item: nl.NkiTensor, planar: bool, group: Group) -> nl.NkiTe
 
 
 def _in_each_channel(
-    by_pixel: nl.NkiTensor, planar: bool, group: Group, channels: int
+    by_pixel: nl.NkiTensor, planar: bool, group: ColumnGroup, channels: int
 ) -> nl.NkiTensor:
     """A `[column, pixel]` tile, broadcast over the channels."""
     window = group.level.window

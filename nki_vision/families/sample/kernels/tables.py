@@ -4,10 +4,10 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.families.sample.kernels.arithmetic import filled
-from nki_vision.families.sample.kernels.records import Accumulator, Table
+from nki_vision.families.sample.kernels.records import Accumulator, ScratchTable
 from nki_vision.families.sample.kernels.tiles import (
+    BoxTile,
     Span,
-    Tile,
     channel_blocks,
     channel_offset,
     is_planar,
@@ -27,7 +27,7 @@ from nki_vision.families.sample.kernels.transfers import (
 from nki_vision.kernels.transfers import descriptors
 
 
-def build_table(image: Stored, table: Table, static: bool) -> nl.NkiTensor:
+def build_table(image: Stored, table: ScratchTable, static: bool) -> nl.NkiTensor:
     """Fill each row at which a window can start."""
     rows = Stored(nl.ndarray(table.shape, image.hbm.dtype, buffer=nl.private_hbm), table.layout)
     pixels, copies = len(table.lines) * table.width, 0
@@ -43,7 +43,9 @@ def build_table(image: Stored, table: Table, static: bool) -> nl.NkiTensor:
     return rows.hbm
 
 
-def _load_rows(tile: Tile, image: Stored, table: Table, block: Span, copies: int) -> nl.NkiTensor:
+def _load_rows(
+    tile: BoxTile, image: Stored, table: ScratchTable, block: Span, copies: int
+) -> nl.NkiTensor:
     """A strided copy runs at half rate, so the Scalar and Vector engines take turns at them."""
     run, line_size = tile.run + table.width - 1, table.width * block.size
     row_size = len(table.lines) * line_size
@@ -108,7 +110,7 @@ def fold_tables(gradient: Stored, tables: list, accumulator: Accumulator, static
 
 
 def _load_entries(
-    tile: Tile, rows: Stored, accumulator: Accumulator, line: int, block: Span
+    tile: BoxTile, rows: Stored, accumulator: Accumulator, line: int, block: Span
 ) -> list:
     """For each pixel of a row's `line`, an `[item, channel]` view of what it adds to the tile."""
     table = accumulator.table
@@ -129,7 +131,7 @@ def _load_entries(
     return entries
 
 
-def _row_pairs(tile: Tile, table: Table, run: int, pixels: int, channels: int) -> list:
+def _row_pairs(tile: BoxTile, table: ScratchTable, run: int, pixels: int, channels: int) -> list:
     strides = table.layout.strides
     in_row = [[table.tiling.box.size.channel, pixels], [1, channels]]
     return [[strides.position, run], [strides.head, tile.heads]] + in_row

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.records import Index, Layout, Tiling
+from nki_vision.families.sample.kernels.records import BoxTiling, Index, IndexLayout
 
 
 @dataclass(frozen=True)
-class Tile(nl.NKIObject):
+class BoxTile(nl.NKIObject):
     """`images` times `chunks` partitions, with the smaller count as the outer one.
 
     A partition holds `items`: `run` positions, each with `heads` heads, from each of `depth`
@@ -46,11 +46,11 @@ def spans(start: int, size: int, step: int) -> list:
     return parts
 
 
-def channel_blocks(tiling: Tiling) -> list:
+def channel_blocks(tiling: BoxTiling) -> list:
     return spans(tiling.box.start.channel, tiling.box.size.channel, tiling.channels)
 
 
-def tiles_of(tiling: Tiling, static: bool) -> list:
+def tiles_of(tiling: BoxTiling, static: bool) -> list:
     start, size, across = tiling.box.start, tiling.box.size, tiling.across_heads
     heads = 1 if across else size.head
     tiles = []
@@ -63,7 +63,7 @@ def tiles_of(tiling: Tiling, static: bool) -> list:
                 position = start.position
                 for cut in stack.cuts:
                     for _ in range(cut.repeats):
-                        tile = Tile(
+                        tile = BoxTile(
                             start=Index(batch, position, head, start.channel),
                             images=stack.images,
                             chunks=cut.chunks,
@@ -83,10 +83,10 @@ def tiles_of(tiling: Tiling, static: bool) -> list:
     return tiles
 
 
-def part_of(tile: Tile, run: Span) -> Tile:
+def part_of(tile: BoxTile, run: Span) -> BoxTile:
     """Some of each partition's positions."""
     start = tile.start
-    return Tile(
+    return BoxTile(
         start=Index(start.batch, start.position + run.start, start.head, start.channel),
         images=tile.images,
         chunks=tile.chunks,
@@ -136,17 +136,17 @@ def reduce_last(dst: nl.NkiTensor, op: object, tile_sb: nl.NkiTensor, pairs: lis
     nisa.tensor_reduce(dst, op, tile_sb.ap(pattern, offset=0), axis=len(pattern) - 1)
 
 
-def is_planar(layout: Layout) -> bool:
+def is_planar(layout: IndexLayout) -> bool:
     """Whether each channel has a plane of its own."""
     return layout.strides.channel > 1
 
 
-def holds_planes(tile: Tile, layout: Layout) -> bool:
+def holds_planes(tile: BoxTile, layout: IndexLayout) -> bool:
     """Whether a partition holds such a tensor as `[channel, item]`, and not `[item, channel]`."""
     return is_planar(layout) and tile.transposes == None
 
 
-def value_pairs(tile: Tile, layout: Layout, run: int, channels: int) -> list:
+def value_pairs(tile: BoxTile, layout: IndexLayout, run: int, channels: int) -> list:
     """One partition's elements in HBM."""
     strides = layout.strides
     images = [strides.batch, tile.depth]
@@ -155,23 +155,23 @@ def value_pairs(tile: Tile, layout: Layout, run: int, channels: int) -> list:
     return [images, [strides.position, run], [strides.head, tile.heads], [1, channels]]
 
 
-def item_pairs(tile: Tile, layout: Layout, items: int, channels: int) -> list:
+def item_pairs(tile: BoxTile, layout: IndexLayout, items: int, channels: int) -> list:
     """`[item, channel]` in a tile that was loaded from such a tensor, or will be stored to it."""
     if holds_planes(tile, layout):
         return [[1, items], [tile.items, channels]]
     return [[channels, items], [1, channels]]
 
 
-def image_offset(tile: Tile, layout: Layout) -> int:
+def image_offset(tile: BoxTile, layout: IndexLayout) -> int:
     """The element at which the tile's first image has its position 0 and its first channel."""
     strides, origin = layout.strides, layout.origin
     offset = (tile.start.batch - origin.batch) * strides.batch - origin.position * strides.position
     return offset + (tile.start.head - origin.head) * strides.head
 
 
-def image_stride(tile: Tile, layout: Layout) -> int:
+def image_stride(tile: BoxTile, layout: IndexLayout) -> int:
     return layout.strides.head if tile.across_heads else tile.depth * layout.strides.batch
 
 
-def channel_offset(layout: Layout, channel: int) -> int:
+def channel_offset(layout: IndexLayout, channel: int) -> int:
     return (channel - layout.origin.channel) * layout.strides.channel

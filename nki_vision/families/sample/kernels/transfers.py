@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.records import Layout
+from nki_vision.families.sample.kernels.records import IndexLayout
 from nki_vision.families.sample.kernels.tiles import (
+    BoxTile,
     Span,
-    Tile,
     channel_offset,
     image_offset,
     image_stride,
@@ -31,11 +31,11 @@ class Stored(nl.NKIObject):
     """A tensor in HBM."""
 
     hbm: nl.NkiTensor
-    layout: Layout
+    layout: IndexLayout
 
 
 @dataclass(frozen=True)
-class _Side(nl.NKIObject):
+class _TransposeSide(nl.NKIObject):
     """One side of a transpose. Each position has `count` elements, `across` apart, and they become
     the partitions of the other side. Positions lie `along` apart from `offset` on."""
 
@@ -46,18 +46,18 @@ class _Side(nl.NKIObject):
     count: int
 
 
-def load(tile: Tile, stored: Stored, pairs: list, offset: int, dtype: object) -> nl.NkiTensor:
+def load(tile: BoxTile, stored: Stored, pairs: list, offset: int, dtype: object) -> nl.NkiTensor:
     """Each partition's `pairs`, from `offset` elements after its first position."""
     tile_sb = nl.ndarray((tile.partitions, size_of(pairs)), dtype)
     _transfer(tile, stored, pairs, offset, tile_sb, True)
     return tile_sb
 
 
-def store(tile: Tile, stored: Stored, pairs: list, offset: int, tile_sb: nl.NkiTensor) -> None:
+def store(tile: BoxTile, stored: Stored, pairs: list, offset: int, tile_sb: nl.NkiTensor) -> None:
     _transfer(tile, stored, pairs, offset, tile_sb, False)
 
 
-def load_values(tile: Tile, stored: Stored, channels: Span, dtype: object) -> nl.NkiTensor:
+def load_values(tile: BoxTile, stored: Stored, channels: Span, dtype: object) -> nl.NkiTensor:
     """Some channels of the tile's items, in the order of `item_pairs`."""
     if tile.transposes == None or not is_planar(stored.layout):
         pairs = value_pairs(tile, stored.layout, tile.run, channels.size)
@@ -67,36 +67,36 @@ def load_values(tile: Tile, stored: Stored, channels: Span, dtype: object) -> nl
         planes_sb = nl.ndarray((block.size, tile.partitions * tile.run), dtype)
         planes = _planes(tile, stored, channels.start + block.start, block.size)
         nisa.dma_copy(planes_sb, planes, dge_mode=descriptors(tile.static))
-        by_item = _Side(tile_sb, block.start, channels.size, 1, block.size)
-        _transpose(by_item, _Side(planes_sb, 0, 1, tile.run, tile.partitions), tile)
+        by_item = _TransposeSide(tile_sb, block.start, channels.size, 1, block.size)
+        _transpose(by_item, _TransposeSide(planes_sb, 0, 1, tile.run, tile.partitions), tile)
     return tile_sb
 
 
-def store_values(tile: Tile, stored: Stored, channels: Span, tile_sb: nl.NkiTensor) -> None:
+def store_values(tile: BoxTile, stored: Stored, channels: Span, tile_sb: nl.NkiTensor) -> None:
     if tile.transposes == None or not is_planar(stored.layout):
         pairs = value_pairs(tile, stored.layout, tile.run, channels.size)
         store(tile, stored, pairs, channel_offset(stored.layout, channels.start), tile_sb)
         return
     for block in spans(0, channels.size, nl.tile_size.pmax):
         planes_sb = nl.ndarray((block.size, tile.partitions * tile.run), tile_sb.dtype)
-        by_item = _Side(tile_sb, block.start, channels.size, 1, block.size)
-        _transpose(_Side(planes_sb, 0, 1, tile.run, tile.partitions), by_item, tile)
+        by_item = _TransposeSide(tile_sb, block.start, channels.size, 1, block.size)
+        _transpose(_TransposeSide(planes_sb, 0, 1, tile.run, tile.partitions), by_item, tile)
         planes = _planes(tile, stored, channels.start + block.start, block.size)
         nisa.dma_copy(planes, planes_sb, dge_mode=descriptors(tile.static))
 
 
-def _partition_pairs(tile: Tile, layout: Layout) -> list:
+def _partition_pairs(tile: BoxTile, layout: IndexLayout) -> list:
     images = [image_stride(tile, layout), tile.images]
     chunks = [tile.pitch * layout.strides.position, tile.chunks]
     return [images, chunks] if tile.images <= tile.chunks else [chunks, images]
 
 
-def _first_element(tile: Tile, layout: Layout) -> int:
+def _first_element(tile: BoxTile, layout: IndexLayout) -> int:
     return image_offset(tile, layout) + tile.start.position * layout.strides.position
 
 
 def _transfer(
-    tile: Tile, stored: Stored, pairs: list, offset: int, tile_sb: nl.NkiTensor, loads: bool
+    tile: BoxTile, stored: Stored, pairs: list, offset: int, tile_sb: nl.NkiTensor, loads: bool
 ) -> None:
     """A transfer takes its partitions from one dimension of HBM, so the outer one is a loop."""
     dims = merged(_partition_pairs(tile, stored.layout))
@@ -111,14 +111,14 @@ def _transfer(
             nisa.dma_copy(hbm, sbuf, dge_mode=descriptors(tile.static))
 
 
-def _planes(tile: Tile, stored: Stored, first: int, channels: int) -> nl.NkiTensor:
+def _planes(tile: BoxTile, stored: Stored, first: int, channels: int) -> nl.NkiTensor:
     layout = stored.layout
     pairs = merged(_partition_pairs(tile, layout) + [[1, tile.run]])
     offset = _first_element(tile, layout) + channel_offset(layout, first)
     return stored.hbm.ap([[layout.strides.channel, channels]] + pairs, offset=offset)
 
 
-def _transpose(dst: _Side, src: _Side, tile: Tile) -> None:
+def _transpose(dst: _TransposeSide, src: _TransposeSide, tile: BoxTile) -> None:
     """On trn1 a transpose is a matmul, which spreads NaN. So what goes through it there is the
     data's bits, 16 at a time, as whole numbers in float32."""
     as_bits, pmax = tile.transposes == "bits", nl.tile_size.pmax
@@ -129,7 +129,7 @@ def _transpose(dst: _Side, src: _Side, tile: Tile) -> None:
         if as_bits:
             numbers_sb = nl.ndarray((dst.count, squares * src.count), nl.float32)
             nisa.activation(numbers_sb, nl.copy, _pieces(src, bank, pieces, dtype))
-            side = _Side(numbers_sb, 0, src.count, 1, src.count)
+            side = _TransposeSide(numbers_sb, 0, src.count, 1, src.count)
         turned_psum = nl.ndarray((src.count, squares * pmax), side.tile_sb.dtype, buffer=nl.psum)
         for at in range(squares):
             first = side.offset + (at if as_bits else bank.start + at) * side.along
@@ -142,7 +142,7 @@ def _transpose(dst: _Side, src: _Side, tile: Tile) -> None:
             nisa.activation(_pieces(dst, bank, pieces, dtype), nl.copy, turned)
 
 
-def _pieces(side: _Side, positions: Span, pieces: int, dtype: object) -> nl.NkiTensor:
+def _pieces(side: _TransposeSide, positions: Span, pieces: int, dtype: object) -> nl.NkiTensor:
     """`[position, piece, element]`, with each element seen as `pieces` of `dtype`."""
     partitions, size = side.tile_sb.shape
     pairs = [[side.along * pieces, positions.size], [1, pieces], [side.across * pieces, side.count]]

@@ -21,7 +21,7 @@ from nki_vision.families.sample.kernels.arithmetic import (
     repeated,
     scalar,
 )
-from nki_vision.families.sample.kernels.records import Axis, Filter, Level, Program
+from nki_vision.families.sample.kernels.records import Filter, Level, LevelAxis, SampleProgram
 from nki_vision.families.sample.kernels.tiles import Span, view
 
 # From this far outside an axis no filter has a tap in it, so positions further out are all alike.
@@ -29,13 +29,13 @@ _OUTSIDE = 3
 
 
 @dataclass(frozen=True)
-class Placed(nl.NKIObject):
+class PlacedWindows(nl.NKIObject):
     """One level's windows along one axis. `start` is each one's first pixel, as int32.
 
     `taps` is `[column, tap]`, and `gain` is None unless the padding scales the derivative of u.
     """
 
-    axis: Axis
+    axis: LevelAxis
     start: nl.NkiTensor
     taps: nl.NkiTensor
     fraction: nl.NkiTensor
@@ -52,7 +52,7 @@ class Windows(nl.NKIObject):
     misses: list
 
 
-def make_usable(coordinates_sb: nl.NkiTensor, program: Program) -> nl.NkiTensor:
+def make_usable(coordinates_sb: nl.NkiTensor, program: SampleProgram) -> nl.NkiTensor:
     """Bring float32 coordinates to the range of a grid, with 0 for those that are out of reach.
 
     Returns a predicate that is set for each sample that had one.
@@ -70,7 +70,7 @@ def make_usable(coordinates_sb: nl.NkiTensor, program: Program) -> nl.NkiTensor:
 
 
 def level_view(
-    tile_sb: nl.NkiTensor, program: Program, level: int, each: int, at: int, repeats: int = 1
+    tile_sb: nl.NkiTensor, program: SampleProgram, level: int, each: int, at: int, repeats: int = 1
 ) -> nl.NkiTensor:
     """Number `at` of each of a level's samples, in a tile of `[item, level, point, each]`."""
     item = len(program.levels) * program.points * each
@@ -79,7 +79,7 @@ def level_view(
 
 
 def place_windows(
-    coordinates_sb: nl.NkiTensor, program: Program, level: int, with_slopes: bool
+    coordinates_sb: nl.NkiTensor, program: SampleProgram, level: int, with_slopes: bool
 ) -> list:
     axes, placed = program.levels[level].axes, []
     for at in range(len(axes)):
@@ -90,11 +90,11 @@ def place_windows(
         least_sb = reduced(nl.minimum, taps_sb, len(program.filter.weights), nl.int32)
         # The bounds are applied to integers, so they hold whatever a float was cast to.
         start_sb = clamped(least_sb, 0, axis.size - axis.window)
-        placed.append(Placed(axis, start_sb, taps_sb, fraction_sb, gain_sb))
+        placed.append(PlacedWindows(axis, start_sb, taps_sb, fraction_sb, gain_sb))
     return placed
 
 
-def weigh_windows(placed: list, program: Program, with_slopes: bool) -> Windows:
+def weigh_windows(placed: list, program: SampleProgram, with_slopes: bool) -> Windows:
     windows, taps = Windows([], [], []), len(program.filter.weights)
     for along in placed:
         places_sb = pairwise(along.taps, nl.subtract, repeated(along.start, taps))
@@ -110,7 +110,7 @@ def weigh_windows(placed: list, program: Program, with_slopes: bool) -> Windows:
     return windows
 
 
-def position(coordinates: nl.NkiTensor, axis: Axis, filter: Filter, with_gain: bool) -> tuple:
+def position(coordinates: nl.NkiTensor, axis: LevelAxis, filter: Filter, with_gain: bool) -> tuple:
     """The position u in pixels, and how the padding scales its derivative, or None if it does not.
 
     Ties depend on the order of the three roundings, which is PyTorch's.
@@ -125,7 +125,7 @@ def position(coordinates: nl.NkiTensor, axis: Axis, filter: Filter, with_gain: b
     return u_sb, None
 
 
-def _padded(u_sb: nl.NkiTensor, axis: Axis, padding: str, with_gain: bool) -> tuple:
+def _padded(u_sb: nl.NkiTensor, axis: LevelAxis, padding: str, with_gain: bool) -> tuple:
     sign_sb = None
     if padding == "reflection" and axis.period > 0:
         u_sb, sign_sb = _reflected(u_sb, axis, with_gain)
@@ -138,7 +138,7 @@ def _padded(u_sb: nl.NkiTensor, axis: Axis, padding: str, with_gain: bool) -> tu
     return clamped(u_sb, 0, axis.size - 1), gain_sb
 
 
-def _reflected(u_sb: nl.NkiTensor, axis: Axis, with_sign: bool) -> tuple:
+def _reflected(u_sb: nl.NkiTensor, axis: LevelAxis, with_sign: bool) -> tuple:
     """u's distance from the nearest image of the axis's low end, which lies at `axis.shift`.
 
     There is no modulo instruction. Taking whole periods away is exact within the program's reach.
@@ -158,7 +158,7 @@ def _reflected(u_sb: nl.NkiTensor, axis: Axis, with_sign: bool) -> tuple:
     return scalar(pairwise(near_sb, nl.minimum, far_sb), nl.add, axis.shift), sign_sb
 
 
-def _taps(u_sb: nl.NkiTensor, axis: Axis, filter: Filter) -> tuple:
+def _taps(u_sb: nl.NkiTensor, axis: LevelAxis, filter: Filter) -> tuple:
     """The taps' pixels as `[column, tap]`, which may be outside the axis, and `u - floor(u)`."""
     partitions, columns = u_sb.shape
     taps = len(filter.weights)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from nki_vision import cost
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan import tables
-from nki_vision.families.sample.plan.problem import Problem
+from nki_vision.families.sample.plan.problem import SampleProblem
 from nki_vision.families.sample.plan.sources import MAX_SCRATCH_BYTES, Gathering, indirect_engine_ns
-from nki_vision.families.sample.plan.tilings import Cost
+from nki_vision.families.sample.plan.tilings import SampleCost
 from nki_vision.hardware import PARTITIONS, Chip
 from nki_vision.planning.patterns import ceil_div
 
@@ -23,14 +23,14 @@ class Scattering(NamedTuple):
     """
 
     accumulators: tuple[records.Accumulator, ...] = ()
-    tables: Cost = Cost()
-    column: Cost = Cost()
+    tables: SampleCost = SampleCost()
+    column: SampleCost = SampleCost()
 
 
 class Accumulators:
     """The accumulators that each level could have. Planning them once serves every gathering."""
 
-    def __init__(self, problem: Problem, box: records.Box, chip: Chip) -> None:
+    def __init__(self, problem: SampleProblem, box: records.IndexBox, chip: Chip) -> None:
         self.chip = chip
         size = box.size
         self.columns = ceil_div(size.batch * size.position * size.head * problem.points, PARTITIONS)
@@ -68,11 +68,13 @@ class Accumulators:
             )
         return chosen
 
-    def _column(self, accumulator: records.Accumulator, channels: int, alternates: bool) -> Cost:
+    def _column(
+        self, accumulator: records.Accumulator, channels: int, alternates: bool
+    ) -> SampleCost:
         table, pieces = accumulator.table, prod(count for _, count in accumulator.pieces)
         pattern = (self.channels, len(table.lines) * table.width), (1, channels)
         # Each byte is read and written.
         ns = pieces * max(cost.DMA_COMPUTE_ISSUE_NS, indirect_engine_ns(pattern, 2 * 4, self.chip))
         if accumulator.copies == 1:  # Each waits for the one before, unless a gather is between.
             ns += (pieces - alternates) * cost.DMA_LATENCY_NS
-        return Cost(ns, pieces)
+        return SampleCost(ns, pieces)

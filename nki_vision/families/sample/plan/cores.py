@@ -9,27 +9,27 @@ from functools import cache, reduce
 
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.jobs import Planned, plan_job, rank
-from nki_vision.families.sample.plan.problem import Problem, Work
+from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork
 from nki_vision.families.sample.plan.sources import fits_by_channel
 from nki_vision.families.sample.plan.splat import plan_splat
 from nki_vision.hardware import Chip, Target
 
-Split = tuple[tuple[Work, ...], tuple[Work, ...]]  # what each core does
+Split = tuple[tuple[SampleWork, ...], tuple[SampleWork, ...]]  # what each core does
 
 # In a larger batch, one item more on one core costs under 4%, and no other split is tried.
 _ODD_BATCH_MAX = 25
 
 
-def plan_cores(problem: Problem, work: Work, target: Target) -> list[Planned]:
+def plan_cores(problem: SampleProblem, work: SampleWork, target: Target) -> list[Planned]:
     chip = target.chip
     if target.cores == 1:
         return [_on_one_core(problem, work, chip)]
 
     @cache
-    def planned(part: Work) -> Planned:
+    def planned(part: SampleWork) -> Planned:
         return _on_one_core(problem, part, chip)
 
-    def in_turn(parts: tuple[Work, ...]) -> Planned:
+    def in_turn(parts: tuple[SampleWork, ...]) -> Planned:
         return reduce(Planned.then, map(planned, parts), Planned())
 
     def slower_core(split: Split) -> tuple[float, float]:
@@ -46,7 +46,7 @@ def plan_cores(problem: Problem, work: Work, target: Target) -> list[Planned]:
     return [in_turn(parts) for parts in min(_splits(work), key=slower_core)]
 
 
-def _on_one_core(problem: Problem, work: Work, chip: Chip) -> Planned:
+def _on_one_core(problem: SampleProblem, work: SampleWork, chip: Chip) -> Planned:
     options = [plan_job(problem, work, chip)]
     splat = plan_splat(problem, work.box, chip) if work.of_image else None
     if splat is not None and work.of_points:
@@ -59,7 +59,7 @@ def _on_one_core(problem: Problem, work: Work, chip: Chip) -> Planned:
     return min(options, key=lambda option: rank(problem, work, option.cost))
 
 
-def _splits(work: Work) -> Iterator[Split]:
+def _splits(work: SampleWork) -> Iterator[Split]:
     size = work.box.size
     if size.batch % 2 == 0 or size.batch > _ODD_BATCH_MAX:  # The cores then repeat no work.
         yield _halves(work, "batch")
@@ -81,13 +81,13 @@ def _splits(work: Work) -> Iterator[Split]:
             yield channels[0] + queries[0], channels[1] + queries[1]
 
 
-def _halves(work: Work, axis: str) -> Split:
+def _halves(work: SampleWork, axis: str) -> Split:
     length = getattr(work.box.size, axis)
     half = length - length // 2
     return (_part(work, axis, 0, half),), (_part(work, axis, half, length - half),)
 
 
-def _part(work: Work, axis: str, first: int, length: int) -> Work:
+def _part(work: SampleWork, axis: str, first: int, length: int) -> SampleWork:
     start, size = work.box.start, work.box.size
     start = replace(start, **{axis: getattr(start, axis) + first})
-    return work._replace(box=records.Box(start, replace(size, **{axis: length})))
+    return work._replace(box=records.IndexBox(start, replace(size, **{axis: length})))

@@ -5,10 +5,16 @@ from typing import NamedTuple
 from nki_vision import cost
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.accumulators import Scattering
-from nki_vision.families.sample.plan.problem import Problem, Work, is_planar, pixels_of
+from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork, is_planar, pixels_of
 from nki_vision.families.sample.plan.sizes import Sizes
 from nki_vision.families.sample.plan.sources import Gathering, gather_ns
-from nki_vision.families.sample.plan.tilings import Cost, Tiles, moving, moving_values, tiles_of
+from nki_vision.families.sample.plan.tilings import (
+    SampleCost,
+    Tiles,
+    moving,
+    moving_values,
+    tiles_of,
+)
 from nki_vision.hardware import GATHER_MAX, MATMUL_MOVING_MAX, PARTITIONS, Chip
 from nki_vision.planning.patterns import balanced, ceil_div
 
@@ -21,21 +27,21 @@ _ON_CHIP_OVERLAP = 0.85
 class Estimate(NamedTuple):
     """A job in which all but the tiling is settled."""
 
-    problem: Problem
-    work: Work
+    problem: SampleProblem
+    work: SampleWork
     gathering: Gathering
     scattering: Scattering
     sizes: Sizes
     by_pixel: bool
     chip: Chip
 
-    def part(self, tiling: records.Tiling) -> int:
+    def part(self, tiling: records.BoxTiling) -> int:
         """In queries."""
         return self.sizes.part // (1 if tiling.across_heads else tiling.box.size.head)
 
-    def cost(self, tiling: records.Tiling) -> Cost:
+    def cost(self, tiling: records.BoxTiling) -> SampleCost:
         """DMA and the engines overlap, but at the start and the end."""
-        dma, engines, part = Cost(), Cost(), self.part(tiling)
+        dma, engines, part = SampleCost(), SampleCost(), self.part(tiling)
         sources, channels = self.gathering.sources, self.sizes.channels
         gathers_ns = sum(gather_ns(self.problem, each, channels, self.chip) for each in sources)
         shapes = list(tiles_of(tiling))
@@ -60,26 +66,28 @@ class Estimate(NamedTuple):
     def _blocks(self) -> int:
         return ceil_div(self.work.box.size.channel, self.sizes.channels)
 
-    def _values(self, tiles: Tiles, part: int) -> Cost:
+    def _values(self, tiles: Tiles, part: int) -> SampleCost:
         """Moving one part of the result, or of its gradient."""
         problem, one_part = self.problem, tiles._replace(run=balanced(tiles.run, part))
         layout, channels = problem.result.layout, self.sizes.channels
         return moving_values(self.chip, one_part, layout, channels, problem.itemsize)
 
-    def _transfers(self, tiles: Tiles, part: int, gathers_ns: float) -> Cost:
+    def _transfers(self, tiles: Tiles, part: int, gathers_ns: float) -> SampleCost:
         problem = self.problem
-        total = Cost().plus(self._values(tiles, part), self._blocks * ceil_div(tiles.run, part))
+        total = SampleCost().plus(
+            self._values(tiles, part), self._blocks * ceil_div(tiles.run, part)
+        )
         for spec, layout in filter(None, (problem.coordinates, problem.attention)):
             points = moving_values(self.chip, tiles, layout, spec.shape[1], 4)
             total = total.plus(points, 1 + self.work.of_points)
         column = self.scattering.column
         if not self.gathering.on_chip:
-            column = column.plus(Cost(gathers_ns, len(self.gathering.sources)))
+            column = column.plus(SampleCost(gathers_ns, len(self.gathering.sources)))
         return total.plus(column, tiles.items * problem.points * self._blocks)
 
-    def _image_loads(self, tiling: records.Tiling) -> Cost:
+    def _image_loads(self, tiling: records.BoxTiling) -> SampleCost:
         """A tile loads its images unless the one before had them in the same partitions."""
-        problem, total = self.problem, Cost()
+        problem, total = self.problem, SampleCost()
         layout, strides = problem.image.layout, problem.image.layout.strides
         pixels = strides.position, pixels_of(problem.levels[0])
         channels = strides.channel, tiling.box.size.channel
@@ -92,7 +100,7 @@ class Estimate(NamedTuple):
                 total = total.plus(load, stack.repeats)
         return total
 
-    def _preparation(self, tiles: Tiles) -> Cost:
+    def _preparation(self, tiles: Tiles) -> SampleCost:
         """Finding a tile's windows, and its points' gradients."""
         problem, taps = self.problem, self.problem.taps
         instructions, cycles = 18 + taps * taps, 20 + 8 * taps * taps
@@ -106,7 +114,7 @@ class Estimate(NamedTuple):
         cycles *= len(problem.levels) * problem.rank * tiles.items * problem.points
         return self._on_vector(cycles, instructions)
 
-    def _arithmetic(self, tiles: Tiles, part: int, gathers_ns: float) -> Cost:
+    def _arithmetic(self, tiles: Tiles, part: int, gathers_ns: float) -> SampleCost:
         problem, sizes, work = self.problem, self.sizes, self.work
         levels, size = len(problem.levels), problem.window * sizes.channels
         columns = levels * tiles.items * problem.points * self._blocks
@@ -131,13 +139,15 @@ class Estimate(NamedTuple):
         total = self._on_vector(
             columns * cycles, groups * per_group + columns * per_column + per_part
         )
-        total = total.plus(Cost(0, others)).plus(self._preparation(tiles))
+        total = total.plus(SampleCost(0, others)).plus(self._preparation(tiles))
         if not self.gathering.on_chip:
             return total
-        gathers = Cost(columns * gathers_ns, 3 * groups + columns * size / GATHER_MAX)
+        gathers = SampleCost(columns * gathers_ns, 3 * groups + columns * size / GATHER_MAX)
         # On trn1, GpSimd and Vector never run together.
         overlap_ns = 0 if self.chip.is_trn1 else _ON_CHIP_OVERLAP * min(total.ns, gathers.ns)
-        return total.plus(gathers).plus(Cost(-overlap_ns))
+        return total.plus(gathers).plus(SampleCost(-overlap_ns))
 
-    def _on_vector(self, cycles: float, instructions: float) -> Cost:
-        return Cost((cycles + instructions * cost.MIN_CYCLES) / self.chip.vector_ghz, instructions)
+    def _on_vector(self, cycles: float, instructions: float) -> SampleCost:
+        return SampleCost(
+            (cycles + instructions * cost.MIN_CYCLES) / self.chip.vector_ghz, instructions
+        )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.accumulators import Accumulators, Scattering
 from nki_vision.families.sample.plan.estimate import Estimate
-from nki_vision.families.sample.plan.problem import Problem, Work, is_planar
+from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork, is_planar
 from nki_vision.families.sample.plan.sizes import BUFFERS, sizes_of
 from nki_vision.families.sample.plan.sources import (
     MAX_SCRATCH_BYTES,
@@ -18,7 +18,7 @@ from nki_vision.families.sample.plan.sources import (
 )
 from nki_vision.families.sample.plan.tilings import (
     TRANSPOSED_CHANNELS_MIN,
-    Cost,
+    SampleCost,
     tilings,
     transposed_as,
 )
@@ -41,17 +41,19 @@ _BY_PIXEL_CHANNELS_MIN = 48
 class Planned(NamedTuple):
     """What one core does, the names of its methods, and its cost."""
 
-    jobs: tuple[records.Job, ...] = ()
+    jobs: tuple[records.SampleJob, ...] = ()
     splats: tuple[records.Splat, ...] = ()
     methods: frozenset[str] = frozenset()
-    cost: Cost = Cost()
+    cost: SampleCost = SampleCost()
 
     def then(self, other: "Planned") -> "Planned":
         jobs, splats = self.jobs + other.jobs, self.splats + other.splats
         return Planned(jobs, splats, self.methods | other.methods, self.cost.plus(other.cost))
 
 
-def rank(problem: Problem, work: Work, total: Cost, premium: float = 1) -> tuple[float, float]:
+def rank(
+    problem: SampleProblem, work: SampleWork, total: SampleCost, premium: float = 1
+) -> tuple[float, float]:
     """Least for the best way to do `work`: the fastest that fits the scratch, if any does."""
     size = problem.size
     columns = (
@@ -64,7 +66,7 @@ def rank(problem: Problem, work: Work, total: Cost, premium: float = 1) -> tuple
     return max(total.scratch, MAX_SCRATCH_BYTES), premium * total.ns
 
 
-def plan_job(problem: Problem, work: Work, chip: Chip) -> Planned:
+def plan_job(problem: SampleProblem, work: SampleWork, chip: Chip) -> Planned:
     if sizes_of(problem, work, NO_GATHERING, False, chip) is None:  # before any table is planned
         raise _too_many_samples(problem, chip)
     gathers = work.is_forward or (work.of_points and problem.taps > 1)
@@ -79,7 +81,7 @@ def plan_job(problem: Problem, work: Work, chip: Chip) -> Planned:
     return min(ranked, key=lambda each: each[0])[1]
 
 
-def _too_many_samples(problem: Problem, chip: Chip) -> SizeLimitError:
+def _too_many_samples(problem: SampleProblem, chip: Chip) -> SizeLimitError:
     return SizeLimitError(
         f"a query has {len(problem.levels) * problem.points:,} samples in each head, which do not "
         f"fit the SBUF of a {chip.name} core; split the levels or the points over several calls, "
@@ -87,7 +89,9 @@ def _too_many_samples(problem: Problem, chip: Chip) -> SizeLimitError:
     )
 
 
-def _styles(problem: Problem, work: Work, gathering: Gathering) -> Iterator[tuple[bool, bool]]:
+def _styles(
+    problem: SampleProblem, work: SampleWork, gathering: Gathering
+) -> Iterator[tuple[bool, bool]]:
     """Whether to transpose the result or its gradient, and whether to sum pixel by pixel."""
     channels = work.box.size.channel
     transposable = is_planar(problem.result.layout) and channels >= TRANSPOSED_CHANNELS_MIN
@@ -97,8 +101,8 @@ def _styles(problem: Problem, work: Work, gathering: Gathering) -> Iterator[tupl
 
 
 def _jobs(
-    problem: Problem,
-    work: Work,
+    problem: SampleProblem,
+    work: SampleWork,
     gathering: Gathering,
     accumulators: Accumulators | None,
     chip: Chip,
@@ -119,7 +123,7 @@ def _jobs(
         options = (tilings(work.box, sizes.channels, each, depth, carried) for each in lengths)
         for tiling in dict.fromkeys(chain(*options)):
             if estimate.part(tiling) > 0:
-                job = records.Job(
+                job = records.SampleJob(
                     tiling=tiling,
                     part=estimate.part(tiling),
                     group=sizes.group,

@@ -7,8 +7,8 @@ from nki_vision.families.sample.plan.jobs import Planned
 from nki_vision.families.sample.plan.problem import (
     DeformableAttention,
     GridSample,
-    Problem,
-    Work,
+    SampleProblem,
+    SampleWork,
     from_attention,
     from_grid_sample,
 )
@@ -53,9 +53,9 @@ def plan_ms_deform_attn_backward(
     return _plan("ms_deform_attn_backward", from_attention(request), records.Needs(*needs), target)
 
 
-def _plan(kernel: str, problem: Problem, needs: records.Needs, target: Target) -> Plan:
-    box = records.Box(records.Index(0, 0, 0, 0), problem.size)
-    work = Work(box, needs.image, needs.coordinates or needs.attention)
+def _plan(kernel: str, problem: SampleProblem, needs: records.Needs, target: Target) -> Plan:
+    box = records.IndexBox(records.Index(0, 0, 0, 0), problem.size)
+    work = SampleWork(box, needs.image, needs.coordinates or needs.attention)
     cores = plan_cores(problem, work, target)
     check_instructions(sum(core.cost.instructions for core in cores))
     _check_scratch(max(core.cost.scratch for core in cores))
@@ -83,8 +83,10 @@ def _plan(kernel: str, problem: Problem, needs: records.Needs, target: Target) -
     )
 
 
-def _program(problem: Problem, needs: records.Needs, cores: list[Planned]) -> records.Program:
-    return records.Program(
+def _program(
+    problem: SampleProblem, needs: records.Needs, cores: list[Planned]
+) -> records.SampleProgram:
+    return records.SampleProgram(
         levels=problem.levels,
         points=problem.points,
         filter=problem.filter,
@@ -96,7 +98,7 @@ def _program(problem: Problem, needs: records.Needs, cores: list[Planned]) -> re
         coordinates=problem.coordinates.layout,
         attention=(problem.attention or problem.coordinates).layout,
         needs=needs,
-        shares=tuple(records.Share(core.jobs, core.splats) for core in cores),
+        shares=tuple(records.SampleShare(core.jobs, core.splats) for core in cores),
         static=transfers.is_static(_RUNS_MARGIN * sum(core.cost.runs for core in cores)),
     )
 

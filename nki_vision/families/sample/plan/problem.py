@@ -63,22 +63,22 @@ class DeformableAttention:
     weights_dtype: np.dtype[Any]
 
 
-class Operand(NamedTuple):
+class StoredSpec(NamedTuple):
     spec: TensorSpec
-    layout: records.Layout
+    layout: records.IndexLayout
 
 
-class Problem(NamedTuple):
+class SampleProblem(NamedTuple):
     """`size` counts the batch, queries, heads and channels. grid_sample has no `attention`."""
 
     size: records.Index
     levels: tuple[records.Level, ...]
     points: int
     filter: records.Filter
-    image: Operand
-    coordinates: Operand
-    attention: Operand | None
-    result: Operand
+    image: StoredSpec
+    coordinates: StoredSpec
+    attention: StoredSpec | None
+    result: StoredSpec
 
     @property
     def rank(self) -> int:
@@ -105,10 +105,10 @@ class Problem(NamedTuple):
         return max(_REFLECTED_REACH_MIN, 2 * _REFLECTED_PIXELS / longest)
 
 
-class Work(NamedTuple):
+class SampleWork(NamedTuple):
     """For the queries of `box`: the result, or some of the gradients."""
 
-    box: records.Box
+    box: records.IndexBox
     of_image: bool = False
     of_points: bool = False
 
@@ -121,14 +121,14 @@ def pixels_of(level: records.Level) -> int:
     return level.axes[0].size * level.axes[0].stride
 
 
-def is_planar(layout: records.Layout) -> bool:
+def is_planar(layout: records.IndexLayout) -> bool:
     return layout.strides.channel > 1
 
 
-def from_grid_sample(request: GridSample) -> Problem:
+def from_grid_sample(request: GridSample) -> SampleProblem:
     batch, channels, planar = request.batch, request.channels, not request.channels_last
     image = _operand(batch, prod(request.sizes), 1, channels, request.dtype, planar)
-    return Problem(
+    return SampleProblem(
         size=records.Index(batch, request.points, 1, channels),
         levels=(_level(request.sizes, request.mode, request.align_corners, image.layout, 0),),
         points=1,
@@ -140,12 +140,12 @@ def from_grid_sample(request: GridSample) -> Problem:
     )
 
 
-def from_attention(request: DeformableAttention) -> Problem:
+def from_attention(request: DeformableAttention) -> SampleProblem:
     batch, queries, heads = request.batch, request.queries, request.heads
     starts = np.cumsum([0, *map(prod, request.spatial_shapes)]).tolist()
     image = _operand(batch, starts[-1], heads, request.channels, request.dtype)
     samples = len(request.spatial_shapes) * request.points
-    return Problem(
+    return SampleProblem(
         size=records.Index(batch, queries, heads, request.channels),
         levels=tuple(
             _level(sizes, "bilinear", False, image.layout, start)
@@ -162,18 +162,18 @@ def from_attention(request: DeformableAttention) -> Problem:
 
 def _operand(
     batch: int, positions: int, heads: int, channels: int, dtype: Any, planar: bool = False
-) -> Operand:
+) -> StoredSpec:
     """An index in a gather counts rows, so a row is as much as lies together at one pixel."""
     size = positions * heads * channels
     strides, row = records.Index(size, heads * channels, channels, 1), channels
     if planar and positions > 1 and channels > 1:
         strides, row = records.Index(size, 1, 0, positions), 1
     spec = TensorSpec((batch * size // row, row), np.dtype(dtype))
-    return Operand(spec, records.Layout(strides, records.Index(0, 0, 0, 0)))
+    return StoredSpec(spec, records.IndexLayout(strides, records.Index(0, 0, 0, 0)))
 
 
 def _level(
-    sizes: tuple[int, ...], mode: str, aligned: bool, layout: records.Layout, first_pixel: int
+    sizes: tuple[int, ...], mode: str, aligned: bool, layout: records.IndexLayout, first_pixel: int
 ) -> records.Level:
     if max(sizes) > MAX_AXIS:
         raise SizeLimitError(
@@ -185,9 +185,9 @@ def _level(
         span = size - 1 if aligned else size
         window = min(size, len(_WEIGHTS[mode]))
         axes.append(
-            records.Axis(size, stride, window, span / 2, 0.0 if aligned else -0.5, 2 * span)
+            records.LevelAxis(size, stride, window, span / 2, 0.0 if aligned else -0.5, 2 * span)
         )
-    layout = records.Layout(layout.strides, records.Index(0, -first_pixel, 0, 0))
+    layout = records.IndexLayout(layout.strides, records.Index(0, -first_pixel, 0, 0))
     return records.Level(tuple(axes), prod(axis.window for axis in axes), layout)
 
 

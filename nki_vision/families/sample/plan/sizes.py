@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from nki_vision.families.sample.plan.problem import Problem, Work
+from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork
 from nki_vision.families.sample.plan.sources import Gathering
 from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS, PSUM_BANK_BYTES, Chip
 from nki_vision.planning.patterns import balanced
@@ -35,7 +35,7 @@ class Sizes(NamedTuple):
 
 
 def sizes_of(
-    problem: Problem, work: Work, gathering: Gathering, transposes: bool, chip: Chip
+    problem: SampleProblem, work: SampleWork, gathering: Gathering, transposes: bool, chip: Chip
 ) -> Sizes | None:
     """None if not even one query fits."""
     room = chip.sbuf_bytes - gathering.sbuf_bytes
@@ -44,7 +44,12 @@ def sizes_of(
 
 
 def _sizes(
-    problem: Problem, work: Work, gathering: Gathering, transposes: bool, room: int, scale: float
+    problem: SampleProblem,
+    work: SampleWork,
+    gathering: Gathering,
+    transposes: bool,
+    room: int,
+    scale: float,
 ) -> Sizes | None:
     points, window = problem.points, problem.window
     elements = int(scale * _GROUP_SHARE * room) // 4
@@ -84,7 +89,7 @@ def _sizes(
     return Sizes(channels, group, part, tile)
 
 
-def _column_bytes(problem: Problem, work: Work) -> int:
+def _column_bytes(problem: SampleProblem, work: SampleWork) -> int:
     """The SBUF that a column of every level takes in two tiles, as one is prepared and one used.
 
     The terms count the kernel's float32 tiles at their fullest.

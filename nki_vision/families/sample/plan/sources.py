@@ -7,8 +7,8 @@ from typing import NamedTuple
 from nki_vision import cost
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan import tables
-from nki_vision.families.sample.plan.problem import Problem, is_planar, pixels_of
-from nki_vision.families.sample.plan.tilings import Cost
+from nki_vision.families.sample.plan.problem import SampleProblem, is_planar, pixels_of
+from nki_vision.families.sample.plan.tilings import SampleCost
 from nki_vision.hardware import MAX_FREE_COUNT, PARTITIONS, Chip
 from nki_vision.planning import transfers
 from nki_vision.planning.patterns import Pattern, packed_strides
@@ -32,7 +32,7 @@ class Gathering(NamedTuple):
 
     name: str
     sources: tuple[records.Source, ...]
-    tables: Cost
+    tables: SampleCost
     in_rows: bool
     depth: int = PARTITIONS
     sbuf_bytes: int = 0
@@ -42,14 +42,14 @@ class Gathering(NamedTuple):
         return any(source.on_chip for source in self.sources)
 
 
-NO_GATHERING = Gathering("", (), Cost(), in_rows=True)
+NO_GATHERING = Gathering("", (), SampleCost(), in_rows=True)
 
 
-def gatherings(problem: Problem, box: records.Box, chip: Chip) -> Iterator[Gathering]:
+def gatherings(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Iterator[Gathering]:
     levels, planar = problem.levels, is_planar(problem.image.layout)
     single = problem.window == 1
     direct = tuple(_source(level, level.layout) for level in levels)
-    yield Gathering("direct", direct, Cost(), in_rows=single and not planar)
+    yield Gathering("direct", direct, SampleCost(), in_rows=single and not planar)
     for name, held, helps in ("channels-last", 0, planar), ("windows", problem.rank, not single):
         gathering = _from_tables(name, problem, box, held, chip) if helps else None
         if gathering is not None and gathering.tables.scratch < MAX_SCRATCH_BYTES:
@@ -58,12 +58,12 @@ def gatherings(problem: Problem, box: records.Box, chip: Chip) -> Iterator[Gathe
         yield _on_chip(problem, box, chip)
 
 
-def _fits_on_chip(problem: Problem, channels: int, chip: Chip) -> bool:
+def _fits_on_chip(problem: SampleProblem, channels: int, chip: Chip) -> bool:
     room = min(MAX_FREE_COUNT, _IMAGE_SHARE * chip.sbuf_bytes / problem.itemsize)
     return problem.attention is None and pixels_of(problem.levels[0]) * channels <= room
 
 
-def fits_by_channel(problem: Problem, box: records.Box, chip: Chip) -> bool:
+def fits_by_channel(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> bool:
     """Whether a pass for each channel would let a few planes be gathered on chip."""
     channels = box.size.channel
     if channels > _PASSES_MAX or not is_planar(problem.image.layout):
@@ -71,23 +71,23 @@ def fits_by_channel(problem: Problem, box: records.Box, chip: Chip) -> bool:
     return _fits_on_chip(problem, 1, chip) and not _fits_on_chip(problem, channels, chip)
 
 
-def _on_chip(problem: Problem, box: records.Box, chip: Chip) -> Gathering:
+def _on_chip(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Gathering:
     pixels, channels = pixels_of(problem.levels[0]), box.size.channel
     nbytes = pixels * channels * problem.itemsize
     strides = records.Index(pixels * channels, channels, 0, 1)
     if is_planar(problem.image.layout):
         strides = records.Index(pixels * channels, 1, 0, pixels)
-    layout = records.Layout(strides, records.Index(0, 0, 0, box.start.channel))
+    layout = records.IndexLayout(strides, records.Index(0, 0, 0, box.start.channel))
     source = _source(problem.levels[0], layout, on_chip=True)
     depth = min(int(_IMAGES_SHARE * chip.sbuf_bytes) // nbytes, box.size.batch // PARTITIONS)
     depth = max(1, depth)
-    return Gathering("on-chip", (source,), Cost(), True, depth, depth * nbytes)
+    return Gathering("on-chip", (source,), SampleCost(), True, depth, depth * nbytes)
 
 
 def _source(
     level: records.Level,
-    layout: records.Layout,
-    table: records.Table | None = None,
+    layout: records.IndexLayout,
+    table: records.ScratchTable | None = None,
     on_chip: bool = False,
 ) -> records.Source:
     windows = [axis.window for axis in level.axes]
@@ -97,8 +97,10 @@ def _source(
     return records.Source(table, on_chip, layout, tuple(zip(strides, windows)))
 
 
-def _from_tables(name: str, problem: Problem, box: records.Box, held: int, chip: Chip) -> Gathering:
-    sources, total = [], Cost()
+def _from_tables(
+    name: str, problem: SampleProblem, box: records.IndexBox, held: int, chip: Chip
+) -> Gathering:
+    sources, total = [], SampleCost()
     for level in problem.levels:
         table, building = tables.window_table(problem, level, box, held, chip)
         sources.append(_source(level, table.layout, table))
@@ -106,7 +108,7 @@ def _from_tables(name: str, problem: Problem, box: records.Box, held: int, chip:
     return Gathering(name, tuple(sources), total, in_rows=held > 0 or problem.window == 1)
 
 
-def gather_ns(problem: Problem, source: records.Source, channels: int, chip: Chip) -> float:
+def gather_ns(problem: SampleProblem, source: records.Source, channels: int, chip: Chip) -> float:
     """For one column, on DMA or, on chip, on GpSimd."""
     in_channels = ((source.layout.strides.channel, channels),)
     pattern = (

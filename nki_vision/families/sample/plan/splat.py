@@ -3,8 +3,8 @@
 from nki_vision import cost
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.jobs import Planned
-from nki_vision.families.sample.plan.problem import Operand, Problem, is_planar
-from nki_vision.families.sample.plan.tilings import Cost
+from nki_vision.families.sample.plan.problem import SampleProblem, StoredSpec, is_planar
+from nki_vision.families.sample.plan.tilings import SampleCost
 from nki_vision.hardware import (
     FLOAT32,
     MATMUL_MOVING_MAX,
@@ -26,7 +26,7 @@ _GROUP_COLUMNS, _GROUP_INSTRUCTIONS = 8, 3
 _POSITION_BYTES = 64
 
 
-def plan_splat(problem: Problem, box: records.Box, chip: Chip) -> Planned | None:
+def plan_splat(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Planned | None:
     """None unless the weights are tents and an image's gradient fits PSUM."""
     if problem.attention is not None or problem.rank != 2 or problem.taps > 2:
         return None
@@ -46,7 +46,7 @@ def plan_splat(problem: Problem, box: records.Box, chip: Chip) -> Planned | None
 
     stacks, tiles = ceil_div(size.batch, images), ceil_div(columns, run)
     partitions = min(size.position, PARTITIONS)
-    dma = Cost()
+    dma = SampleCost()
     for operand, channels in ((problem.coordinates, 2), (problem.result, size.channel)):
         dma = dma.plus(_moving(chip, operand, partitions, images, run, channels, 4), stacks * tiles)
     rows = min(height, PARTITIONS)
@@ -61,20 +61,20 @@ def plan_splat(problem: Problem, box: records.Box, chip: Chip) -> Planned | None
     scalar_ns += patches * cost.compute_ns(chip, "scalar", row * bands / patches) / columns
     engines_ns = size.batch * columns * max(tensor_ns, vector_ns, scalar_ns)
     instructions = size.batch * (patches + columns * (2 + patches + _GROUP_INSTRUCTIONS / group))
-    total = dma.plus(Cost(0, instructions + stacks * tiles * _TILE_INSTRUCTIONS))
+    total = dma.plus(SampleCost(0, instructions + stacks * tiles * _TILE_INSTRUCTIONS))
     splat = records.Splat(box, images, run, group)
     return Planned((), (splat,), frozenset({"splat"}), total._replace(ns=max(dma.ns, engines_ns)))
 
 
 def _moving(
     chip: Chip,
-    operand: Operand,
+    operand: StoredSpec,
     partitions: int,
     images: int,
     length: int,
     channels: int,
     itemsize: int,
-) -> Cost:
+) -> SampleCost:
     """A transfer of `length` positions from each of `images` images in each partition."""
     run = channels
     if is_planar(operand.layout):
@@ -82,4 +82,4 @@ def _moving(
     elif channels == operand.layout.strides.position:
         run = length * channels
     traffic = transfers.price(chip, ((1, partitions),), images * length * channels, run, itemsize)
-    return Cost(traffic.ns, traffic.transfers, traffic.runs)
+    return SampleCost(traffic.ns, traffic.transfers, traffic.runs)

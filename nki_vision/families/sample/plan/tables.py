@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from nki_vision import cost
 from nki_vision.families.sample import records
-from nki_vision.families.sample.plan.problem import Problem, is_planar, pixels_of
+from nki_vision.families.sample.plan.problem import SampleProblem, is_planar, pixels_of
 from nki_vision.families.sample.plan.tilings import (
     TRANSPOSED_CHANNELS_MIN,
-    Cost,
+    SampleCost,
     Tiles,
     moving,
     moving_values,
@@ -36,8 +36,8 @@ _TRANSPOSES_MAX = 1200
 _ZEROS_SHARE = 1 / 11
 
 
-class Rows(NamedTuple):
-    """The shape of a table's rows. See `records.Table`."""
+class RowShape(NamedTuple):
+    """The shape of a table's rows. See `records.ScratchTable`."""
 
     lines: tuple[int, ...]
     width: int
@@ -54,16 +54,18 @@ class Rows(NamedTuple):
 
 
 def window_table(
-    problem: Problem, level: records.Level, box: records.Box, held: int, chip: Chip
-) -> tuple[records.Table, Cost]:
+    problem: SampleProblem, level: records.Level, box: records.IndexBox, held: int, chip: Chip
+) -> tuple[records.ScratchTable, SampleCost]:
     """A table to gather from. With no axis held, it is the image with its channels last."""
     rows, itemsize = _rows(level, box, held), problem.itemsize
     shape, layout = _storage(level, box, rows.pixels * rows.channels, margin=0)
 
-    def copying(tiles: Tiles, channels: int) -> Cost:
+    def copying(tiles: Tiles, channels: int) -> SampleCost:
         in_rows = _row_pattern(tiles, layout, rows, tiles.run, rows.pixels, channels)
         with_halo = tiles._replace(run=tiles.run + rows.width - 1)
-        line = moving_values(chip, with_halo, level.layout, channels, itemsize).plus(Cost(0, 1))
+        line = moving_values(chip, with_halo, level.layout, channels, itemsize).plus(
+            SampleCost(0, 1)
+        )
         return moving(chip, tiles, layout, in_rows, itemsize).plus(line, len(rows.lines))
 
     def item_bytes(channels: int) -> int:
@@ -72,13 +74,13 @@ def window_table(
     starts = _with_positions(box, pixels_of(level) - rows.span)
     transposable = is_planar(level.layout) and rows.pixels == 1
     tiling, total = _best_copy(starts, level, rows, item_bytes, copying, transposable, chip)
-    table = records.Table(shape, layout, rows.lines, rows.width, tiling)
+    table = records.ScratchTable(shape, layout, rows.lines, rows.width, tiling)
     return table, total._replace(scratch=prod(shape) * itemsize)
 
 
 def accumulators(
-    problem: Problem, level: records.Level, box: records.Box, held: int, chip: Chip
-) -> Iterator[tuple[records.Accumulator, Cost]]:
+    problem: SampleProblem, level: records.Level, box: records.IndexBox, held: int, chip: Chip
+) -> Iterator[tuple[records.Accumulator, SampleCost]]:
     """With one table and with two. The cost is that of clearing them and folding them."""
     rows = _rows(level, box, held)
     row = max(rows.pixels * rows.channels, SCATTER_ADD_ROW_BYTES_MIN // 4)
@@ -86,15 +88,15 @@ def accumulators(
     unwanted_ns = 4 * (row - rows.width * rows.channels) / chip.dma_engine_bytes_per_ns
     whole_rows = 0 < unwanted_ns < cost.DMA_RUN_NS
 
-    def reading(tiles: Tiles, channels: int) -> Cost:
+    def reading(tiles: Tiles, channels: int) -> SampleCost:
         run = tiles.run + rows.width - 1
         line = _row_pattern(tiles, layout, rows, run, rows.width, channels)
         if whole_rows:
             line = (layout.strides.position, run), (row, tiles.heads), (1, row)
-        one = moving(chip, tiles, layout, line, 4).plus(Cost(0, rows.width))
-        return Cost().plus(one, len(rows.lines))
+        one = moving(chip, tiles, layout, line, 4).plus(SampleCost(0, rows.width))
+        return SampleCost().plus(one, len(rows.lines))
 
-    def folding(tiles: Tiles, channels: int) -> Cost:
+    def folding(tiles: Tiles, channels: int) -> SampleCost:
         storing = moving_values(chip, tiles, level.layout, channels, problem.itemsize)
         return storing.plus(reading(tiles, channels))
 
@@ -105,11 +107,11 @@ def accumulators(
     tiling, fold = _best_copy(
         pixels, level, rows, item_bytes, folding, is_planar(level.layout), chip
     )
-    table = records.Table(shape, layout, rows.lines, rows.width, tiling)
+    table = records.ScratchTable(shape, layout, rows.lines, rows.width, tiling)
     zeros = min(int(_ZEROS_SHARE * chip.sbuf_bytes) // 4, ceil_div(prod(shape), PARTITIONS))
     stores = ceil_div(prod(shape), PARTITIONS * zeros)
     store_ns = cost.dma_engine_ns(chip, PARTITIONS, 4 * zeros, PARTITIONS)
-    clear = Cost(stores * store_ns, stores + 2, stores * PARTITIONS, 4 * prod(shape))
+    clear = SampleCost(stores * store_ns, stores + 2, stores * PARTITIONS, 4 * prod(shape))
     pieces = tuple(
         (axis.stride * box.size.head, axis.window) for axis in level.axes[: len(level.axes) - held]
     )
@@ -119,32 +121,34 @@ def accumulators(
     yield records.Accumulator(table, 2, pieces, whole_rows, zeros), total
 
 
-def _rows(level: records.Level, box: records.Box, held: int) -> Rows:
+def _rows(level: records.Level, box: records.IndexBox, held: int) -> RowShape:
     axes = level.axes[len(level.axes) - held :]
     steps = (range(0, axis.window * axis.stride, axis.stride) for axis in axes[:-1])
-    return Rows(tuple(map(sum, product(*steps))), axes[-1].window if held else 1, box.size.channel)
+    return RowShape(
+        tuple(map(sum, product(*steps))), axes[-1].window if held else 1, box.size.channel
+    )
 
 
 def _storage(
-    level: records.Level, box: records.Box, row: int, margin: int
-) -> tuple[tuple[int, int], records.Layout]:
+    level: records.Level, box: records.IndexBox, row: int, margin: int
+) -> tuple[tuple[int, int], records.IndexLayout]:
     """The shape and layout of a table that starts with `margin` pixels before its first image."""
     start, size, pixels = box.start, box.size, pixels_of(level)
     strides = records.Index(pixels * size.head * row, size.head * row, row, 1)
     origin = records.Index(start.batch, -margin, start.head, start.channel)
-    return ((margin + size.batch * pixels) * size.head, row), records.Layout(strides, origin)
+    return ((margin + size.batch * pixels) * size.head, row), records.IndexLayout(strides, origin)
 
 
-def _with_positions(box: records.Box, positions: int) -> records.Box:
+def _with_positions(box: records.IndexBox, positions: int) -> records.IndexBox:
     start, size = box.start, box.size
-    return records.Box(
+    return records.IndexBox(
         records.Index(start.batch, 0, start.head, start.channel),
         records.Index(size.batch, positions, size.head, size.channel),
     )
 
 
 def _row_pattern(
-    tiles: Tiles, layout: records.Layout, rows: Rows, run: int, pixels: int, channels: int
+    tiles: Tiles, layout: records.IndexLayout, rows: RowShape, run: int, pixels: int, channels: int
 ) -> Pattern:
     strides = layout.strides
     in_row = (rows.channels, pixels), (1, channels)
@@ -152,14 +156,14 @@ def _row_pattern(
 
 
 def _best_copy(
-    box: records.Box,
+    box: records.IndexBox,
     level: records.Level,
-    rows: Rows,
+    rows: RowShape,
     item_bytes: Callable[[int], int],
-    tile_cost: Callable[[Tiles, int], Cost],
+    tile_cost: Callable[[Tiles, int], SampleCost],
     transposable: bool,
     chip: Chip,
-) -> tuple[records.Tiling, Cost]:
+) -> tuple[records.BoxTiling, SampleCost]:
     """The tiling of a copy between a level and its table. DMA bounds it, as the engines keep up."""
     room, channels = int(_TILE_SHARE * chip.sbuf_bytes), box.size.channel
     most = channels
@@ -181,8 +185,10 @@ def _best_copy(
     return min(options, key=lambda option: option[1].ns)
 
 
-def _over_tiles(tiling: records.Tiling, tile_cost: Callable[[Tiles, int], Cost]) -> Cost:
-    total, blocks = Cost(), ceil_div(tiling.box.size.channel, tiling.channels)
+def _over_tiles(
+    tiling: records.BoxTiling, tile_cost: Callable[[Tiles, int], SampleCost]
+) -> SampleCost:
+    total, blocks = SampleCost(), ceil_div(tiling.box.size.channel, tiling.channels)
     for tiles in tiles_of(tiling):
         total = total.plus(tile_cost(tiles, tiling.channels), tiles.number * blocks)
     return total

@@ -17,7 +17,7 @@ _CHUNKS = (128, 64, 32, 16, 8, 4, 3, 2, 1)
 TRANSPOSED_CHANNELS_MIN = 48
 
 
-class Cost(NamedTuple):
+class SampleCost(NamedTuple):
     """`runs` are those of plain transfers, and `scratch` is in bytes."""
 
     ns: float = 0
@@ -25,8 +25,8 @@ class Cost(NamedTuple):
     runs: float = 0
     scratch: float = 0
 
-    def plus(self, other: "Cost", times: float = 1) -> "Cost":
-        return Cost(
+    def plus(self, other: "SampleCost", times: float = 1) -> "SampleCost":
+        return SampleCost(
             self.ns + times * other.ns,
             self.instructions + times * other.instructions,
             self.runs + times * other.runs,
@@ -35,7 +35,7 @@ class Cost(NamedTuple):
 
 
 class Tiles(NamedTuple):
-    """`number` tiles of one shape. The kernel's `Tile` explains the rest."""
+    """`number` tiles of one shape. The kernel's `BoxTile` explains the rest."""
 
     number: int
     images: int
@@ -53,8 +53,8 @@ class Tiles(NamedTuple):
 
 
 def tilings(
-    box: records.Box, channels: int, items: int, depth: int = 1, transposes: str | None = None
-) -> Iterator[records.Tiling]:
+    box: records.IndexBox, channels: int, items: int, depth: int = 1, transposes: str | None = None
+) -> Iterator[records.BoxTiling]:
     """Those worth pricing that have at most `items` items, of `depth` images, in a partition."""
     size = box.size
     for across_heads in (False, True) if size.head > 1 else (False,):
@@ -63,7 +63,7 @@ def tilings(
             continue
         for images in sorted({min(count, PARTITIONS // chunks) for chunks in _CHUNKS}):
             stacks = _stacks(count, images, size.position, run)
-            yield records.Tiling(box, stacks, channels, across_heads, transposes)
+            yield records.BoxTiling(box, stacks, channels, across_heads, transposes)
     each, rest = divmod(size.batch, PARTITIONS)
     depth = min(depth, each, items // (size.position * size.head))
     if depth > 1:
@@ -71,7 +71,7 @@ def tilings(
         parts = _parts(each, balanced(each, depth))
         stacks = tuple(records.Stack(PARTITIONS, deep, repeats, whole) for deep, repeats in parts)
         stacks += _stacks(rest, PARTITIONS, size.position, size.position)
-        yield records.Tiling(box, stacks, channels, False, None)
+        yield records.BoxTiling(box, stacks, channels, False, None)
 
 
 def _stacks(count: int, images: int, positions: int, run: int) -> tuple[records.Stack, ...]:
@@ -96,7 +96,7 @@ def _cuts(positions: int, chunks: int, most: int) -> tuple[records.Cut, ...]:
     return tuple(reversed([*cuts, records.Cut(rest, 1, 1)] if rest else cuts))
 
 
-def tiles_of(tiling: records.Tiling) -> Iterator[Tiles]:
+def tiles_of(tiling: records.BoxTiling) -> Iterator[Tiles]:
     size, across = tiling.box.size, tiling.across_heads
     for stack in tiling.stacks:
         for cut in stack.cuts:
@@ -114,15 +114,15 @@ def tiles_of(tiling: records.Tiling) -> Iterator[Tiles]:
 
 
 def moving(
-    chip: Chip, tiles: Tiles, layout: records.Layout, pattern: Pattern, itemsize: int
-) -> Cost:
+    chip: Chip, tiles: Tiles, layout: records.IndexLayout, pattern: Pattern, itemsize: int
+) -> SampleCost:
     """Loading or storing `pattern` in each partition of one tile."""
     return _transfer(chip, _partitions(tiles, layout), pattern, itemsize)
 
 
 def moving_values(
-    chip: Chip, tiles: Tiles, layout: records.Layout, channels: int, itemsize: int
-) -> Cost:
+    chip: Chip, tiles: Tiles, layout: records.IndexLayout, channels: int, itemsize: int
+) -> SampleCost:
     """Loading or storing `channels` channels of one tile's items."""
     strides = layout.strides
     images = (strides.batch, tiles.depth)
@@ -141,22 +141,24 @@ def moving_values(
     if tiles.transposes == "bits":
         squares, copies = tiles.run * itemsize // 2, 2
     ns = max(dma.ns, squares * cost.compute_ns(chip, "scalar", copies * PARTITIONS))
-    return Cost().plus(Cost(ns, 1 + squares + copies * ceil_div(squares, 4), dma.runs), blocks)
+    return SampleCost().plus(
+        SampleCost(ns, 1 + squares + copies * ceil_div(squares, 4), dma.runs), blocks
+    )
 
 
 def transposed_as(chip: Chip) -> str:
     return "bits" if chip.is_trn1 else "values"
 
 
-def _partitions(tiles: Tiles, layout: records.Layout) -> Pattern:
+def _partitions(tiles: Tiles, layout: records.IndexLayout) -> Pattern:
     strides = layout.strides
     images = (strides.head if tiles.across_heads else tiles.depth * strides.batch, tiles.images)
     chunks = (tiles.pitch * strides.position, tiles.chunks)
     return (images, chunks) if tiles.images <= tiles.chunks else (chunks, images)
 
 
-def _transfer(chip: Chip, partitions: Pattern, pattern: Pattern, itemsize: int) -> Cost:
+def _transfer(chip: Chip, partitions: Pattern, pattern: Pattern, itemsize: int) -> SampleCost:
     elements = prod(count for _, count in pattern)
     run = transfers.run_length(pattern, ((1, elements),))
     traffic = transfers.price(chip, partitions, elements, run, itemsize)
-    return Cost(traffic.ns, traffic.transfers, traffic.runs)
+    return SampleCost(traffic.ns, traffic.transfers, traffic.runs)
