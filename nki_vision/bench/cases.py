@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from nki_vision import golden, runtime
-from nki_vision.hardware import FLOAT32, UINT8, Target, TensorSpec
+from nki_vision.hardware import UINT8, Target, TensorSpec
 from nki_vision.planning.plan import Plan
 from nki_vision.specification.arrays import launch
 from nki_vision.specification.call import Call, checked
-from nki_vision.specification.operator import OPERATORS, Image, Operator
+from nki_vision.specification.operator import OPERATORS, Image, Opaque, Operator
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -32,9 +32,9 @@ def functions() -> dict[str, tuple[Operator, int | None]]:
 class Case:
     """`op` is a forward function, and `shapes` its inputs', channels-first whatever the `layout`.
 
-    Images and the first input have `dtype`, and other inputs are float32. `direction` is "forward",
-    "backward", or "step" for both as autograd launches them. `gradients` names the inputs that
-    need one, if not all do.
+    Images and the first input have `dtype`, and others are float32 or int32. `direction` is
+    "forward", "backward", or "step" for both as autograd launches them. `gradients` names the
+    inputs that need one, if not all do.
     """
 
     op: str
@@ -51,10 +51,11 @@ class Case:
         operator, rank = functions()[self.op]
         specs: dict[str, TensorSpec] = {}
         for (name, role), shape in zip(operator.inputs.items(), self.shapes, strict=True):
+            assert not isinstance(role, Opaque)
             is_image = isinstance(role, Image)
             if is_image and self.layout == "channels_last":
                 shape = (shape[0], *shape[2:], shape[1])
-            dtype = np.dtype(self.dtype) if is_image or not specs else FLOAT32
+            dtype = np.dtype(self.dtype) if is_image or not specs else role.dtypes[0]
             specs[name] = TensorSpec(tuple(shape), dtype)
         data_format = self.layout if operator.image else "channels_first"
         options = {**self.kwargs, "assume_finite": self.assume_finite}
@@ -62,16 +63,16 @@ class Case:
 
     @property
     def needs(self) -> tuple[bool, ...]:
-        inputs = self.forward.operator.inputs
+        inputs = self.forward.operator.differentiable
         return tuple(name in (self.gradients or inputs) for name in inputs)
 
     @property
     def public_calls(self) -> list[Call]:
         """The call of each public function that the direction stands for."""
-        forward = [self.forward] * (self.direction != "backward")
         if self.direction == "forward":
-            return forward
-        return [*forward, self.forward.backward(self.needs, {})]
+            return [self.forward]
+        backward = self.forward.backward(self.needs, {})
+        return [backward] if self.direction == "backward" else [self.forward, backward]
 
     @property
     def nbytes(self) -> int:
@@ -91,19 +92,27 @@ class Case:
         return [call.plan(channels_last, target) for call in self.calls(target)]
 
     def arrays(self, seed: int | None = None) -> dict[str, np.ndarray]:
-        """The arguments by name: noise, or without a seed zeros that take no memory until read."""
-        specs = {
-            name: each for call in self.public_calls for name, each in call.given.tensors.items()
-        }
-        if seed is None:
-            return {name: np.zeros(*spec) for name, spec in specs.items()}
-        rng = np.random.default_rng(seed)
-        return {
-            name: rng.integers(0, 256, shape, dtype)
-            if dtype == UINT8
-            else rng.standard_normal(shape, np.float32).astype(dtype)
-            for name, (shape, dtype) in specs.items()
-        }
+        """The arguments by name: noise, but for the operator's `example_values`.
+
+        Without a seed, zeros that take no memory until they are read stand for the noise.
+        """
+        forward, rng = self.forward, np.random.default_rng(seed or 0)
+        draw = forward.operator.example_values
+        values = draw(forward.given, rng, **forward.options) if draw else {}
+        arrays = {}
+        for call in self.public_calls:
+            for name, (shape, dtype) in call.given.tensors.items():
+                if name in arrays:
+                    continue
+                if name in values:
+                    arrays[name] = np.array(values[name], dtype).reshape(shape)
+                elif seed is None:
+                    arrays[name] = np.zeros(shape, dtype)
+                elif dtype == UINT8:
+                    arrays[name] = rng.integers(0, 256, shape, dtype)
+                else:
+                    arrays[name] = rng.standard_normal(shape, np.float32).astype(dtype)
+        return arrays
 
     def run(self, arrays: Arrays) -> dict[str, np.ndarray]:
         """The kernels' results by name, on the current backend."""

@@ -5,11 +5,12 @@ Each error names the value, the rule and a way out.
 
 import operator
 from collections.abc import Mapping, Sequence
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32, UINT8, TensorSpec
+from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT8, TensorSpec
 from nki_vision.planning.plan import View
 
 Ints = int | Sequence[int]
@@ -17,6 +18,7 @@ Dtypes = tuple[np.dtype[Any], ...]
 
 FLOATS = (FLOAT32, BFLOAT16, FLOAT16)
 FLOATS_AND_BYTES = (*FLOATS, UINT8)
+INTEGERS = (INT32,)
 DATA_FORMATS = ("channels_first", "channels_last")
 _PLAIN = (int, bool, float, str, type(None))
 
@@ -82,11 +84,18 @@ def plain(value: Any) -> Any:
     if type(value) in _PLAIN:
         return value
     if isinstance(value, (tuple, list)):
-        return tuple([plain(each) for each in value])
+        return tuple([plain(entry) for entry in value])
     if isinstance(value, np.ndarray):
         return plain(value.tolist())
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, Enum):
+        return plain(value.value)
+    # `str(value)` and `float(value)` would ask the subclass, which may answer with its name.
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, float):
+        return float.__float__(value)
     return operator.index(value) if hasattr(value, "__index__") else value
 
 
@@ -95,7 +104,7 @@ def check_dtype(op: str, name: str, dtype: np.dtype[Any], allowed: Dtypes) -> No
         order = "" if dtype.isnative else " in foreign byte order"
         raise ArgumentTypeError(
             f"{op}: {name} has dtype {dtype.name}{order}, and the kernel takes "
-            f"{', '.join(each.name for each in allowed)}; cast it to float32 first."
+            f"{', '.join(kind.name for kind in allowed)}; cast it to {allowed[0].name} first."
         )
 
 
@@ -158,11 +167,11 @@ def per_axis(op: str, name: str, value: Any, rank: int) -> tuple[int, ...]:
             f"{op}: {name}={value!r} has {len(values)} entries for {rank} spatial axes; "
             "pass one int, or one for each axis."
         )
-    return tuple(integer(op, name, each) for each in values)
+    return tuple(integer(op, name, entry) for entry in values)
 
 
 def is_channels_last(op: str, data_format: Any) -> bool:
-    return choice(op, "data_format", data_format, DATA_FORMATS) == "channels_last"
+    return choice(op, "data_format", plain(data_format), DATA_FORMATS) == "channels_last"
 
 
 def check_shape(op: str, shape: Any, rank: int | None, min_rank: int = 1) -> None:

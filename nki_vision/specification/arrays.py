@@ -25,17 +25,27 @@ def run(
     """
     arrays = {name: options.pop(name) for name in operator.inputs}
     for name, array in arrays.items():
-        if not isinstance(array, np.ndarray):
-            raise ArgumentTypeError(
-                f"{operator.function.format(rank=rank)}: {name} is a {type(array).__name__}, and "
-                "must be a NumPy array; convert it with numpy.asarray, or use nki_vision.torch "
-                "for PyTorch tensors."
-            )
+        if type(array) is not np.ndarray:
+            arrays[name] = _base_array(operator.function.format(rank=rank), name, array)
     specs = {name: TensorSpec(array.shape, array.dtype) for name, array in arrays.items()}
     call = checked(operator, specs, options, rank, data_format)
     found = launch(call, arrays)
     results = tuple([found.get(name) for name in call.operator.results])
     return results if len(results) > 1 else results[0]
+
+
+def _base_array(op: str, name: str, array: Any) -> np.ndarray:
+    if isinstance(array, np.ma.MaskedArray):
+        raise ArgumentTypeError(
+            f"{op}: {name} is a masked array, and the kernels would read the values under its "
+            f"mask; pass {name}.filled(nan), or fill it with another value."
+        )
+    if not isinstance(array, np.ndarray):
+        raise ArgumentTypeError(
+            f"{op}: {name} is a {type(array).__name__}, and must be a NumPy array; convert it with "
+            "numpy.asarray, or use nki_vision.torch for PyTorch tensors."
+        )
+    return np.asarray(array)
 
 
 def launch(call: Call, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

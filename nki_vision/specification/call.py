@@ -83,7 +83,7 @@ class Call:
         known, output = {**self.given.tensors, **saved}, next(iter(self.results.values()))
         operator = self.operator.backward
         tensors = {name: known.get(name, output) for name in operator.inputs}
-        return self._derive(operator, tensors, tuple(needs))
+        return self._derive(operator, tensors, tuple(needs[: len(operator.results)]))
 
     def _derive(
         self, operator: Operator, tensors: Mapping[str, TensorSpec], needs: tuple[bool, ...] = ()
@@ -113,6 +113,7 @@ def checked(
     `assume_finite`.
     """
     values = plain(tuple(options.values()))
+    data_format = plain(data_format)
     # To a cache 2.0 equals 2 and True equals 1, but the checks tell them apart: hence the repr.
     key = operator, tuple(tensors.items()), tuple(options), values, repr(values), rank, data_format
     try:
@@ -156,15 +157,16 @@ def _check(
 
 
 def _with_defaults(op: str, operator: Operator, options: Mapping[str, Any]) -> dict[str, Any]:
-    complete = {name: options.get(name, each.default) for name, each in operator.options.items()}
+    declared = operator.options
+    complete = {name: options.get(name, option.default) for name, option in declared.items()}
     for name in options.keys() - complete.keys():
         raise ArgumentTypeError(f"{op}: there is no option {name}; use {', '.join(complete)}.")
-    for name, each in operator.options.items():
-        if complete[name] is each.empty:
+    for name, option in declared.items():
+        if complete[name] is option.empty:
             raise ArgumentTypeError(f"{op}: {name} has no default; pass it.")
     mask, count = complete.get("output_mask"), len(operator.results)
     if "output_mask" in complete and (
-        not isinstance(mask, tuple) or [type(each) for each in mask] != [bool] * count
+        not isinstance(mask, tuple) or list(map(type, mask)) != [bool] * count
     ):
         raise ArgumentValueError(
             f"{op}: output_mask={mask!r} does not say which of {', '.join(operator.results)} to "

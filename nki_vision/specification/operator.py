@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from typing import Any, Literal, NamedTuple
 
+from numpy.typing import ArrayLike
+
 from nki_vision.hardware import Target, TensorSpec
 from nki_vision.planning.plan import Plan
 from nki_vision.specification.arguments import FLOATS, Dtypes, Given, check_gradient
@@ -24,7 +26,10 @@ class Image(NamedTuple):
 
 
 class AsGiven(NamedTuple):
-    """A tensor that the kernel sees in the caller's order of axes, whatever the layout."""
+    """A tensor that the kernel sees in the caller's order of axes, whatever the layout.
+
+    With `INTEGERS` it holds positions or counts, and has no gradient.
+    """
 
     dtypes: Dtypes = FLOATS
 
@@ -65,8 +70,9 @@ class Operator:
     # `shapes(given, **options)` gives each result that is not opaque. It is arithmetic alone, so
     # that symbolic sizes pass through it.
     shapes: Callable[..., tuple[TensorSpec, ...]]
-    # The operator whose results are the gradients of `inputs`. It is passed whatever it names of
-    # this one's tensors and options, and the gradient of the result as its remaining tensor.
+    # The operator whose results are the gradients of `inputs`, or of the first few: the rest have
+    # none. It is passed whatever it names of this one's tensors and options, and the gradient of
+    # the result as its remaining tensor.
     # For a linear operator, `ADJOINT` derives it from `check`.
     gradient: str | None = None
     # Whether the caller states the number of spatial axes, and may then leave out the batch.
@@ -78,6 +84,9 @@ class Operator:
     # The dtype under autocast: that of PyTorch's function of the same name, or a fixed rule.
     autocast: Literal["stock", "float32", "unchanged"] = "stock"
     examples: tuple[Example, ...] = ()
+    # `example_values(given, rng, **options)` gives, by name, the inputs for which noise would not
+    # do, such as boxes. It serves examples and workloads of every shape, an empty batch included.
+    example_values: Callable[..., Mapping[str, ArrayLike]] | None = None
 
     def __post_init__(self) -> None:
         OPERATORS[self.name] = self
@@ -87,6 +96,11 @@ class Operator:
     @property
     def backward(self) -> "Operator":
         return OPERATORS[str(self.gradient)]
+
+    @property
+    def differentiable(self) -> tuple[str, ...]:
+        """The inputs that have a gradient."""
+        return tuple(self.inputs)[: len(self.backward.results)] if self.gradient else ()
 
     @property
     def functions(self) -> dict[str, int | None]:

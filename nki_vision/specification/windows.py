@@ -22,7 +22,7 @@ def slide(
 ) -> tuple[Window, ...]:
     """Arithmetic alone, so that symbolic sizes pass."""
     steps = kernel_size if stride is None or not spread(stride, 1) else stride
-    axes = (spread(each, given.rank) for each in (kernel_size, steps, padding, dilation))
+    axes = (spread(option, given.rank) for option in (kernel_size, steps, padding, dilation))
     return tuple(
         Window.slide(length, size, step, pad, pad, gap, ceil_mode)
         for length, size, step, pad, gap in zip(given.spatial, *axes, strict=True)
@@ -32,11 +32,11 @@ def slide(
 def pooled(given: Given, dilation: Ints = 1, **options: Any) -> tuple[TensorSpec, ...]:
     """The `shapes` of a pool."""
     window = options["kernel_size"], options["stride"], options["padding"], dilation
-    return (given.resized([each.out_len for each in slide(given, *window, options["ceil_mode"])]),)
+    return (given.resized([axis.out_len for axis in slide(given, *window, options["ceil_mode"])]),)
 
 
 def changes_nothing(windows: Sequence[Window]) -> bool:
-    return all(each.size == 1 and each.out_len == each.in_len for each in windows)
+    return all(window.size == 1 and window.out_len == window.in_len for window in windows)
 
 
 def positive_per_axis(op: str, name: str, value: Ints, rank: int) -> tuple[int, ...]:

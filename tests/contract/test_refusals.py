@@ -29,12 +29,21 @@ def test_a_list_is_not_an_array(case):
         assert_refused(case, ArgumentTypeError, f"{name} is a list", **{name: array.tolist()})
 
 
+@each(CALLS)
+def test_a_mask_is_never_dropped(case):
+    for name, array in case.arrays().items():
+        ((function, kwargs),) = case.invocations(nv, case.arrays())
+        with pytest.raises(ArgumentTypeError, match=rf"masked array.*{name}\.filled\(nan\)"):
+            function(**kwargs | {name: np.ma.masked_equal(array, 0)})
+
+
 @pytest.mark.parametrize("dtype", ["float64", "int64", "int32", "bool", "complex64", ">f4"])
 @each(CALLS)
 def test_other_dtypes(case, dtype):
     for name, array in case.arrays().items():
         words = f"{name} has dtype {np.dtype(dtype).name}"
-        assert_refused(case, ArgumentTypeError, words, **{name: array.astype(dtype)})
+        if array.dtype != dtype:
+            assert_refused(case, ArgumentTypeError, words, **{name: array.astype(dtype)})
 
 
 @each(GRADIENTS)

@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import replace
+from enum import Enum
 
 import numpy as np
 import pytest
@@ -54,9 +55,9 @@ def test_the_gradient_is_the_adjoint(case):
     assert_adjoint(arrays[name], results["output"], arrays["grad_output"], results[f"grad_{name}"])
 
 
-@each([case for case in with_gradients(FIRST) if len(case.shapes) > 1])
+@each([case for case in with_gradients(FIRST) if len(case.needs) > 1])
 def test_only_the_gradients_that_are_needed_are_computed(case):
-    for name in case.forward.operator.inputs:
+    for name in case.forward.operator.differentiable:
         one = replace(case, direction="backward", gradients=[name])
         with runtime.recording() as plans:
             assert list(checked(one, one.arrays(seed=0))) == [f"grad_{name}"]
@@ -88,11 +89,34 @@ def test_a_pool_needs_no_batch_axis(case, layout):
         np.testing.assert_array_equal(result, want[0], strict=True)
 
 
+def as_enum(value):
+    return Enum("Option", {"MEMBER": value}, type=type(value)).MEMBER
+
+
+def as_subclass(value):
+    return type("Option", (type(value),), {"__str__": lambda _: "?", "__repr__": str})(value)
+
+
+@pytest.mark.parametrize("disguise", [as_enum, as_subclass])
+@each(both_ways(FORWARD))
+def test_enums_and_subclasses_are_their_values(case, disguise):
+    def disguised(value):
+        if isinstance(value, tuple):
+            return tuple(map(disguised, value))
+        return disguise(value) if type(value) in (str, int, float) else value
+
+    ((function, kwargs),) = case.invocations(nv, case.arrays())
+    target = runtime.current_target()
+    with runtime.dry_run(target) as plans:
+        function(**{name: disguised(value) for name, value in kwargs.items()})
+    assert plans == case.plans(target)
+
+
 @pytest.mark.parametrize("name", nv.golden.__all__)
 def test_golden_takes_the_same_arguments(name):
     def parameters(module):
         found = inspect.signature(getattr(module, name)).parameters.values()
-        return [(each.name, each.kind, each.default) for each in found]
+        return [(arg.name, arg.kind, arg.default) for arg in found if arg.name != "assume_finite"]
 
     assert parameters(nv.golden) == parameters(nv)
 
