@@ -1,8 +1,8 @@
-"""Make the property tests repeatable, and load the fake SDK and the rules of a device run."""
+"""Make the property tests repeatable, and load the plugins of tests/support."""
 
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.device_run", "tests.support.fake_sdk"]
+pytest_plugins = ["tests.support.device_run", "tests.support.fake_sdk", "tests.support.maximum"]
 
 # No deadline: an example on a device includes a compile.
 settings.register_profile(

@@ -5,9 +5,20 @@ schedules the same instructions without their arithmetic. Both raise `KernelErro
 that a chip or its compiler would refuse or leave undefined.
 """
 
-from nki_vision.emulator.errors import KernelError
+from nki_vision.emulator.isa.maximum import MAXIMUM_MEANINGS, maximum_gives
 from nki_vision.emulator.launch import price, run
 from nki_vision.emulator.loader import load, sdk
-from nki_vision.emulator.schedule import Event, Timeline
+from nki_vision.emulator.machine.errors import KernelError
+from nki_vision.emulator.timing.schedule import Event, Timeline
 
-__all__ = ["Event", "KernelError", "Timeline", "load", "price", "run", "sdk"]
+__all__ = [
+    "MAXIMUM_MEANINGS",
+    "Event",
+    "KernelError",
+    "Timeline",
+    "load",
+    "maximum_gives",
+    "price",
+    "run",
+    "sdk",
+]

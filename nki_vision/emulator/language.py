@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from nki_vision.emulator.core import Core, in_kernel
-from nki_vision.emulator.errors import KernelError, check_ints
-from nki_vision.emulator.layout import dense
-from nki_vision.emulator.names import SBUF, SHARED_HBM, Buffer
-from nki_vision.emulator.placement import capacity
-from nki_vision.emulator.storage import Storage
-from nki_vision.emulator.tensor import Tensor, check_dtype
+from nki_vision.emulator.machine.core import Core, in_kernel
+from nki_vision.emulator.machine.errors import KernelError, check_ints
+from nki_vision.emulator.machine.layout import dense
+from nki_vision.emulator.machine.names import SBUF, SHARED_HBM, Buffer
+from nki_vision.emulator.machine.storage import Storage
+from nki_vision.emulator.machine.tensor import Tensor, check_dtype
+from nki_vision.emulator.timing.placement import capacity
 from nki_vision.hardware import PARTITIONS
 
 
@@ -69,5 +69,5 @@ def _share(core: Core, storage: Storage) -> Storage:
             f"core 1 allocates {Tensor.whole(storage)} where core 0 allocated "
             f"{first and Tensor.whole(first)}; both must allocate the same shared tensors in order"
         )
-    first.usage = first.new_usage()  # each core is priced alone
+    first.footprint = first.new_footprint()  # each core is priced alone
     return first

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from nki_vision.emulator import sharing
-from nki_vision.emulator.core import ACTIVE, Core
-from nki_vision.emulator.errors import KernelError, check_int
-from nki_vision.emulator.layout import dense
-from nki_vision.emulator.names import SHARED_HBM
-from nki_vision.emulator.placement import place_tiles
-from nki_vision.emulator.schedule import Timeline, timeline
-from nki_vision.emulator.storage import Storage
-from nki_vision.emulator.tensor import Tensor, check_dtype
+from nki_vision.emulator.machine import sharing
+from nki_vision.emulator.machine.core import ACTIVE, Core
+from nki_vision.emulator.machine.errors import KernelError, check_int
+from nki_vision.emulator.machine.layout import dense
+from nki_vision.emulator.machine.names import SHARED_HBM
+from nki_vision.emulator.machine.storage import Storage
+from nki_vision.emulator.machine.tensor import Tensor, check_dtype
+from nki_vision.emulator.timing.placement import place_tiles
+from nki_vision.emulator.timing.schedule import Timeline, timeline
 from nki_vision.hardware import STATIC_RUNS_MAX, Target, TensorSpec
 
 

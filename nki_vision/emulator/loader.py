@@ -10,9 +10,11 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from nki_vision import hardware
-from nki_vision.emulator import dma, elementwise, fills, gather, language, matmul, names, reduce
+from nki_vision.emulator import language
+from nki_vision.emulator.isa import dma, elementwise, fills, gather, matmul, reduce
 from nki_vision.emulator.launch import Kernel, Record
-from nki_vision.emulator.tensor import Tensor
+from nki_vision.emulator.machine import names
+from nki_vision.emulator.machine.tensor import Tensor
 
 _INSTRUCTIONS = (
     dma.dma_compute,

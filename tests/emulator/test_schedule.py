@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from nki_vision.emulator.core import ACTIVE
-from nki_vision.emulator.dependencies import find_waits
-from nki_vision.emulator.placement import place_tiles
+from nki_vision.emulator.machine.core import ACTIVE
+from nki_vision.emulator.timing.dependencies import find_waits
+from nki_vision.emulator.timing.placement import place_tiles
 from nki_vision.hardware import TRN1, TRN2, TRN3
 from tests.emulator.harness import hbm, loaded, nisa, nl, price, psum, sbuf
 
@@ -150,11 +150,11 @@ def literal_waits(core):
     """For each instruction, every (earlier one, whether its result is needed)."""
     engines = [instruction.engine for instruction in core.instructions]
     waits = [set() for _ in engines]
-    for usage in core.usages:
-        for node, mine, writes in usage.accesses:
-            for other, theirs, wrote in usage.accesses:
+    for footprint in core.footprints:
+        for node, mine, writes in footprint.accesses:
+            for other, theirs, wrote in footprint.accesses:
                 overlap = all(mine[i] < theirs[i + 1] and theirs[i] < mine[i + 1] for i in (0, 2))
-                if other < node and overlap and (usage.buffer.on_chip if writes else wrote):
+                if other < node and overlap and (footprint.buffer.on_chip if writes else wrote):
                     in_order = writes and engines[node] == engines[other] != "dma"
                     waits[node].add((other, not in_order))
     for tile, previous in place_tiles(core):

@@ -5,8 +5,8 @@ import sys
 from typing import NamedTuple
 
 from nki_vision import runtime
-from nki_vision.emulator import dma
-from nki_vision.emulator.names import SHARED_HBM
+from nki_vision.emulator.isa import dma
+from nki_vision.emulator.machine.names import SHARED_HBM
 from nki_vision.planning.records import kernel_files
 
 ADD_A_CALL = "add a call that reaches these to METHOD_CALLS in nki_vision/bench/real_calls.py"

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from nki_vision import cost
-from nki_vision.emulator import sharing
-from nki_vision.emulator.core import Core, Instruction, in_kernel
-from nki_vision.emulator.errors import KernelError
-from nki_vision.emulator.layout import strided
-from nki_vision.emulator.names import OPS, PSUM, SBUF, DgeMode, OobMode, Op
-from nki_vision.emulator.numerics import convert, write
-from nki_vision.emulator.tensor import Tensor
+from nki_vision.emulator.isa.numerics import convert, write
+from nki_vision.emulator.machine import sharing
+from nki_vision.emulator.machine.core import Core, Instruction, in_kernel
+from nki_vision.emulator.machine.errors import KernelError
+from nki_vision.emulator.machine.layout import strided
+from nki_vision.emulator.machine.names import OPS, PSUM, SBUF, DgeMode, OobMode, Op
+from nki_vision.emulator.machine.tensor import Tensor
 from nki_vision.hardware import DMA_ENGINES, FLOAT32, PARTITIONS, SCATTER_ADD_ROW_BYTES_MIN
 
 

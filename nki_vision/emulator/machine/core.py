@@ -5,10 +5,10 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, NamedTuple
 
-from nki_vision.emulator.errors import KernelError
-from nki_vision.emulator.layout import collide
-from nki_vision.emulator.storage import Extent, Storage, Usage
-from nki_vision.emulator.tensor import Tensor
+from nki_vision.emulator.machine.errors import KernelError
+from nki_vision.emulator.machine.layout import collide
+from nki_vision.emulator.machine.storage import Extent, Footprint, Storage
+from nki_vision.emulator.machine.tensor import Tensor
 from nki_vision.hardware import Target
 
 
@@ -40,7 +40,7 @@ class Core:
         self.static_runs = 0
         self.issuing = ""
         self.instructions: list[Instruction] = []
-        self.usages: list[Usage] = []  # in order of first use
+        self.footprints: list[Footprint] = []  # in order of first use
 
     def record(self, instruction: Instruction, dst: Tensor, inputs: Sequence[Tensor]) -> None:
         """Append the instruction being issued to the program."""
@@ -59,10 +59,10 @@ class Core:
         self.instructions.append(instruction)
 
     def _access(self, tensor: Tensor, writes: bool) -> Extent:
-        usage, extent = tensor.storage.usage, tensor.extent()
-        if not usage.accesses:
-            self.usages.append(usage)
-        usage.accesses.append((len(self.instructions), extent, writes))
+        footprint, extent = tensor.storage.footprint, tensor.extent()
+        if not footprint.accesses:
+            self.footprints.append(footprint)
+        footprint.accesses.append((len(self.instructions), extent, writes))
         return extent
 
 

@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from nki_vision.emulator.errors import KernelError
-from nki_vision.emulator.layout import Layout
+from nki_vision.emulator.machine.errors import KernelError
+from nki_vision.emulator.machine.layout import Layout
 
 WORD_BYTES = 4
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from nki_vision.emulator.core import Core
-from nki_vision.emulator.errors import KernelError
-from nki_vision.emulator.names import SHARED_HBM
-from nki_vision.emulator.tensor import Tensor
+from nki_vision.emulator.machine.core import Core
+from nki_vision.emulator.machine.errors import KernelError
+from nki_vision.emulator.machine.names import SHARED_HBM
+from nki_vision.emulator.machine.tensor import Tensor
 
 # Core 0 runs to its end before core 1 starts, so only core 1 can meet a conflict.
 WRITTEN_BY = (1, 2)

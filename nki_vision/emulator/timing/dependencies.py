@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 
-from nki_vision.emulator.core import Core
-from nki_vision.emulator.extents import Groups, group_extents
-from nki_vision.emulator.placement import place_tiles
-from nki_vision.emulator.storage import Usage
+from nki_vision.emulator.machine.core import Core
+from nki_vision.emulator.machine.storage import Footprint
+from nki_vision.emulator.timing.extents import Groups, group_extents
+from nki_vision.emulator.timing.placement import place_tiles
 
 # Longer lists of earlier users are replaced by a join for each engine.
 _DIRECT_WAITS_MAX = 6
@@ -23,8 +23,8 @@ Users = defaultdict[int, list[int]]  # nodes, by group of extents
 def find_waits(core: Core) -> list[list[int]]:
     """For each node, the moments that it waits for."""
     graph = _Graph(core)
-    for usage in core.usages:
-        graph.order_accesses(usage)
+    for footprint in core.footprints:
+        graph.order_accesses(footprint)
     for tile, previous in place_tiles(core):
         if previous:
             graph.hand_over(previous, tile)
@@ -36,20 +36,20 @@ class _Graph:
         self.engines = [instruction.engine for instruction in core.instructions]
         self.waits: list[list[int]] = [[] for _ in core.instructions]
         self._group = cache(group_extents)  # a loop's tiles are all used alike
-        self._deaths: dict[Usage, int] = {}
+        self._deaths: dict[Footprint, int] = {}
 
-    def order_accesses(self, usage: Usage) -> None:
+    def order_accesses(self, footprint: Footprint) -> None:
         """Wait for earlier users of overlapping extents, when either side writes."""
-        on_chip = usage.buffer.on_chip
-        if not on_chip and all(writes for _, _, writes in usage.accesses):
+        on_chip = footprint.buffer.on_chip
+        if not on_chip and all(writes for _, _, writes in footprint.accesses):
             return
-        groups = self._group(frozenset([extent for _, extent, _ in usage.accesses]))
+        groups = self._group(frozenset([extent for _, extent, _ in footprint.accesses]))
         readers: Users = defaultdict(list)
         writers: Users = defaultdict(list)
         # An instruction's accesses are entered after its last, so that it never waits for itself.
         current = -1
         own: list[tuple[Groups, bool]] = []
-        for node, extent, writes in usage.accesses:
+        for node, extent, writes in footprint.accesses:
             if node != current:
                 _enter(current, own, readers, writers, on_chip)
                 current, own = node, []
@@ -63,7 +63,7 @@ class _Graph:
                 self._wait(node, found, writers, in_order)
                 self._wait(node, found, readers, in_order)
 
-    def hand_over(self, previous: list[Usage], tile: Usage) -> None:
+    def hand_over(self, previous: list[Footprint], tile: Footprint) -> None:
         """Every user of `tile` waits for every user of the tiles that had its room."""
         for dead in previous:
             if dead not in self._deaths:
@@ -97,7 +97,7 @@ class _Graph:
         return len(self.waits) - 1
 
 
-def _users(tile: Usage) -> set[int]:
+def _users(tile: Footprint) -> set[int]:
     return {node for node, _, _ in tile.accesses}
 
 

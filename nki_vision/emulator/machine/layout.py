@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from nki_vision.emulator.errors import KernelError
+from nki_vision.emulator.machine.errors import KernelError
 from nki_vision.hardware import MAX_FREE_COUNT, MAX_FREE_STRIDE
 
 MAX_DIMS = 5

@@ -6,7 +6,7 @@ overlap any one of them then make up a few whole groups.
 
 from typing import NamedTuple
 
-from nki_vision.emulator.storage import Extent
+from nki_vision.emulator.machine.storage import Extent
 
 
 class Groups(NamedTuple):

@@ -5,12 +5,13 @@ from math import prod
 import numpy as np
 
 from nki_vision.cost import reduce_rate
-from nki_vision.emulator.compute import check_op, check_tile, issue
-from nki_vision.emulator.core import Core, in_kernel
-from nki_vision.emulator.errors import KernelError, check_ints
-from nki_vision.emulator.names import Op
-from nki_vision.emulator.numerics import apply, read, write
-from nki_vision.emulator.tensor import Tensor
+from nki_vision.emulator.isa.compute import check_op, check_tile, issue
+from nki_vision.emulator.isa.maximum import fold
+from nki_vision.emulator.isa.numerics import apply, read, write
+from nki_vision.emulator.machine.core import Core, in_kernel
+from nki_vision.emulator.machine.errors import KernelError, check_ints
+from nki_vision.emulator.machine.names import Op
+from nki_vision.emulator.machine.tensor import Tensor
 from nki_vision.hardware import FLOAT32
 
 _ARITHMETIC = ("add", "subtract", "multiply", "maximum", "minimum")
@@ -60,7 +61,7 @@ def _kept_shape(data: Tensor, axis: int | tuple[int, ...]) -> tuple[int, ...]:
 def _reduce(op: Op, values: np.ndarray, kept: tuple[int, ...]) -> np.ndarray:
     window = values.shape[len(kept) :]
     if prod(window) > _SHORT_WINDOW:
-        return op.ufunc.reduce(values.reshape(*kept, -1), axis=-1, dtype=values.dtype)
+        return fold(op.ufunc, values.reshape(*kept, -1))
     result, *rest = (values[(..., *position)] for position in np.ndindex(window))
     for part in rest:
         result = apply(op, result, part)

@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Iterator
 
-from nki_vision.emulator.core import Core
-from nki_vision.emulator.errors import KernelError
-from nki_vision.emulator.names import PSUM, SBUF, Buffer
-from nki_vision.emulator.storage import Usage
+from nki_vision.emulator.machine.core import Core
+from nki_vision.emulator.machine.errors import KernelError
+from nki_vision.emulator.machine.names import PSUM, SBUF, Buffer
+from nki_vision.emulator.machine.storage import Footprint
 from nki_vision.hardware import PSUM_BANK_BYTES, PSUM_BANKS, Chip
 
 
@@ -15,16 +15,16 @@ def capacity(buffer: Buffer, chip: Chip) -> int:
     return PSUM_BANKS * PSUM_BANK_BYTES if buffer is PSUM else chip.sbuf_bytes
 
 
-def place_tiles(core: Core) -> list[tuple[Usage, list[Usage]]]:
+def place_tiles(core: Core) -> list[tuple[Footprint, list[Footprint]]]:
     """Each tile, with the dead tiles whose room it takes."""
     return [*_place(core, SBUF), *_place(core, PSUM)]
 
 
-def _place(core: Core, buffer: Buffer) -> Iterator[tuple[Usage, list[Usage]]]:
-    births = [usage for usage in core.usages if usage.buffer is buffer]
-    deaths = deque(sorted(births, key=lambda usage: usage.accesses[-1][0]))
+def _place(core: Core, buffer: Buffer) -> Iterator[tuple[Footprint, list[Footprint]]]:
+    births = [footprint for footprint in core.footprints if footprint.buffer is buffer]
+    deaths = deque(sorted(births, key=lambda footprint: footprint.accesses[-1][0]))
     room = capacity(buffer, core.chip)
-    free: deque[tuple[int, Usage | None]] = deque([(room, None)])  # oldest first
+    free: deque[tuple[int, Footprint | None]] = deque([(room, None)])  # oldest first
     for tile in births:
         born = tile.accesses[0][0]
         while deaths[0].accesses[-1][0] < born:
@@ -42,13 +42,13 @@ def _place(core: Core, buffer: Buffer) -> Iterator[tuple[Usage, list[Usage]]]:
         yield tile, _take(free, _room(tile))
 
 
-def _room(tile: Usage) -> int:
+def _room(tile: Footprint) -> int:
     if tile.buffer is PSUM:
         return -(-tile.row_bytes // PSUM_BANK_BYTES) * PSUM_BANK_BYTES
     return tile.row_bytes
 
 
-def _take(free: deque[tuple[int, Usage | None]], wanted: int) -> list[Usage]:
+def _take(free: deque[tuple[int, Footprint | None]], wanted: int) -> list[Footprint]:
     owners = []
     while wanted > 0:
         size, owner = free.popleft()

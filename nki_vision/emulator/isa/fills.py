@@ -7,13 +7,13 @@ import ml_dtypes
 import numpy as np
 
 from nki_vision.cost import GPSIMD_START_CYCLES
-from nki_vision.emulator.compute import check_alike, choose_engine, issue
-from nki_vision.emulator.core import Core, in_kernel
-from nki_vision.emulator.errors import KernelError, check_int, split_pattern
-from nki_vision.emulator.layout import MAX_DIMS, pattern_values
-from nki_vision.emulator.names import INTEGERS, OPS, Engine, Op
-from nki_vision.emulator.numerics import read, write
-from nki_vision.emulator.tensor import Tensor
+from nki_vision.emulator.isa.compute import check_alike, choose_engine, issue
+from nki_vision.emulator.isa.numerics import read, write
+from nki_vision.emulator.machine.core import Core, in_kernel
+from nki_vision.emulator.machine.errors import KernelError, check_int, split_pattern
+from nki_vision.emulator.machine.layout import MAX_DIMS, pattern_values
+from nki_vision.emulator.machine.names import INTEGERS, OPS, Engine, Op
+from nki_vision.emulator.machine.tensor import Tensor
 
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from nki_vision import cost
-from nki_vision.emulator.core import Core, Instruction
-from nki_vision.emulator.errors import KernelError
-from nki_vision.emulator.names import INTEGERS, PSUM, SBUF, Engine, Op
-from nki_vision.emulator.sums import Place
-from nki_vision.emulator.tensor import Tensor
+from nki_vision.emulator.machine.core import Core, Instruction
+from nki_vision.emulator.machine.errors import KernelError
+from nki_vision.emulator.machine.names import INTEGERS, PSUM, SBUF, Engine, Op
+from nki_vision.emulator.machine.sums import Place
+from nki_vision.emulator.machine.tensor import Tensor
 from nki_vision.hardware import MAX_FREE_COUNT, MAX_FREE_STRIDE
 
 _ENGINE_NAMES = {engine: engine.name for engine in Engine}

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from nki_vision.emulator.errors import KernelError, check_int, split_pattern
-from nki_vision.emulator.layout import Layout, strided
-from nki_vision.emulator.names import DTYPES, SBUF, UINT32
-from nki_vision.emulator.storage import Extent, Storage
+from nki_vision.emulator.machine.errors import KernelError, check_int, split_pattern
+from nki_vision.emulator.machine.layout import Layout, strided
+from nki_vision.emulator.machine.names import DTYPES, SBUF, UINT32
+from nki_vision.emulator.machine.storage import Extent, Storage
 from nki_vision.hardware import INT32
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from nki_vision.emulator.names import INTEGERS, Op
-from nki_vision.emulator.tensor import Tensor
+from nki_vision.emulator.isa.maximum import combine
+from nki_vision.emulator.machine.names import INTEGERS, Op
+from nki_vision.emulator.machine.tensor import Tensor
 from nki_vision.hardware import FLOAT32
 
 
@@ -16,7 +17,7 @@ def read(tensor: Tensor, shape: tuple[int, ...], dtype: Any = FLOAT32) -> np.nda
 
 def apply(op: Op, left: Any, right: Any, reverse: bool = False) -> np.ndarray:
     """`left op right` in the dtype of `left`; comparisons give 1 or 0."""
-    result = op.ufunc(right, left) if reverse else op.ufunc(left, right)
+    result = combine(op.ufunc, right, left) if reverse else combine(op.ufunc, left, right)
     return result.astype(left.dtype, copy=False)
 
 

@@ -1,9 +1,7 @@
 """The constants that kernels name: dtypes, buffers, engines, operators and activations."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
 
 import numpy as np
 
@@ -47,9 +45,8 @@ class Op(Name):
     bitwise: bool = False
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Activation(Name):
-    apply: Callable[[Any], Any]
+    """A function of the Scalar engine."""
 
 
 _ARITHMETIC = (
@@ -62,10 +59,4 @@ OPS = {
     **{name: Op(name, getattr(np, name)) for name in _ARITHMETIC.split()},
     **{name: Op(name, getattr(np, name), bitwise=True) for name in _BITWISE.split()},
 }
-ACTIVATIONS = (
-    Activation("copy", np.asarray),
-    Activation("relu", lambda values: np.maximum(values, np.float32(0))),
-    Activation("abs", np.abs),
-    Activation("square", np.square),
-    Activation("sign", np.sign),
-)
+ACTIVATIONS = tuple(Activation(name) for name in ("copy", "relu", "abs", "square", "sign"))

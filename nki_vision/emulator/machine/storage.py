@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nki_vision.emulator.layout import Layout
-from nki_vision.emulator.names import FLOATS, Buffer
-from nki_vision.emulator.sums import RunningSums
+from nki_vision.emulator.machine.layout import Layout
+from nki_vision.emulator.machine.names import FLOATS, Buffer
+from nki_vision.emulator.machine.sums import RunningSums
 
 POISON_BYTE = 0xA5
 
@@ -17,7 +17,7 @@ Extent = tuple[int, int, int, int]
 
 
 @dataclass(eq=False, slots=True)
-class Usage:
+class Footprint:
     """What the scheduler knows of an allocation. It holds no data, so dead tiles are freed."""
 
     buffer: Buffer
@@ -40,10 +40,10 @@ class Storage:
         self.is_read = False  # noted for arguments alone
         self.nbytes = layout.size * dtype.itemsize
         self.row_bytes = self.nbytes // layout.shape[0] if buffer.on_chip else self.nbytes
-        self.usage = self.new_usage()
+        self.footprint = self.new_footprint()
 
-    def new_usage(self) -> Usage:
-        return Usage(self.buffer, self.layout.shape, self.row_bytes)
+    def new_footprint(self) -> Footprint:
+        return Footprint(self.buffer, self.layout.shape, self.row_bytes)
 
     @cached_property
     def data(self) -> np.ndarray:

@@ -7,8 +7,8 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 from nki_vision import cost
-from nki_vision.emulator.core import Core, Instruction
-from nki_vision.emulator.dependencies import find_waits
+from nki_vision.emulator.machine.core import Core, Instruction
+from nki_vision.emulator.timing.dependencies import find_waits
 from nki_vision.hardware import DMA_ENGINES, Chip
 
 ENGINES = ("dma", "tensor", "vector", "scalar", "gpsimd")

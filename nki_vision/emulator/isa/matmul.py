@@ -3,12 +3,12 @@
 import numpy as np
 
 from nki_vision.cost import matmul_cycles, transpose_cycles
-from nki_vision.emulator.compute import check_tile, choose_engine, issue, place
-from nki_vision.emulator.core import Core, in_kernel
-from nki_vision.emulator.errors import KernelError
-from nki_vision.emulator.names import FLOATS, HALF_FLOATS, PSUM, SBUF, Engine
-from nki_vision.emulator.numerics import read, write
-from nki_vision.emulator.tensor import Tensor
+from nki_vision.emulator.isa.compute import check_tile, choose_engine, issue, place
+from nki_vision.emulator.isa.numerics import read, write
+from nki_vision.emulator.machine.core import Core, in_kernel
+from nki_vision.emulator.machine.errors import KernelError
+from nki_vision.emulator.machine.names import FLOATS, HALF_FLOATS, PSUM, SBUF, Engine
+from nki_vision.emulator.machine.tensor import Tensor
 from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, PSUM_BANK_BYTES
 
 

@@ -1,11 +1,12 @@
 """Instructions whose result pairs up with their inputs, element by element."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from nki_vision import cost
-from nki_vision.emulator.compute import (
+from nki_vision.emulator.isa.compute import (
     check_alike,
     check_one_psum,
     check_op,
@@ -13,16 +14,24 @@ from nki_vision.emulator.compute import (
     choose_engine,
     issue,
 )
-from nki_vision.emulator.core import Core, in_kernel
-from nki_vision.emulator.errors import KernelError, check_int
-from nki_vision.emulator.names import SBUF, UINT32, Activation, Engine, Op
-from nki_vision.emulator.numerics import apply, convert, read, write
-from nki_vision.emulator.tensor import Tensor
+from nki_vision.emulator.isa.maximum import combine
+from nki_vision.emulator.isa.numerics import apply, convert, read, write
+from nki_vision.emulator.machine.core import Core, in_kernel
+from nki_vision.emulator.machine.errors import KernelError, check_int
+from nki_vision.emulator.machine.names import SBUF, UINT32, Activation, Engine, Op
+from nki_vision.emulator.machine.tensor import Tensor
 from nki_vision.hardware import FLOAT32, INT32
 
 Scalar = Tensor | float
 
 _SCALAR_ENGINE_OPS = (["multiply"], ["add"], ["multiply", "add"])
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "copy": np.asarray,
+    "relu": lambda values: combine(np.maximum, values, np.zeros((), FLOAT32)),
+    "abs": np.abs,
+    "square": np.square,
+    "sign": np.sign,
+}
 
 
 @in_kernel
@@ -80,7 +89,7 @@ def activation(
             values = values * _read_scalar(scale, dst)
         if bias is not None:
             values = values + _read_scalar(bias, dst)
-        write(dst, op.apply(values))
+        write(dst, _ACTIVATIONS[op.name](values))
 
 
 @in_kernel

@@ -1,0 +1,1 @@
+"""A core's state: its memories, the tensors over them, and the instructions issued so far."""
