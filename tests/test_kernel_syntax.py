@@ -242,6 +242,18 @@ class Walker(ast.NodeVisitor):
     def visit_While(self, node):
         if node.orelse:
             self.refuse(node, "else on a loop")
+        self.visit_If(node)
+
+    def visit_If(self, node):
+        for part in ast.walk(node.iter if isinstance(node, ast.For) else node.test):
+            if isinstance(part, ast.Attribute) and isinstance(part.value, ast.Subscript):
+                self.refuse(node, f"`{ast.unparse(part)}` in a header; name the element first")
+        self.generic_visit(node)
+
+    def visit_Compare(self, node):
+        for op, right in zip(node.ops, node.comparators):
+            if isinstance(op, (ast.In, ast.NotIn)) and not isinstance(right, (ast.Tuple, ast.List)):
+                self.refuse(node, "`in` takes only a literal tuple or list")
         self.generic_visit(node)
 
     def visit_Dict(self, node):
@@ -288,6 +300,8 @@ class Walker(ast.NodeVisitor):
             self.check_arguments(node, callee, FUNCTIONS[callee].split())
         elif getattr(node.func, "attr", None) in VIEWS:
             self.check_arguments(node, node.func.attr, VIEWS[node.func.attr].split())
+        elif getattr(node.func, "attr", None) == "pop" and node.args:
+            self.refuse(node, "pop takes no argument")
         elif callee in BUILTINS - {"dict"} and node.keywords:
             self.refuse(node, f"{callee} takes no keyword")
         if any(keyword.arg is None for keyword in node.keywords):
@@ -338,7 +352,7 @@ def test_the_subset_passes():
         @nki.jit
         def kernel(x: nl.NkiTensor, sizes: tuple) -> nl.NkiTensor:
             rows, columns = x.shape
-            assert rows in sizes, f"{rows} rows"
+            assert rows in (1, sizes[0].size), f"{rows} rows"
             tiles = []
             for row in range(0, math.ceil(rows / 2), STEP):
                 if sizes[0] == None or not 0 <= row < Span(1).after():
@@ -376,6 +390,13 @@ def test_the_subset_passes():
         ("def inner():\n pass", "nested def"),
         ("import math", "import inside"),
         ("y = {1: x}", "dict keys"),
+        ("y = 'a' not in x", "literal tuple or list"),
+        ("y = 'a' in {'a': 1}", "literal tuple or list"),
+        ("x.pop(0)", "pop takes no argument"),
+        ("for y in x[0].shape:\n pass", "in a header"),
+        ("for y in range(len(x[0].shape)):\n pass", "in a header"),
+        ("if x:\n pass\nelif x[0].size > 1:\n pass", "in a header"),
+        ("while x.shape[0].size:\n pass", "in a header"),
         ("y = b'x'", "bytes"),
         ("y = 2147483648", "over 32 bits"),
         ("y = x + (1 << 31)", "over 32 bits"),

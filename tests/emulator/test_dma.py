@@ -164,6 +164,14 @@ class TestBannedForms:
 
         assert_refused(body, "a scatter for each repeat")
 
+    def test_an_indirect_row_has_three_dimensions_at_most_once_merged(self):
+        def body(outer):
+            pattern = [[1, 2], [outer, 2], [16, 2], [4, 2], [1, 2]]
+            nisa.dma_copy(sbuf(2, 16), hbm(8, 99).ap(pattern, 0, sbuf(2, 1, dtype=nl.int32)))
+
+        assert price(body, 32).instructions == 1
+        assert_refused(body, "over 3 dimensions", 64)
+
     def test_some_core_reads_each_argument(self):
         def body(a, b):
             loaded(a if nl.program_id(0) == 0 else b)
@@ -171,6 +179,26 @@ class TestBannedForms:
         assert_refused(body, "no core reads the argument", X, X)
         assert price(body, X, None).instructions == 1
         assert price(body, X, X, chip=TRN2, cores=2).instructions == 2
+
+
+class TestWithinSbuf:
+    def test_each_partition_fetches_from_the_next(self):
+        def body(x):
+            tile = loaded(x)
+            nisa.dma_copy(tile[:4, 4:], tile[1:, :2])
+            return stored(tile)
+
+        want = X.copy()
+        want[:4, 4:] = X[1:, :2]
+        assert_array_equal(run(body, X)[0], want)
+
+    def test_it_holds_the_engines_of_both_sides(self):
+        def body(other_partition):
+            nisa.dma_copy(sbuf(128, 1700)[:8], sbuf(128, 1700)[8:16])
+            nisa.dma_copy(sbuf(128, 1700)[other_partition], hbm(1700))
+
+        starts = [price(body, partition).events[1].start_ns for partition in (0, 8, 16)]
+        assert starts == pytest.approx([8 * 418, 8 * 418, 750])
 
 
 class TestDescriptors:

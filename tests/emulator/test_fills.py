@@ -34,6 +34,10 @@ class TestIota:
         got = compute(lambda dst: nisa.iota(dst, [[10, 2], [-1, 2]], offset, 100), (2, 4), dtype)
         assert_array_equal(got, offset + np.array([[0, -1, 10, 9], [100, 99, 110, 109]]))
 
+    def test_a_step_may_fill_16_bits(self):
+        got = compute(lambda dst: nisa.iota(dst, [[32767, 2], [-32768, 2]]), (1, 4), nl.int32)
+        assert_array_equal(got, [[0, -32768, 32767, -1]])
+
     @pytest.mark.parametrize(
         ("args", "message"),
         [
@@ -41,7 +45,9 @@ class TestIota:
             (lambda: (sbuf(1, 1), [[1, 1]] * 5), "up to 4 pairs"),
             (lambda: (sbuf(2, 4, dtype=nl.uint8), [[1, 4]], 0, 253), "256 is outside the range"),
             (lambda: (sbuf(1, 4, dtype=nl.uint32), [[-1, 4]]), "-3 is outside the range"),
-            (lambda: (sbuf(1, 4), [[2**30, 4]]), "32 bits"),
+            (lambda: (sbuf(1, 4), [[2, 4]], 2**31 - 4), "32 bits"),
+            (lambda: (sbuf(1, 4), [[32768, 2], [1, 2]]), "step outside 16 bits"),
+            (lambda: (sbuf(1, 4), [[1, 2], [-32769, 2]]), "step outside 16 bits"),
             (lambda: (psum(1, 4), [[1, 4]]), "cannot touch PSUM"),
         ],
     )

@@ -45,6 +45,16 @@ class TestMatmul:
         got = in_psum(nisa.nc_matmul, (2, 2), nl.float32, row(0, 1), row(np.inf, 1))
         assert_array_equal(got, [[np.nan, 0], [np.inf, 1]])
 
+    @pytest.mark.parametrize("dtype", [nl.float32, nl.bfloat16])
+    def test_sums_overflow_and_opposite_infinities_make_nan(self, dtype):
+        def body(dst, plus, minus, flags):
+            nisa.nc_matmul(dst, plus, flags[:, :4], accumulate=False)
+            nisa.nc_matmul(dst, minus, flags[:, 4:], accumulate=True)
+
+        huge, flags = row(2.0**127, dtype=dtype), row(0, 2, 0, 2, 0, 0, 2, 2, dtype=dtype)
+        got = in_psum(body, (1, 4), nl.float32, huge, -huge, flags)
+        assert_array_equal(got, [[0, np.inf, -np.inf, np.nan]])
+
     @pytest.mark.parametrize("role", ["stationary", "moving"])
     def test_a_broken_onezero_promise_is_refused(self, role):
         body = partial(nisa.nc_matmul, **{f"is_{role}_onezero": True})

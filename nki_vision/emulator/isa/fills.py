@@ -14,6 +14,7 @@ from nki_vision.emulator.machine.errors import KernelError, check_int, split_pat
 from nki_vision.emulator.machine.layout import MAX_DIMS, pattern_values
 from nki_vision.emulator.machine.names import INTEGERS, OPS, Engine, Op
 from nki_vision.emulator.machine.tensor import Tensor
+from nki_vision.hardware import MAX_IOTA_STEP
 
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
@@ -81,6 +82,11 @@ class _Ramp(NamedTuple):
             raise KernelError(
                 f"pattern {pattern} must be up to {MAX_DIMS - 1} pairs whose counts multiply to "
                 f"the free size of {dst}"
+            )
+        if min(steps) < -MAX_IOTA_STEP - 1 or max(steps) > MAX_IOTA_STEP:
+            raise KernelError(
+                f"pattern {pattern} has a step outside 16 bits; count in small steps, and then "
+                "multiply in int32 on GpSimd"
             )
         steps = (check_int(channel_multiplier, "channel_multiplier"), *steps)
         ramp = cls(check_int(offset, "offset"), steps, (dst.shape[0], *counts))

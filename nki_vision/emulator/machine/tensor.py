@@ -8,7 +8,7 @@ from nki_vision.emulator.machine.errors import KernelError, check_int, split_pat
 from nki_vision.emulator.machine.layout import Layout, strided
 from nki_vision.emulator.machine.names import DTYPES, SBUF, UINT32
 from nki_vision.emulator.machine.storage import Extent, Storage
-from nki_vision.hardware import INT32
+from nki_vision.hardware import INDIRECT_ROW_DIMS_MAX, INT32
 
 
 class Tensor:
@@ -183,6 +183,12 @@ class Tensor:
             raise KernelError(
                 f"ap: vector_offset is {rows}; it must be a ({self.shape[0]}, 1) int32 or uint32 "
                 "tile in SBUF"
+            )
+        if len(self.layout.free_merged) > INDIRECT_ROW_DIMS_MAX:
+            raise KernelError(
+                f"ap: a row of the indirect {self} with strides {self.strides} has over "
+                f"{INDIRECT_ROW_DIMS_MAX} dimensions, which no known kernel has; issue a transfer "
+                "for each value of the outermost"
             )
 
     def _check_bounds(self) -> None:
