@@ -89,7 +89,7 @@ class Case:
 
     def plans(self, target: Target) -> list[Plan]:
         channels_last = self.forward.given.channels_last
-        return [call.plan(channels_last, target) for call in self.calls(target)]
+        return [plan for call in self.calls(target) for plan in call.plans(channels_last, target)]
 
     def arrays(self, seed: int | None = None) -> dict[str, np.ndarray]:
         """The arguments by name: noise, but for the operator's `example_values`.

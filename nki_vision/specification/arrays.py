@@ -9,7 +9,7 @@ from nki_vision import runtime
 from nki_vision.hardware import INT32, TensorSpec
 from nki_vision.specification.arguments import ArgumentTypeError
 from nki_vision.specification.call import Call, checked
-from nki_vision.specification.operator import Image, Opaque, Operator
+from nki_vision.specification.operator import Image, Operator
 
 
 def run(
@@ -53,21 +53,17 @@ def launch(call: Call, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray
     if call.is_empty:
         return {name: _widened(np.zeros(*spec)) for name, spec in call.results.items()}
     operator, channels_last = call.operator, _stored_channels_last(call, arrays)
-    plan = call.plan(channels_last, runtime.current_target())
     order = call.given.axis_order(channels_last) if operator.image else ()
     stored = [
         arrays[name].transpose(order) if isinstance(role, Image) else arrays[name]
         for name, role in operator.inputs.items()
     ]
-    outputs, results = iter(runtime.launch(plan, stored)), {}
-    for name, role in operator.results.items():
-        if isinstance(role, Opaque):
-            results[name] = next(outputs)
-        elif name in call.results:
-            shape = call.results[name].shape
-            axes = order if isinstance(role, Image) else range(len(shape))
-            output = next(outputs).reshape([shape[axis] for axis in axes])
-            results[name] = _widened(output.transpose([axes.index(at) for at in range(len(axes))]))
+    outputs = call.launch(stored, channels_last, runtime.current_target(), runtime.launch)
+    results = dict(zip(call.written, outputs))
+    for name, (shape, _) in call.results.items():
+        axes = order if isinstance(operator.results[name], Image) else range(len(shape))
+        output = results[name].reshape([shape[axis] for axis in axes])
+        results[name] = _widened(output.transpose([axes.index(at) for at in range(len(axes))]))
     return results
 
 

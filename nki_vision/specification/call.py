@@ -1,16 +1,18 @@
 """A checked operator call, described by shapes alone so that every framework can run it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from nki_vision.hardware import MAX_KERNEL_INT, Target, TensorSpec
 from nki_vision.planning.limits import SizeLimitError
 from nki_vision.planning.plan import Plan
 from nki_vision.specification import arguments
 from nki_vision.specification.arguments import ArgumentTypeError, ArgumentValueError, Given, plain
-from nki_vision.specification.operator import Image, Opaque, Operator, Work
+from nki_vision.specification.operator import Composition, Image, Opaque, Operator, Step, Work
+
+T = TypeVar("T")
 
 # A model repeats its calls in every step. One takes about 2 KiB, and holds no plan.
 CACHED_CALLS = 4096
@@ -24,7 +26,7 @@ class Call:
     given: Given
     options: Mapping[str, Any]
     results: Mapping[str, TensorSpec]
-    work: Work
+    work: Work | Composition
     _derived: dict[Any, "Call"] = field(default_factory=dict, repr=False)
 
     @cached_property
@@ -42,27 +44,63 @@ class Call:
         return not self.results or any(tensor.size == 0 for tensor in self.tensors)
 
     @cached_property
-    def _largest(self) -> TensorSpec:
-        return max(self.tensors, key=lambda tensor: tensor.size)
+    def written(self) -> tuple[str, ...]:
+        """The names of `results` and of the opaque ones, in the order that `launch` gives them."""
+        roles = self.operator.results
+        return tuple(name for name in roles if name in self.results or type(roles[name]) is Opaque)
 
-    def plan(self, channels_last: bool, target: Target) -> Plan:
-        """The plan for images stored channels-last or channels-first. Not for an empty call."""
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        if isinstance(self.work, Composition):
+            return self.work.steps
+        return (Step(self.work, tuple(self.operator.inputs), self.written),)
+
+    @cached_property
+    def _footprint(self) -> tuple[TensorSpec, int]:
+        """The largest tensor in HBM, and the bytes of them all."""
+        scratch = self.work.scratch if isinstance(self.work, Composition) else ()
+        held = *self.tensors, *scratch
+        return max(held, key=lambda tensor: tensor.size), sum(tensor.nbytes for tensor in held)
+
+    def plans(self, channels_last: bool, target: Target) -> list[Plan]:
+        """Each step's plan, for images stored channels-last or not. Not for an empty call."""
         way_out = "split the batch or the channels over several calls, or use a smaller size."
-        chip = target.chip
+        chip, (largest, nbytes) = target.chip, self._footprint
         try:
-            if self._largest.size > MAX_KERNEL_INT:
+            if largest.size > MAX_KERNEL_INT:
                 raise SizeLimitError(
-                    f"a tensor of shape {self._largest.shape} has {self._largest.size:,} elements, "
+                    f"a tensor of shape {largest.shape} has {largest.size:,} elements, "
                     f"and a kernel addresses at most {MAX_KERNEL_INT:,}; {way_out}"
                 )
-            if self.nbytes > chip.hbm_bytes:
+            if nbytes > chip.hbm_bytes:
                 raise SizeLimitError(
-                    f"the arguments and results take {self.nbytes / 2**30:.1f} GiB, and a "
+                    f"the arguments and results take {nbytes / 2**30:.1f} GiB, and a "
                     f"{chip.name} core has {chip.hbm_bytes >> 30} GiB of HBM; {way_out}"
                 )
-            return self.work.plan(channels_last, target)
+            return [step.work.plan(channels_last, target) for step in self.steps]
         except SizeLimitError as error:
             raise SizeLimitError(f"{self.given.op}: {error}") from error
+
+    def plan(self, channels_last: bool, target: Target) -> Plan:
+        """The plan of a call that is no composition."""
+        (plan,) = self.plans(channels_last, target)
+        return plan
+
+    def launch(
+        self,
+        stored: Sequence[T],
+        channels_last: bool,
+        target: Target,
+        launcher: Callable[[Plan, list[T]], Sequence[T]],
+    ) -> list[T]:
+        """Run every step on any framework's tensors, whose axes are in storage order.
+
+        The results are those named by `written`, each still in the shape of its plan.
+        """
+        known = dict(zip(self.operator.inputs, stored))
+        for step, plan in zip(self.steps, self.plans(channels_last, target)):
+            known.update(zip(step.writes, launcher(plan, [known[name] for name in step.reads])))
+        return [known[name] for name in self.written]
 
     def outputs(self, channels_last: bool, target: Target) -> dict[str, TensorSpec]:
         """`results`, and the opaque ones that the plan has."""

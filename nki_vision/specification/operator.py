@@ -48,6 +48,26 @@ class Work(NamedTuple):
     copy_of: str | None = None
 
 
+class Step(NamedTuple):
+    """One launch, with a name for each tensor of its plan."""
+
+    work: Work
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+
+
+class Composition(NamedTuple):
+    """What a call has to do if it is made of other operators' work, in place of a `Work`.
+
+    Steps name the operator's inputs and results, and what earlier steps wrote. The tensors that
+    pass between them are `scratch`, and lie in the layout of the call.
+    """
+
+    steps: tuple[Step, ...]
+    scratch: tuple[TensorSpec, ...] = ()
+    copy_of: str | None = None
+
+
 class Example(NamedTuple):
     """A small valid call: a batched, channels-first shape for each input, and the options."""
 
@@ -57,7 +77,7 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """One kind of launch. Making the record enters it in `OPERATORS`, and so in `torch.ops`."""
+    """One kind of call. Making the record enters it in `OPERATORS`, and so in `torch.ops`."""
 
     name: str
     # The public function, in which `{rank}` stands for each of `RANKS`.
@@ -66,7 +86,7 @@ class Operator:
     inputs: Mapping[str, Image | AsGiven | Opaque]
     results: Mapping[str, Image | AsGiven | Opaque]
     # `check(given, **options)` refuses a wrong call. Its signature declares the options.
-    check: Callable[..., Work]
+    check: Callable[..., Work | Composition]
     # `shapes(given, **options)` gives each result that is not opaque. It is arithmetic alone, so
     # that symbolic sizes pass through it.
     shapes: Callable[..., tuple[TensorSpec, ...]]
@@ -124,7 +144,7 @@ def _adjoint(forward: Operator) -> Operator:
     """A linear operator and its adjoint are each other's gradient, and save no tensor."""
 
     @wraps(forward.check)
-    def check(given: Given, **options: Any) -> Work:
+    def check(given: Given, **options: Any) -> Work | Composition:
         work = forward.check(given._replace(adjoint=True), **options)
         check_gradient(given, "grad_output", forward.shapes(given, **options)[0])
         return work

@@ -10,11 +10,13 @@ from nki_vision.specification.arguments import (
     Given,
     Ints,
     flag,
+    integer,
     per_axis,
     spread,
 )
 
 Stride = Annotated[Ints | None, "None or an empty sequence stands for the kernel size"]
+Sizes = int | Sequence[int | None]
 
 
 def slide(
@@ -78,3 +80,30 @@ def pooling_windows(
     windows = slide(given, sizes, stride, pads, dilation, flag(op, "ceil_mode", ceil_mode))
     check_windows_fit(op, windows)
     return windows
+
+
+def output_lengths(output_size: Sizes, lengths: Sequence[int]) -> list[int]:
+    """Those of an adaptive pool. None keeps an axis's length."""
+    sizes = spread(output_size, len(lengths))
+    return [length if size is None else size for size, length in zip(sizes, lengths)]
+
+
+def adapted(given: Given, output_size: Sizes) -> tuple[TensorSpec, ...]:
+    """The `shapes` of an adaptive pool."""
+    return (given.resized(output_lengths(output_size, given.spatial)),)
+
+
+def adaptive_lengths(given: Given, output_size: Sizes, least: int) -> tuple[int, ...]:
+    """`output_lengths`, checked."""
+    op, rank = given.op, given.rank
+    count = len(output_size) if isinstance(output_size, tuple) else rank
+    if output_size is None:
+        integer(op, "output_size", output_size)
+    lengths = output_lengths(output_size, given.spatial)
+    sizes = tuple(integer(op, "output_size", length) for length in lengths)
+    if count != rank or min(sizes) < least:
+        raise ArgumentValueError(
+            f"{op}: output_size={output_size!r} does not give {rank} sizes of at least {least}; "
+            "pass one int, or for each spatial axis an int or None, which keeps its length."
+        )
+    return sizes
