@@ -36,7 +36,7 @@ def forcing(source=None, held=None, copies=None, splat=None):
 
     def free_splat(*arguments):
         planned = plan_splat(*arguments) if splat else None
-        return planned and planned._replace(cost=planned.cost._replace(ns=-1e12))
+        return planned and planned._replace(ns=-1e12)
 
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(jobs, "gatherings", some_gatherings))

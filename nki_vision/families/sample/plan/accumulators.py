@@ -11,8 +11,8 @@ from nki_vision.families.sample import records
 from nki_vision.families.sample.plan import tables
 from nki_vision.families.sample.plan.problem import SampleProblem
 from nki_vision.families.sample.plan.sources import MAX_SCRATCH_BYTES, Gathering, indirect_engine_ns
-from nki_vision.families.sample.plan.tilings import SampleCost
 from nki_vision.hardware import PARTITIONS, Chip
+from nki_vision.planning.estimate import Usage
 from nki_vision.planning.patterns import ceil_div
 
 
@@ -23,8 +23,16 @@ class Scattering(NamedTuple):
     """
 
     accumulators: tuple[records.Accumulator, ...] = ()
-    tables: SampleCost = SampleCost()
-    column: SampleCost = SampleCost()
+    tables: Usage = Usage()
+    column: Usage = Usage()
+
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(map(_scratch_bytes, self.accumulators))
+
+
+def _scratch_bytes(accumulator: records.Accumulator) -> int:
+    return 4 * accumulator.copies * prod(accumulator.table.shape)
 
 
 class Accumulators:
@@ -46,20 +54,20 @@ class Accumulators:
 
     def best(self, channels: int, gathering: Gathering) -> Scattering:
         """For blocks of `channels`. If no tables fit the scratch that is left, the smallest."""
-        scratch = MAX_SCRATCH_BYTES - gathering.tables.scratch
+        scratch = MAX_SCRATCH_BYTES - gathering.scratch_bytes
         alternates = bool(gathering.sources) and not gathering.on_chip
         chosen = Scattering()
         columns = self.columns * ceil_div(self.channels, channels)
-        least = [min(each.scratch for _, each in options) for options in self.options]
+        least = [min(_scratch_bytes(option) for option, _ in options) for options in self.options]
         for at, options in enumerate(self.options):
-            room = max(least[at], scratch - chosen.tables.scratch - sum(least[at + 1 :]))
+            room = max(least[at], scratch - chosen.scratch_bytes - sum(least[at + 1 :]))
             priced = [
                 (accumulator, fixed, self._column(accumulator, channels, alternates))
                 for accumulator, fixed in options
-                if fixed.scratch <= room
+                if _scratch_bytes(accumulator) <= room
             ]
             accumulator, fixed, column = min(
-                priced, key=lambda each: each[1].ns + columns * each[2].ns
+                priced, key=lambda option: option[1].plus(option[2], columns).dma_ns
             )
             chosen = Scattering(
                 (*chosen.accumulators, accumulator),
@@ -68,13 +76,11 @@ class Accumulators:
             )
         return chosen
 
-    def _column(
-        self, accumulator: records.Accumulator, channels: int, alternates: bool
-    ) -> SampleCost:
+    def _column(self, accumulator: records.Accumulator, channels: int, alternates: bool) -> Usage:
         table, pieces = accumulator.table, prod(count for _, count in accumulator.pieces)
         pattern = (self.channels, len(table.lines) * table.width), (1, channels)
         # Each byte is read and written.
         ns = pieces * max(cost.DMA_COMPUTE_ISSUE_NS, indirect_engine_ns(pattern, 2 * 4, self.chip))
         if accumulator.copies == 1:  # Each waits for the one before, unless a gather is between.
-            ns += (pieces - alternates) * cost.DMA_LATENCY_NS
-        return SampleCost(ns, pieces)
+            ns += (pieces - 1 if alternates else pieces) * cost.DMA_LATENCY_NS
+        return Usage(ns, instructions=pieces)

@@ -8,11 +8,13 @@ from dataclasses import replace
 from functools import cache, reduce
 
 from nki_vision.families.sample import records
-from nki_vision.families.sample.plan.jobs import Planned, plan_job, rank
+from nki_vision.families.sample.plan.jobs import plan_job
+from nki_vision.families.sample.plan.planned import Offer, Planned, best_offer
 from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork
 from nki_vision.families.sample.plan.sources import fits_by_channel
 from nki_vision.families.sample.plan.splat import plan_splat
 from nki_vision.hardware import Chip, Target
+from nki_vision.planning.cores import spans
 
 Split = tuple[tuple[SampleWork, ...], tuple[SampleWork, ...]]  # what each core does
 
@@ -32,18 +34,14 @@ def plan_cores(problem: SampleProblem, work: SampleWork, target: Target) -> list
     def in_turn(parts: tuple[SampleWork, ...]) -> Planned:
         return reduce(Planned.then, map(planned, parts), Planned())
 
-    def slower_core(split: Split) -> tuple[float, float]:
-        # A part costs the same wherever it starts, so equal halves are planned once.
+    def at_origin(parts: tuple[SampleWork, ...]) -> Planned:
+        """A part costs the same wherever it starts, so equal halves are planned once."""
         origin = records.Index(0, 0, 0, 0)
-        moved = (
-            tuple(part._replace(box=replace(part.box, start=origin)) for part in parts)
-            for parts in split
-        )
-        first, second = (in_turn(parts).cost for parts in moved)
-        ns, scratch = max(first.ns, second.ns), max(first.scratch, second.scratch)
-        return rank(problem, work, first.plus(second)._replace(ns=ns, scratch=scratch))
+        return in_turn(tuple(part._replace(box=replace(part.box, start=origin)) for part in parts))
 
-    return [in_turn(parts) for parts in min(_splits(work), key=slower_core)]
+    splits = list(_splits(work))
+    best = best_offer(problem, work, (Offer(list(map(at_origin, split))) for split in splits))
+    return [in_turn(parts) for parts in splits[best]]
 
 
 def _on_one_core(problem: SampleProblem, work: SampleWork, chip: Chip) -> Planned:
@@ -54,9 +52,11 @@ def _on_one_core(problem: SampleProblem, work: SampleWork, chip: Chip) -> Planne
     elif splat is not None:
         options.append(splat)
     if work.is_forward and fits_by_channel(problem, work.box, chip):
-        channels = (_part(work, "channel", at, 1) for at in range(work.box.size.channel))
-        options.append(reduce(Planned.then, (plan_job(problem, each, chip) for each in channels)))
-    return min(options, key=lambda option: rank(problem, work, option.cost))
+        channels = (
+            _part(work, "channel", range(at, at + 1)) for at in range(work.box.size.channel)
+        )
+        options.append(reduce(Planned.then, (plan_job(problem, part, chip) for part in channels)))
+    return options[best_offer(problem, work, (Offer([option]) for option in options))]
 
 
 def _splits(work: SampleWork) -> Iterator[Split]:
@@ -65,13 +65,15 @@ def _splits(work: SampleWork) -> Iterator[Split]:
         yield _halves(work, "batch")
         return
     yield (work,), ()
-    axes = (
-        ["batch", "head"] + ["position"] * (not work.of_image) + ["channel"] * (not work.of_points)
-    )
+    axes = ["batch", "head"]
+    if not work.of_image:
+        axes.append("position")
+    if not work.of_points:
+        axes.append("channel")
     yield from (_halves(work, axis) for axis in axes if getattr(size, axis) > 1)
     if size.batch > 1:
-        first, second = _halves(_part(work, "batch", 0, size.batch - 1), "batch")
-        for last in _splits(_part(work, "batch", size.batch - 1, 1)):
+        first, second = _halves(_part(work, "batch", range(size.batch - 1)), "batch")
+        for last in _splits(_part(work, "batch", range(size.batch - 1, size.batch))):
             yield first + last[0], second + last[1]
     elif work.of_image and work.of_points and size.head % 2:
         of_image, of_points = work._replace(of_points=False), work._replace(of_image=False)
@@ -82,12 +84,11 @@ def _splits(work: SampleWork) -> Iterator[Split]:
 
 
 def _halves(work: SampleWork, axis: str) -> Split:
-    length = getattr(work.box.size, axis)
-    half = length - length // 2
-    return (_part(work, axis, 0, half),), (_part(work, axis, half, length - half),)
+    first, second = spans(getattr(work.box.size, axis), 2)
+    return (_part(work, axis, first),), (_part(work, axis, second),)
 
 
-def _part(work: SampleWork, axis: str, first: int, length: int) -> SampleWork:
+def _part(work: SampleWork, axis: str, span: range) -> SampleWork:
     start, size = work.box.start, work.box.size
-    start = replace(start, **{axis: getattr(start, axis) + first})
-    return work._replace(box=records.IndexBox(start, replace(size, **{axis: length})))
+    start = replace(start, **{axis: getattr(start, axis) + span.start})
+    return work._replace(box=records.IndexBox(start, replace(size, **{axis: len(span)})))

@@ -9,19 +9,17 @@ from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork, i
 from nki_vision.families.sample.plan.sizes import Sizes
 from nki_vision.families.sample.plan.sources import Gathering, gather_ns
 from nki_vision.families.sample.plan.tilings import (
-    SampleCost,
     Tiles,
     moving,
     moving_values,
     tiles_of,
 )
 from nki_vision.hardware import GATHER_MAX, MATMUL_MOVING_MAX, PARTITIONS, Chip
+from nki_vision.planning.estimate import Usage, overlapped_ns
 from nki_vision.planning.patterns import balanced, ceil_div
 
 # The shares of a tile's preparation that come before its first gather, and after its last.
 _FINDING_ROWS, _SUMMING_SLOPES = 0.5, 0.4
-# From trn2, how far timelines show GpSimd's gathers to overlap with Vector's work.
-_ON_CHIP_OVERLAP = 0.85
 
 
 class Estimate(NamedTuple):
@@ -39,55 +37,55 @@ class Estimate(NamedTuple):
         """In queries."""
         return self.sizes.part // (1 if tiling.across_heads else tiling.box.size.head)
 
-    def cost(self, tiling: records.BoxTiling) -> SampleCost:
-        """DMA and the engines overlap, but at the start and the end."""
-        dma, engines, part = SampleCost(), SampleCost(), self.part(tiling)
+    def cost(self, tiling: records.BoxTiling) -> tuple[float, Usage]:
+        """The time, and the work. Nothing overlaps the tables, or the first and last arithmetic."""
+        usage, part = Usage(), self.part(tiling)
         sources, channels = self.gathering.sources, self.sizes.channels
-        gathers_ns = sum(gather_ns(self.problem, each, channels, self.chip) for each in sources)
+        gathers_ns = sum(gather_ns(self.problem, source, channels, self.chip) for source in sources)
         shapes = list(tiles_of(tiling))
         for tiles in shapes:
-            dma = dma.plus(self._transfers(tiles, part, gathers_ns), tiles.number)
-            engines = engines.plus(self._arithmetic(tiles, part, gathers_ns), tiles.number)
-        ends_ns = _FINDING_ROWS * self._preparation(shapes[0]).ns / len(self.problem.levels)
+            usage = usage.plus(self._transfers(tiles, part, gathers_ns), tiles.number)
+            usage = usage.plus(self._arithmetic(tiles, part, gathers_ns), tiles.number)
+        tables = self.gathering.tables.plus(self.scattering.tables)
+        finding_ns = _FINDING_ROWS * self._preparation(shapes[0]).vector_ns
+        ramp_ns = tables.dma_ns + finding_ns / len(self.problem.levels)
         if self.work.of_points:
-            ends_ns += _SUMMING_SLOPES * self._preparation(shapes[-1]).ns
-        waits_ns = self._values(shapes[-1], part).ns
+            ramp_ns += _SUMMING_SLOPES * self._preparation(shapes[-1]).vector_ns
+        waits_ns = self._values(shapes[-1], part).dma_ns
         if self.gathering.on_chip:
             loads = self._image_loads(tiling)
-            dma = dma.plus(loads)
+            usage = usage.plus(loads)
             # The next images load while these are used only if there is room for both.
             overlap = 2 * self.gathering.sbuf_bytes < self.chip.sbuf_bytes / 2
-            waits_ns += loads.ns / (sum(stack.repeats for stack in tiling.stacks) if overlap else 1)
-        ns = ends_ns + max(dma.ns, engines.ns + waits_ns)
-        total = dma.plus(engines)._replace(ns=ns)
-        return total.plus(self.gathering.tables).plus(self.scattering.tables)
+            stacks = sum(stack.repeats for stack in tiling.stacks)
+            waits_ns += loads.dma_ns / (stacks if overlap else 1)
+        compute_ns = usage.compute_ns(self.chip) + waits_ns
+        return overlapped_ns(usage.dma_ns, compute_ns, ramp_ns, exposed=0), usage.plus(tables)
 
     @property
     def _blocks(self) -> int:
         return ceil_div(self.work.box.size.channel, self.sizes.channels)
 
-    def _values(self, tiles: Tiles, part: int) -> SampleCost:
+    def _values(self, tiles: Tiles, part: int) -> Usage:
         """Moving one part of the result, or of its gradient."""
         problem, one_part = self.problem, tiles._replace(run=balanced(tiles.run, part))
         layout, channels = problem.result.layout, self.sizes.channels
         return moving_values(self.chip, one_part, layout, channels, problem.itemsize)
 
-    def _transfers(self, tiles: Tiles, part: int, gathers_ns: float) -> SampleCost:
+    def _transfers(self, tiles: Tiles, part: int, gathers_ns: float) -> Usage:
         problem = self.problem
-        total = SampleCost().plus(
-            self._values(tiles, part), self._blocks * ceil_div(tiles.run, part)
-        )
+        total = self._values(tiles, part).times(self._blocks * ceil_div(tiles.run, part))
         for spec, layout in filter(None, (problem.coordinates, problem.attention)):
             points = moving_values(self.chip, tiles, layout, spec.shape[1], 4)
-            total = total.plus(points, 1 + self.work.of_points)
+            total = total.plus(points, 2 if self.work.of_points else 1)
         column = self.scattering.column
         if not self.gathering.on_chip:
-            column = column.plus(SampleCost(gathers_ns, len(self.gathering.sources)))
+            column = column.plus(Usage(gathers_ns, instructions=len(self.gathering.sources)))
         return total.plus(column, tiles.items * problem.points * self._blocks)
 
-    def _image_loads(self, tiling: records.BoxTiling) -> SampleCost:
+    def _image_loads(self, tiling: records.BoxTiling) -> Usage:
         """A tile loads its images unless the one before had them in the same partitions."""
-        problem, total = self.problem, SampleCost()
+        problem, total = self.problem, Usage()
         layout, strides = problem.image.layout, problem.image.layout.strides
         pixels = strides.position, pixels_of(problem.levels[0])
         channels = strides.channel, tiling.box.size.channel
@@ -100,7 +98,7 @@ class Estimate(NamedTuple):
                 total = total.plus(load, stack.repeats)
         return total
 
-    def _preparation(self, tiles: Tiles) -> SampleCost:
+    def _preparation(self, tiles: Tiles) -> Usage:
         """Finding a tile's windows, and its points' gradients."""
         problem, taps = self.problem, self.problem.taps
         instructions, cycles = 18 + taps * taps, 20 + 8 * taps * taps
@@ -114,13 +112,13 @@ class Estimate(NamedTuple):
         cycles *= len(problem.levels) * problem.rank * tiles.items * problem.points
         return self._on_vector(cycles, instructions)
 
-    def _arithmetic(self, tiles: Tiles, part: int, gathers_ns: float) -> SampleCost:
+    def _arithmetic(self, tiles: Tiles, part: int, gathers_ns: float) -> Usage:
         problem, sizes, work = self.problem, self.sizes, self.work
         levels, size = len(problem.levels), problem.window * sizes.channels
         columns = levels * tiles.items * problem.points * self._blocks
         whole, rest = divmod(tiles.run, part)
-        each = tiles.depth * tiles.heads
-        groups = whole * ceil_div(part * each, sizes.group) + ceil_div(rest * each, sizes.group)
+        items = tiles.depth * tiles.heads
+        groups = whole * ceil_div(part * items, sizes.group) + ceil_div(rest * items, sizes.group)
         groups *= levels * self._blocks
         cycles, per_group, per_column, others = 0.0, 0, 0, 0.0
         if work.is_forward:  # Misses are cleared a word at a time.
@@ -139,15 +137,12 @@ class Estimate(NamedTuple):
         total = self._on_vector(
             columns * cycles, groups * per_group + columns * per_column + per_part
         )
-        total = total.plus(SampleCost(0, others)).plus(self._preparation(tiles))
+        total = total.plus(Usage(instructions=others)).plus(self._preparation(tiles))
         if not self.gathering.on_chip:
             return total
-        gathers = SampleCost(columns * gathers_ns, 3 * groups + columns * size / GATHER_MAX)
-        # On trn1, GpSimd and Vector never run together.
-        overlap_ns = 0 if self.chip.is_trn1 else _ON_CHIP_OVERLAP * min(total.ns, gathers.ns)
-        return total.plus(gathers).plus(SampleCost(-overlap_ns))
+        instructions = 3 * groups + columns * size / GATHER_MAX
+        return total.plus(Usage(gpsimd_ns=columns * gathers_ns, instructions=instructions))
 
-    def _on_vector(self, cycles: float, instructions: float) -> SampleCost:
-        return SampleCost(
-            (cycles + instructions * cost.MIN_CYCLES) / self.chip.vector_ghz, instructions
-        )
+    def _on_vector(self, cycles: float, instructions: float) -> Usage:
+        ns = (cycles + instructions * cost.MIN_CYCLES) / self.chip.vector_ghz
+        return Usage(vector_ns=ns, instructions=instructions)

@@ -2,68 +2,33 @@
 
 from collections.abc import Iterator
 from itertools import chain, product
-from math import prod
-from typing import NamedTuple
 
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.accumulators import Accumulators, Scattering
 from nki_vision.families.sample.plan.estimate import Estimate
+from nki_vision.families.sample.plan.planned import Offer, Planned, best_offer
 from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork, is_planar
 from nki_vision.families.sample.plan.sizes import BUFFERS, sizes_of
 from nki_vision.families.sample.plan.sources import (
-    MAX_SCRATCH_BYTES,
     NO_GATHERING,
     Gathering,
     gatherings,
 )
 from nki_vision.families.sample.plan.tilings import (
     TRANSPOSED_CHANNELS_MIN,
-    SampleCost,
     tilings,
     transposed_as,
 )
-from nki_vision.hardware import PARTITIONS, Chip
+from nki_vision.hardware import Chip
 from nki_vision.planning.limits import SizeLimitError
 
 # One trn1 user reports wrong data from a gather that runs past a row of its base, although AWS's
 # own kernels do it. So a table that keeps gathers inside rows is worth this much more time.
 _IN_ROWS_PREMIUM = 1.05
-# Each instruction takes 0.35 ms to compile. So a call gets this many, and this many more for each
-# column, unless a longer program is at least `_LONG_PROGRAM_PREMIUM` times as fast.
-_FORWARD_INSTRUCTIONS, _BACKWARD_INSTRUCTIONS = (3000, 2.5), (6000, 14)
-_LONG_PROGRAM_PREMIUM = 2.5
 # The first tile's preparation and the last one's sums overlap with nothing, so less may be faster.
 _TILE_DIVISORS = (1, 3)
 # With fewer channels, the gathers take longer than the sums, however those are made.
 _BY_PIXEL_CHANNELS_MIN = 48
-
-
-class Planned(NamedTuple):
-    """What one core does, the names of its methods, and its cost."""
-
-    jobs: tuple[records.SampleJob, ...] = ()
-    splats: tuple[records.Splat, ...] = ()
-    methods: frozenset[str] = frozenset()
-    cost: SampleCost = SampleCost()
-
-    def then(self, other: "Planned") -> "Planned":
-        jobs, splats = self.jobs + other.jobs, self.splats + other.splats
-        return Planned(jobs, splats, self.methods | other.methods, self.cost.plus(other.cost))
-
-
-def rank(
-    problem: SampleProblem, work: SampleWork, total: SampleCost, premium: float = 1
-) -> tuple[float, float]:
-    """Least for the best way to do `work`: the fastest that fits the scratch, if any does."""
-    size = problem.size
-    columns = (
-        size.batch * size.position * size.head * len(problem.levels) * problem.points / PARTITIONS
-    )
-    fixed, each = _FORWARD_INSTRUCTIONS if work.is_forward else _BACKWARD_INSTRUCTIONS
-    share = prod(vars(work.box.size).values()) / prod(vars(size).values())
-    if total.instructions > share * (fixed + each * columns):
-        premium *= _LONG_PROGRAM_PREMIUM
-    return max(total.scratch, MAX_SCRATCH_BYTES), premium * total.ns
 
 
 def plan_job(problem: SampleProblem, work: SampleWork, chip: Chip) -> Planned:
@@ -71,14 +36,14 @@ def plan_job(problem: SampleProblem, work: SampleWork, chip: Chip) -> Planned:
         raise _too_many_samples(problem, chip)
     gathers = work.is_forward or (work.of_points and problem.taps > 1)
     accumulators = Accumulators(problem, work.box, chip) if work.of_image else None
-    ranked = []
-    for gathering in gatherings(problem, work.box, chip) if gathers else (NO_GATHERING,):
-        premium = 1 if gathering.in_rows else _IN_ROWS_PREMIUM
-        for planned in _jobs(problem, work, gathering, accumulators, chip):
-            ranked.append((rank(problem, work, planned.cost, premium), planned))
-    if not ranked:
+    offers = [
+        Offer([planned], 1 if gathering.in_rows else _IN_ROWS_PREMIUM)
+        for gathering in (gatherings(problem, work.box, chip) if gathers else [NO_GATHERING])
+        for planned in _jobs(problem, work, gathering, accumulators, chip)
+    ]
+    if not offers:
         raise _too_many_samples(problem, chip)
-    return min(ranked, key=lambda each: each[0])[1]
+    return offers[best_offer(problem, work, offers)].cores[0]
 
 
 def _too_many_samples(problem: SampleProblem, chip: Chip) -> SizeLimitError:
@@ -120,7 +85,7 @@ def _jobs(
         depth = min(gathering.depth, sizes.part // (work.box.size.position * work.box.size.head))
         carried = transposed_as(chip) if transposes else None
         lengths = (max(1, sizes.tile // divisor) for divisor in _TILE_DIVISORS)
-        options = (tilings(work.box, sizes.channels, each, depth, carried) for each in lengths)
+        options = (tilings(work.box, sizes.channels, items, depth, carried) for items in lengths)
         for tiling in dict.fromkeys(chain(*options)):
             if estimate.part(tiling) > 0:
                 job = records.SampleJob(
@@ -136,4 +101,5 @@ def _jobs(
                     of_points=work.of_points,
                     by_pixel=by_pixel,
                 )
-                yield Planned((job,), (), methods, estimate.cost(tiling))
+                scratch_bytes = gathering.scratch_bytes + scattering.scratch_bytes
+                yield Planned((job,), (), methods, *estimate.cost(tiling), scratch_bytes)

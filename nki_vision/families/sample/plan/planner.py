@@ -1,9 +1,8 @@
 """From a request to its launch. A plan holds loops and no tables, so it is small for any call."""
 
-from nki_vision import cost
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.cores import plan_cores
-from nki_vision.families.sample.plan.jobs import Planned
+from nki_vision.families.sample.plan.planned import Planned, strategy
 from nki_vision.families.sample.plan.problem import (
     DeformableAttention,
     GridSample,
@@ -16,6 +15,7 @@ from nki_vision.families.sample.plan.sources import MAX_SCRATCH_BYTES
 from nki_vision.hardware import Target, TensorSpec
 from nki_vision.planning import transfers
 from nki_vision.planning.cache import cached_plans
+from nki_vision.planning.estimate import launch_us
 from nki_vision.planning.limits import SizeLimitError, check_instructions
 from nki_vision.planning.plan import Plan
 
@@ -57,8 +57,8 @@ def _plan(kernel: str, problem: SampleProblem, needs: records.Needs, target: Tar
     box = records.IndexBox(records.Index(0, 0, 0, 0), problem.size)
     work = SampleWork(box, needs.image, needs.coordinates or needs.attention)
     cores = plan_cores(problem, work, target)
-    check_instructions(sum(core.cost.instructions for core in cores))
-    _check_scratch(max(core.cost.scratch for core in cores))
+    check_instructions(sum(core.usage.instructions for core in cores))
+    _check_scratch(max(core.scratch_bytes for core in cores))
 
     operands = problem.image, problem.coordinates, problem.attention
     inputs = tuple(operand.spec for operand in operands if operand is not None)
@@ -77,8 +77,8 @@ def _plan(kernel: str, problem: SampleProblem, needs: records.Needs, target: Tar
         outputs=outputs,
         tables=(),
         program=_program(problem, needs, cores),
-        strategy="+".join(sorted(frozenset().union(*(core.methods for core in cores)))),
-        estimate_us=(cost.LAUNCH_NS + max(core.cost.ns for core in cores)) / 1000,
+        strategy=strategy(cores),
+        estimate_us=launch_us(core.ns for core in cores),
         unread=unread,
     )
 
@@ -99,7 +99,7 @@ def _program(
         attention=(problem.attention or problem.coordinates).layout,
         needs=needs,
         shares=tuple(records.SampleShare(core.jobs, core.splats) for core in cores),
-        static=transfers.is_static(_RUNS_MARGIN * sum(core.cost.runs for core in cores)),
+        static=transfers.is_static(_RUNS_MARGIN * sum(core.usage.runs for core in cores)),
     )
 
 

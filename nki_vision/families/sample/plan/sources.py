@@ -8,9 +8,9 @@ from nki_vision import cost
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan import tables
 from nki_vision.families.sample.plan.problem import SampleProblem, is_planar, pixels_of
-from nki_vision.families.sample.plan.tilings import SampleCost
 from nki_vision.hardware import MAX_FREE_COUNT, PARTITIONS, Chip
 from nki_vision.planning import transfers
+from nki_vision.planning.estimate import Usage
 from nki_vision.planning.patterns import Pattern, packed_strides
 
 # A table's elements are then counted in 31 bits, and the tensors keep most of the HBM.
@@ -32,27 +32,28 @@ class Gathering(NamedTuple):
 
     name: str
     sources: tuple[records.Source, ...]
-    tables: SampleCost
+    tables: Usage
     in_rows: bool
     depth: int = PARTITIONS
     sbuf_bytes: int = 0
+    scratch_bytes: int = 0
 
     @property
     def on_chip(self) -> bool:
         return any(source.on_chip for source in self.sources)
 
 
-NO_GATHERING = Gathering("", (), SampleCost(), in_rows=True)
+NO_GATHERING = Gathering("", (), Usage(), in_rows=True)
 
 
 def gatherings(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Iterator[Gathering]:
     levels, planar = problem.levels, is_planar(problem.image.layout)
     single = problem.window == 1
     direct = tuple(_source(level, level.layout) for level in levels)
-    yield Gathering("direct", direct, SampleCost(), in_rows=single and not planar)
+    yield Gathering("direct", direct, Usage(), in_rows=single and not planar)
     for name, held, helps in ("channels-last", 0, planar), ("windows", problem.rank, not single):
         gathering = _from_tables(name, problem, box, held, chip) if helps else None
-        if gathering is not None and gathering.tables.scratch < MAX_SCRATCH_BYTES:
+        if gathering is not None and gathering.scratch_bytes < MAX_SCRATCH_BYTES:
             yield gathering
     if _fits_on_chip(problem, box.size.channel, chip):
         yield _on_chip(problem, box, chip)
@@ -81,7 +82,7 @@ def _on_chip(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Gathe
     source = _source(problem.levels[0], layout, on_chip=True)
     depth = min(int(_IMAGES_SHARE * chip.sbuf_bytes) // nbytes, box.size.batch // PARTITIONS)
     depth = max(1, depth)
-    return Gathering("on-chip", (source,), SampleCost(), True, depth, depth * nbytes)
+    return Gathering("on-chip", (source,), Usage(), True, depth, depth * nbytes)
 
 
 def _source(
@@ -100,12 +101,14 @@ def _source(
 def _from_tables(
     name: str, problem: SampleProblem, box: records.IndexBox, held: int, chip: Chip
 ) -> Gathering:
-    sources, total = [], SampleCost()
+    sources, total, scratch_bytes = [], Usage(), 0
     for level in problem.levels:
         table, building = tables.window_table(problem, level, box, held, chip)
         sources.append(_source(level, table.layout, table))
         total = total.plus(building)
-    return Gathering(name, tuple(sources), total, in_rows=held > 0 or problem.window == 1)
+        scratch_bytes += prod(table.shape) * problem.itemsize
+    in_rows = held > 0 or problem.window == 1
+    return Gathering(name, tuple(sources), total, in_rows, scratch_bytes=scratch_bytes)
 
 
 def gather_ns(problem: SampleProblem, source: records.Source, channels: int, chip: Chip) -> float:

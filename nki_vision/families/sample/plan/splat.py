@@ -2,9 +2,8 @@
 
 from nki_vision import cost
 from nki_vision.families.sample import records
-from nki_vision.families.sample.plan.jobs import Planned
+from nki_vision.families.sample.plan.planned import Planned
 from nki_vision.families.sample.plan.problem import SampleProblem, StoredSpec, is_planar
-from nki_vision.families.sample.plan.tilings import SampleCost
 from nki_vision.hardware import (
     FLOAT32,
     MATMUL_MOVING_MAX,
@@ -14,6 +13,7 @@ from nki_vision.hardware import (
     Chip,
 )
 from nki_vision.planning import transfers
+from nki_vision.planning.estimate import Usage, overlapped_ns
 from nki_vision.planning.patterns import balanced, ceil_div
 
 # Shares of SBUF for a group's tents, a tile's samples, and its images' gradients. Two of each fit.
@@ -46,7 +46,7 @@ def plan_splat(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Pla
 
     stacks, tiles = ceil_div(size.batch, images), ceil_div(columns, run)
     partitions = min(size.position, PARTITIONS)
-    dma = SampleCost()
+    dma = Usage()
     for operand, channels in ((problem.coordinates, 2), (problem.result, size.channel)):
         dma = dma.plus(_moving(chip, operand, partitions, images, run, channels, 4), stacks * tiles)
     rows = min(height, PARTITIONS)
@@ -59,11 +59,12 @@ def plan_splat(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Pla
     )
     scalar_ns = cost.compute_ns(chip, "scalar", height) + cost.compute_ns(chip, "scalar", width)
     scalar_ns += patches * cost.compute_ns(chip, "scalar", row * bands / patches) / columns
-    engines_ns = size.batch * columns * max(tensor_ns, vector_ns, scalar_ns)
+    column = Usage(tensor_ns=tensor_ns, vector_ns=vector_ns, scalar_ns=scalar_ns)
     instructions = size.batch * (patches + columns * (2 + patches + _GROUP_INSTRUCTIONS / group))
-    total = dma.plus(SampleCost(0, instructions + stacks * tiles * _TILE_INSTRUCTIONS))
-    splat = records.Splat(box, images, run, group)
-    return Planned((), (splat,), frozenset({"splat"}), total._replace(ns=max(dma.ns, engines_ns)))
+    usage = dma.plus(column, size.batch * columns)
+    usage = usage.plus(Usage(instructions=instructions + stacks * tiles * _TILE_INSTRUCTIONS))
+    ns = overlapped_ns(usage.dma_ns, usage.compute_ns(chip), ramp_ns=0, exposed=0)
+    return Planned((), (records.Splat(box, images, run, group),), frozenset({"splat"}), ns, usage)
 
 
 def _moving(
@@ -74,7 +75,7 @@ def _moving(
     length: int,
     channels: int,
     itemsize: int,
-) -> SampleCost:
+) -> Usage:
     """A transfer of `length` positions from each of `images` images in each partition."""
     run = channels
     if is_planar(operand.layout):
@@ -82,4 +83,4 @@ def _moving(
     elif channels == operand.layout.strides.position:
         run = length * channels
     traffic = transfers.price(chip, ((1, partitions),), images * length * channels, run, itemsize)
-    return SampleCost(traffic.ns, traffic.transfers, traffic.runs)
+    return Usage(traffic.ns, instructions=traffic.transfers, runs=traffic.runs)

@@ -13,7 +13,6 @@ from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.problem import SampleProblem, is_planar, pixels_of
 from nki_vision.families.sample.plan.tilings import (
     TRANSPOSED_CHANNELS_MIN,
-    SampleCost,
     Tiles,
     moving,
     moving_values,
@@ -22,6 +21,7 @@ from nki_vision.families.sample.plan.tilings import (
     transposed_as,
 )
 from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS, SCATTER_ADD_ROW_BYTES_MIN, Chip
+from nki_vision.planning.estimate import Usage
 from nki_vision.planning.patterns import Pattern, balanced, ceil_div
 
 # A copy's largest tile takes this share of SBUF. Two are live at once, and the next two load.
@@ -55,16 +55,16 @@ class RowShape(NamedTuple):
 
 def window_table(
     problem: SampleProblem, level: records.Level, box: records.IndexBox, held: int, chip: Chip
-) -> tuple[records.ScratchTable, SampleCost]:
+) -> tuple[records.ScratchTable, Usage]:
     """A table to gather from. With no axis held, it is the image with its channels last."""
     rows, itemsize = _rows(level, box, held), problem.itemsize
     shape, layout = _storage(level, box, rows.pixels * rows.channels, margin=0)
 
-    def copying(tiles: Tiles, channels: int) -> SampleCost:
+    def copying(tiles: Tiles, channels: int) -> Usage:
         in_rows = _row_pattern(tiles, layout, rows, tiles.run, rows.pixels, channels)
         with_halo = tiles._replace(run=tiles.run + rows.width - 1)
         line = moving_values(chip, with_halo, level.layout, channels, itemsize).plus(
-            SampleCost(0, 1)
+            Usage(instructions=1)
         )
         return moving(chip, tiles, layout, in_rows, itemsize).plus(line, len(rows.lines))
 
@@ -75,12 +75,12 @@ def window_table(
     transposable = is_planar(level.layout) and rows.pixels == 1
     tiling, total = _best_copy(starts, level, rows, item_bytes, copying, transposable, chip)
     table = records.ScratchTable(shape, layout, rows.lines, rows.width, tiling)
-    return table, total._replace(scratch=prod(shape) * itemsize)
+    return table, total
 
 
 def accumulators(
     problem: SampleProblem, level: records.Level, box: records.IndexBox, held: int, chip: Chip
-) -> Iterator[tuple[records.Accumulator, SampleCost]]:
+) -> Iterator[tuple[records.Accumulator, Usage]]:
     """With one table and with two. The cost is that of clearing them and folding them."""
     rows = _rows(level, box, held)
     row = max(rows.pixels * rows.channels, SCATTER_ADD_ROW_BYTES_MIN // 4)
@@ -88,15 +88,15 @@ def accumulators(
     unwanted_ns = 4 * (row - rows.width * rows.channels) / chip.dma_engine_bytes_per_ns
     whole_rows = 0 < unwanted_ns < cost.DMA_RUN_NS
 
-    def reading(tiles: Tiles, channels: int) -> SampleCost:
+    def reading(tiles: Tiles, channels: int) -> Usage:
         run = tiles.run + rows.width - 1
         line = _row_pattern(tiles, layout, rows, run, rows.width, channels)
         if whole_rows:
             line = (layout.strides.position, run), (row, tiles.heads), (1, row)
-        one = moving(chip, tiles, layout, line, 4).plus(SampleCost(0, rows.width))
-        return SampleCost().plus(one, len(rows.lines))
+        one = moving(chip, tiles, layout, line, 4).plus(Usage(instructions=rows.width))
+        return one.times(len(rows.lines))
 
-    def folding(tiles: Tiles, channels: int) -> SampleCost:
+    def folding(tiles: Tiles, channels: int) -> Usage:
         storing = moving_values(chip, tiles, level.layout, channels, problem.itemsize)
         return storing.plus(reading(tiles, channels))
 
@@ -111,7 +111,7 @@ def accumulators(
     zeros = min(int(_ZEROS_SHARE * chip.sbuf_bytes) // 4, ceil_div(prod(shape), PARTITIONS))
     stores = ceil_div(prod(shape), PARTITIONS * zeros)
     store_ns = cost.dma_engine_ns(chip, PARTITIONS, 4 * zeros, PARTITIONS)
-    clear = SampleCost(stores * store_ns, stores + 2, stores * PARTITIONS, 4 * prod(shape))
+    clear = Usage(stores * store_ns, instructions=stores + 2, runs=stores * PARTITIONS)
     pieces = tuple(
         (axis.stride * box.size.head, axis.window) for axis in level.axes[: len(level.axes) - held]
     )
@@ -160,35 +160,35 @@ def _best_copy(
     level: records.Level,
     rows: RowShape,
     item_bytes: Callable[[int], int],
-    tile_cost: Callable[[Tiles, int], SampleCost],
+    tile_cost: Callable[[Tiles, int], Usage],
     transposable: bool,
     chip: Chip,
-) -> tuple[records.BoxTiling, SampleCost]:
+) -> tuple[records.BoxTiling, Usage]:
     """The tiling of a copy between a level and its table. DMA bounds it, as the engines keep up."""
     room, channels = int(_TILE_SHARE * chip.sbuf_bytes), box.size.channel
     most = channels
     while most > 1 and rows.width * item_bytes(most) > room:
         most = ceil_div(most, 2)
-    blocks = {most, *(min(most, each) for each in _CHANNEL_BLOCKS if is_planar(level.layout))}
+    blocks = {most, *(min(most, block) for block in _CHANNEL_BLOCKS if is_planar(level.layout))}
     options = []
-    for block in sorted({balanced(channels, each) for each in blocks}, reverse=True):
+    for block in sorted({balanced(channels, block) for block in blocks}, reverse=True):
         items = min(room // item_bytes(block), MAX_FREE_STRIDE // block)
         items = max(1, items - (rows.width - 1))  # the halo
-        options += [(each, _over_tiles(each, tile_cost)) for each in tilings(box, block, items)]
+        options += [
+            (tiling, _over_tiles(tiling, tile_cost)) for tiling in tilings(box, block, items)
+        ]
         if transposable and block >= TRANSPOSED_CHANNELS_MIN:
             items = min(items, room // (4 * PARTITIONS), _TRANSPOSED_RUN)
             priced = (
-                (each, _over_tiles(each, tile_cost))
-                for each in tilings(box, block, items, transposes=transposed_as(chip))
+                (tiling, _over_tiles(tiling, tile_cost))
+                for tiling in tilings(box, block, items, transposes=transposed_as(chip))
             )
-            options += [each for each in priced if each[1].instructions <= _TRANSPOSES_MAX]
-    return min(options, key=lambda option: option[1].ns)
+            options += [option for option in priced if option[1].instructions <= _TRANSPOSES_MAX]
+    return min(options, key=lambda option: option[1].dma_ns)
 
 
-def _over_tiles(
-    tiling: records.BoxTiling, tile_cost: Callable[[Tiles, int], SampleCost]
-) -> SampleCost:
-    total, blocks = SampleCost(), ceil_div(tiling.box.size.channel, tiling.channels)
+def _over_tiles(tiling: records.BoxTiling, tile_cost: Callable[[Tiles, int], Usage]) -> Usage:
+    total, blocks = Usage(), ceil_div(tiling.box.size.channel, tiling.channels)
     for tiles in tiles_of(tiling):
         total = total.plus(tile_cost(tiles, tiling.channels), tiles.number * blocks)
     return total

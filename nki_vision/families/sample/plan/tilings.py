@@ -9,29 +9,13 @@ from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.problem import is_planar
 from nki_vision.hardware import PARTITIONS, Chip
 from nki_vision.planning import transfers
+from nki_vision.planning.estimate import Usage
 from nki_vision.planning.patterns import Pattern, balanced, ceil_div
 
 # With these many chunks, an image's partitions fill whole DMA engines or leave few idle.
 _CHUNKS = (128, 64, 32, 16, 8, 4, 3, 2, 1)
 # A transposed tile takes the room of 128 channels, however few it has.
 TRANSPOSED_CHANNELS_MIN = 48
-
-
-class SampleCost(NamedTuple):
-    """`runs` are those of plain transfers, and `scratch` is in bytes."""
-
-    ns: float = 0
-    instructions: float = 0
-    runs: float = 0
-    scratch: float = 0
-
-    def plus(self, other: "SampleCost", times: float = 1) -> "SampleCost":
-        return SampleCost(
-            self.ns + times * other.ns,
-            self.instructions + times * other.instructions,
-            self.runs + times * other.runs,
-            self.scratch + times * other.scratch,
-        )
 
 
 class Tiles(NamedTuple):
@@ -64,11 +48,11 @@ def tilings(
         for images in sorted({min(count, PARTITIONS // chunks) for chunks in _CHUNKS}):
             stacks = _stacks(count, images, size.position, run)
             yield records.BoxTiling(box, stacks, channels, across_heads, transposes)
-    each, rest = divmod(size.batch, PARTITIONS)
-    depth = min(depth, each, items // (size.position * size.head))
+    layers, rest = divmod(size.batch, PARTITIONS)
+    depth = min(depth, layers, items // (size.position * size.head))
     if depth > 1:
         whole = (records.Cut(1, size.position, 1),)
-        parts = _parts(each, balanced(each, depth))
+        parts = _parts(layers, balanced(layers, depth))
         stacks = tuple(records.Stack(PARTITIONS, deep, repeats, whole) for deep, repeats in parts)
         stacks += _stacks(rest, PARTITIONS, size.position, size.position)
         yield records.BoxTiling(box, stacks, channels, False, None)
@@ -76,8 +60,8 @@ def tilings(
 
 def _stacks(count: int, images: int, positions: int, run: int) -> tuple[records.Stack, ...]:
     return tuple(
-        records.Stack(each, 1, repeats, _cuts(positions, PARTITIONS // each, run))
-        for each, repeats in _parts(count, images)
+        records.Stack(stacked, 1, repeats, _cuts(positions, PARTITIONS // stacked, run))
+        for stacked, repeats in _parts(count, images)
     )
 
 
@@ -91,8 +75,8 @@ def _cuts(positions: int, chunks: int, most: int) -> tuple[records.Cut, ...]:
     columns = ceil_div(positions, chunks)
     if positions % columns == 0:  # Fewer chunks then need no tile for a remainder.
         chunks = positions // columns
-    each, rest = divmod(positions, chunks)
-    cuts = [records.Cut(chunks, *part) for part in _parts(each, balanced(each, most))]
+    run, rest = divmod(positions, chunks)
+    cuts = [records.Cut(chunks, *part) for part in _parts(run, balanced(run, most))]
     return tuple(reversed([*cuts, records.Cut(rest, 1, 1)] if rest else cuts))
 
 
@@ -115,14 +99,14 @@ def tiles_of(tiling: records.BoxTiling) -> Iterator[Tiles]:
 
 def moving(
     chip: Chip, tiles: Tiles, layout: records.IndexLayout, pattern: Pattern, itemsize: int
-) -> SampleCost:
+) -> Usage:
     """Loading or storing `pattern` in each partition of one tile."""
     return _transfer(chip, _partitions(tiles, layout), pattern, itemsize)
 
 
 def moving_values(
     chip: Chip, tiles: Tiles, layout: records.IndexLayout, channels: int, itemsize: int
-) -> SampleCost:
+) -> Usage:
     """Loading or storing `channels` channels of one tile's items."""
     strides = layout.strides
     images = (strides.batch, tiles.depth)
@@ -140,10 +124,9 @@ def moving_values(
     squares, copies = tiles.run, 1
     if tiles.transposes == "bits":
         squares, copies = tiles.run * itemsize // 2, 2
-    ns = max(dma.ns, squares * cost.compute_ns(chip, "scalar", copies * PARTITIONS))
-    return SampleCost().plus(
-        SampleCost(ns, 1 + squares + copies * ceil_div(squares, 4), dma.runs), blocks
-    )
+    ns = max(dma.dma_ns, squares * cost.compute_ns(chip, "scalar", copies * PARTITIONS))
+    instructions = 1 + squares + copies * ceil_div(squares, 4)
+    return Usage(ns, instructions=instructions, runs=dma.runs).times(blocks)
 
 
 def transposed_as(chip: Chip) -> str:
@@ -157,8 +140,8 @@ def _partitions(tiles: Tiles, layout: records.IndexLayout) -> Pattern:
     return (images, chunks) if tiles.images <= tiles.chunks else (chunks, images)
 
 
-def _transfer(chip: Chip, partitions: Pattern, pattern: Pattern, itemsize: int) -> SampleCost:
+def _transfer(chip: Chip, partitions: Pattern, pattern: Pattern, itemsize: int) -> Usage:
     elements = prod(count for _, count in pattern)
     run = transfers.run_length(pattern, ((1, elements),))
     traffic = transfers.price(chip, partitions, elements, run, itemsize)
-    return SampleCost(traffic.ns, traffic.transfers, traffic.runs)
+    return Usage(traffic.ns, instructions=traffic.transfers, runs=traffic.runs)
