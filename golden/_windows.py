@@ -37,6 +37,17 @@ def torch_windows(
     return windows
 
 
+def adaptive_windows(lengths: Sequence[int], output_size: Any) -> list[np.ndarray]:
+    """Window `o` of `m` has each input that overlaps `[o, o + 1) * n / m`, and then padding."""
+    windows = []
+    for n, size in zip(lengths, each_axis(output_size, len(lengths))):
+        m = n if size is None else size
+        o = np.arange(m)[:, None]
+        positions = o * n // max(m, 1) + np.arange(n // max(m, 1) + 2)
+        windows.append(np.where(positions * m < (o + 1) * n, positions, -1))
+    return windows
+
+
 def _xla_padding(padding: Any, n: int, k: int, s: int) -> tuple[int, int]:
     if isinstance(padding, str):
         last_start = (n - 1) // s * s

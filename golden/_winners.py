@@ -62,6 +62,8 @@ def _winners(x: np.ndarray, axes: range, windows: Sequence[np.ndarray]) -> np.nd
     planes = _as_planes(x, axes).astype(np.promote_types(x.dtype, np.float32), order="C")
     lengths = [x.shape[axis] for axis in axes]
     count, size = (math.prod(table.shape[axis] for table in windows) for axis in (0, 1))
+    if count == 0:
+        return np.zeros((len(planes), 0), int)
     step = CHUNK // (size * max(len(planes), 1)) + 1
     parts = np.split(np.arange(count), range(step, count, step))
     return np.hstack([_select(planes, *_candidates(lengths, windows, part)) for part in parts])
@@ -87,6 +89,8 @@ def scatter(
     each. Where terms cancel, another grouping would differ by more than `np.allclose` allows.
     """
     expect_shape(dy, _pooled_shape(x, axes, windows))
+    if dy.size == 0:
+        return np.zeros(x.shape, x.dtype)
     winners = _winners(x, axes, windows)
     plane, window = np.nonzero(winners != NO_WINNER)
     sums = _as_planes(dy, axes)[plane, window].astype(np.float32)

@@ -1,4 +1,4 @@
-"""Max-pool, its gradient, and XLA's spelling of that gradient."""
+"""Max-pool and adaptive max-pool, their gradients, and XLA's spelling of the first."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import Ints, named, spatial_axes
-from ._windows import torch_windows, xla_windows
+from ._windows import adaptive_windows, torch_windows, xla_windows
 from ._winners import maxima, scatter
 
 
@@ -55,6 +55,45 @@ def _max_pool_backward(rank: int) -> Callable[..., np.ndarray]:
     return reference
 
 
+def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
+    @named(f"adaptive_max_pool{rank}d")
+    def reference(
+        input: np.ndarray,
+        output_size: Any,
+        return_indices: bool = False,
+        *,
+        data_format: str = "channels_first",
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """Each window's first maximum in row-major order, or its last NaN."""
+        axes = spatial_axes(input.ndim, rank, data_format)
+        windows = adaptive_windows([input.shape[axis] for axis in axes], output_size)
+        values, indices = maxima(input, axes, windows)
+        return (values, indices) if return_indices else values
+
+    return reference
+
+
+def _adaptive_max_pool_backward(rank: int) -> Callable[..., np.ndarray]:
+    @named(f"adaptive_max_pool{rank}d_backward")
+    def reference(
+        grad_output: np.ndarray,
+        input: np.ndarray,
+        output_size: Any,
+        *,
+        data_format: str = "channels_first",
+    ) -> np.ndarray:
+        """Each window's gradient, added at the input that won it."""
+        axes = spatial_axes(input.ndim, rank, data_format)
+        windows = adaptive_windows([input.shape[axis] for axis in axes], output_size)
+        return scatter(grad_output, input, axes, windows)
+
+    return reference
+
+
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))
+adaptive_max_pool1d_backward, adaptive_max_pool2d_backward, adaptive_max_pool3d_backward = map(
+    _adaptive_max_pool_backward, (1, 2, 3)
+)
 max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
 max_pool1d_backward, max_pool2d_backward, max_pool3d_backward = map(_max_pool_backward, (1, 2, 3))
 

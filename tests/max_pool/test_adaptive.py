@@ -1,0 +1,110 @@
+"""Adaptive max-pool, golden and kernels alike, against PyTorch."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import nki_vision as nv
+from nki_vision import runtime
+from nki_vision.families.max_pool.plan.adaptive import plan_source_indices
+from nki_vision.planning.limits import SizeLimitError
+from tests.golden import oracle
+from tests.support.compare import assert_exact
+from tests.support.data import fill, zeros
+from tests.support.targets import emulating, with_sbuf
+
+pytestmark = pytest.mark.numeric
+
+
+def results(module, x, dy, size, layout="channels_first", **options):
+    """Values, the same with indices, and the gradient, all channels-first."""
+    op, there = f"adaptive_max_pool{x.ndim - 2}d", -1 if layout == "channels_last" else 1
+    x, dy = (np.ascontiguousarray(np.moveaxis(array, 1, there)) for array in (x, dy))
+    forward, backward = getattr(module, op), getattr(module, f"{op}_backward")
+    options["data_format"] = layout
+    found = forward(x, size, **options), *forward(x, size, True, **options)
+    return [np.moveaxis(array, there, 1) for array in (*found, backward(dy, x, size, **options))]
+
+
+def check(x, size, modules=(nv, nv.golden), **options):
+    op = f"adaptive_max_pool{x.ndim - 2}d"
+    y, indices = oracle.forward(op, x, output_size=size, return_indices=True)
+    dy = fill("ties", y.shape, x.dtype, seed=1)  # Sums of these are exact.
+    expected = y, y, indices, oracle.backward(op, x, dy, output_size=size)
+    for module in modules:
+        for got, want in zip(results(module, x, dy, size, **options), expected, strict=True):
+            assert_exact(got, want)
+
+
+@pytest.mark.parametrize("length", range(1, 12))
+def test_every_small_size_of_a_line(length):
+    for size in range(1, 14):
+        check(fill("ties", (1, 8, length), np.float32), size)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "kind", "dtype", "layout"),
+    [
+        ((2, 5, 10, 17), (4, 7), "ties", "float32", "channels_first"),
+        ((2, 5, 10, 17), (4, 7), "normal", "bfloat16", "channels_last"),
+        ((2, 3, 14, 13), (5, 6), "constant", "float16", "channels_last"),
+        ((1, 4, 5, 11), (8, None), "neg_inf", "float32", "channels_first"),
+        ((1, 4, 3, 3), 7, "huge", "bfloat16", "channels_first"),
+        ((2, 3, 7, 9, 8), (5, None, 6), "tiny_gaps", "float32", "channels_last"),
+        ((1, 2, 8, 7, 10), (6, 5, 4), "ties", "float16", "channels_first"),
+        ((1, 2, 5003), 1300, "ties", "float32", "channels_first"),
+    ],
+)
+def test_uneven_windows(shape, size, kind, dtype, layout):
+    check(fill(kind, shape, dtype), size, layout=layout)
+
+
+def test_finite_data_needs_no_guard():
+    check(fill("tiny_gaps", (2, 5, 10, 17), np.float32), (4, 7), [nv], assume_finite=True)
+
+
+def test_several_tiles_on_two_cores():
+    with emulating("trn2", 2), with_sbuf(4096):
+        check(fill("ties", (3, 67, 11, 14), np.float32), (7, 9), [nv])
+
+
+@pytest.mark.parametrize(("length", "size"), [(56, 1), (12, 4), (13, 6), (11, 4), (7, 7)])
+def test_even_windows_take_one_launch(length, size):
+    with runtime.recording() as plans:
+        check(fill("ties", (2, 3, length, length), np.float32), size, [nv])
+    assert len(plans) == 3
+
+
+def test_indices_stay_exact_beyond_float32():
+    axes, rng = ((602, 1200, 400), (500, 500, 5), (1009, 1500, 300)), np.random.default_rng(0)
+    positions, sources = [], []
+    for length, expanded, windows in axes:
+        positions.append(np.append(rng.integers(0, expanded, 4000), [0, expanded - 1]))
+        window, offset = np.divmod(positions[-1], expanded // windows)
+        last = -(-(window + 1) * length // windows) - 1
+        sources.append(np.minimum(window * length // windows + offset, last))
+    lengths, expanded, _ = zip(*axes)
+    flat = np.ravel_multi_index(positions, expanded).astype(np.int32)
+    (got,) = runtime.launch(plan_source_indices(axes, flat.size, runtime.current_target()), [flat])
+    assert got.ravel().tolist() == np.ravel_multi_index(sources, lengths).tolist()
+
+
+def test_indices_past_that_are_refused():
+    with pytest.raises(SizeLimitError, match=r"overflow.*drop return_indices"):
+        plan_source_indices(((150_001, 300_000, 100_000),), 10**5, runtime.current_target())
+
+
+@pytest.mark.usefixtures("no_launch")
+def test_an_output_of_no_elements():
+    x = fill("normal", (2, 3, 5, 5), np.float32)
+    for module, size in itertools.product((nv, nv.golden), [(0, 3), (2, 0)]):
+        y, _, indices, dx = results(module, x, zeros((2, 3, *size)), size)
+        assert y.shape == indices.shape == (2, 3, *size)
+        assert_exact(dx, np.zeros_like(x))
+
+
+@pytest.mark.parametrize("size", [-1, (2, 3, 4), None, 2.0], ids=str)
+def test_a_wrong_size(size):
+    with pytest.raises((ValueError, TypeError), match="adaptive_max_pool2d: output_size"):
+        nv.adaptive_max_pool2d(zeros((2, 3, 5, 5)), size)
