@@ -51,6 +51,18 @@ _ADVICE = (
         "later. Upgrade aws-neuronx-runtime-lib and aws-neuronx-dkms.",
     ),
     (
+        r"failed to specialize NKI kernel",
+        "nki's parser refused the kernel's Python. On nki 0.6, set NKI_COMPILER_FRONTEND=tracer, "
+        "which runs real Python; on 0.7, unset that variable; from 0.5, upgrade. Please report "
+        "this too.",
+    ),
+    (
+        r"NCC_ENKI003",
+        "The kernel was built for two cores and the graph around it for one, which would compute "
+        f"half of the result. Start Python with {host.CORES}=2 and no --lnc=1 among the compiler's "
+        f"arguments; if the error stays, as it may in eager mode, with {host.CORES}=1.",
+    ),
+    (
         r"NRT_\w+\(\d+\).*load|NCC_EVRF066",
         f"The kernel was built for another chip or core count than the runtime's. Check "
         f"{host.TARGET} and {host.CORES}; the runtime reads the second only once in a process.",

@@ -14,7 +14,7 @@ import numpy as np
 
 from nki_vision.hardware import Target
 from nki_vision.planning.plan import Plan
-from nki_vision.runtime import child, sdk, stopwatch
+from nki_vision.runtime import child, host, sdk, stopwatch
 from nki_vision.runtime.advice import NRTPY_PYTHON, explained
 from nki_vision.runtime.backends import Arrays, emulated_kernel, kernel_results, sdk_arguments
 from nki_vision.runtime.compile_time import warn_if_long
@@ -28,13 +28,16 @@ def launching(plan: Plan) -> Iterator[None]:
     It warns of a long compile, names the chip and the cores, and explains the SDK's errors.
     """
     warn_if_long(plan)
+    if plan.target.chip.max_cores > 1:
+        # It stays set: a framework compiles the graph later, and must take the kernel's cores.
+        os.environ[host.CORES] = str(plan.target.cores)
     with sdk.environment(sdk.target_variables(plan.target)), explained(f"Running {plan.kernel}"):
         yield
 
 
 def run(plan: Plan, arrays: Sequence[np.ndarray]) -> Arrays:
     """Compile and run. The SDK compiles anew at every such call, so it must never be timed."""
-    with launching(plan), sdk.environment(_variables(plan.target)):
+    with sdk.environment(_variables(plan.target)), launching(plan):
         outputs = sdk.sdk_kernel(plan)(*sdk_arguments(plan, arrays))
     return kernel_results(plan, outputs)
 

@@ -1,6 +1,7 @@
 """What this machine has, found once, and what the environment asks for, read at each call."""
 
 import os
+import re
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from nki_vision.runtime.errors import NeuronError
 BACKEND = "NKI_VISION_BACKEND"
 TARGET = "NEURON_PLATFORM_TARGET_OVERRIDE"
 CORES = "NEURON_LOGICAL_NC_CONFIG"
+COMPILER_FLAGS = "NEURON_CC_FLAGS"
 BACKENDS = ("emulator", "simulator", "device")
 
 DEV = Path("/dev")
@@ -66,6 +68,18 @@ def _chip(name: str | None) -> Chip:
     return chip_named(name, TARGET) if name else device_chip() or TRN1
 
 
+def _requested_cores() -> str | None:
+    """The variable, or the compiler's flag for the same thing, which sets the graph's cores."""
+    cores, flags = os.environ.get(CORES), os.environ.get(COMPILER_FLAGS)
+    flagged = flags and re.findall(r"(?:^|\s)--?(?:lnc|logical-nc-config)[=\s]+(\d+)", flags)
+    if cores and flagged and flagged[-1] != cores:
+        raise ValueError(
+            f"{CORES}={cores}, but {COMPILER_FLAGS} compiles graphs for {flagged[-1]}; a kernel "
+            "and its graph need the same number of cores, so remove that flag."
+        )
+    return flagged[-1] if flagged else cores
+
+
 def _with_cores(chip: Chip, name: str | None, cores: str | None) -> Target:
     if cores and cores not in ("1", "2"):
         raise ValueError(f"{CORES}={cores!r} is not a number of cores; set it to 1 or 2.")
@@ -76,11 +90,11 @@ def _with_cores(chip: Chip, name: str | None, cores: str | None) -> Target:
 
 def target_for(chip: Chip) -> Target:
     """`chip`, with as many of the requested cores as it has."""
-    return _with_cores(chip, os.environ.get(TARGET), os.environ.get(CORES))
+    return _with_cores(chip, os.environ.get(TARGET), _requested_cores())
 
 
 def configured_target() -> Target:
-    return _configured_target(os.environ.get(TARGET), os.environ.get(CORES), DEV)
+    return _configured_target(os.environ.get(TARGET), _requested_cores(), DEV)
 
 
 @cache

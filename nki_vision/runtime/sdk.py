@@ -22,7 +22,7 @@ INSTALL = (
     f'in the nki-vision checkout, run: pip install ".[neuron]" --extra-index-url={INDEX} '
     "(for PyTorch, take the command for your chip from docs/hardware.md)"
 )
-OLDEST, NEWEST = (0, 5), (0, 8)
+OLDEST, NEWEST = (0, 5), (0, 7)
 
 _lock = threading.RLock()
 _bound_nki: ModuleType | None = None

@@ -15,7 +15,7 @@ from tests.support.compare import assert_close, assert_exact
 from tests.support.fake_sdk_modules import SLOWDOWN
 
 
-@pytest.mark.parametrize("version", ["0.5.0", "0.6.0+g1a2b", "0.7.0", "0.8.0"])
+@pytest.mark.parametrize("version", ["0.5.0", "0.6.0+g1a2b", "0.7.0"])
 @pytest.mark.parametrize(
     ("chip", "setting", "cores"), [("trn1", "", 1), ("trn2", "", 2), ("trn3", "1", 1)]
 )
@@ -28,6 +28,31 @@ def test_a_call_runs_on_one_logical_core(fake_sdk, monkeypatch, version, chip, s
     assert [event["cores_held"] for event in sdk.events("run")] == [1]
     assert not sdk.events("neuron-ls")
     assert dict(os.environ) == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "cores"),
+    [("", 2), ("-O1 --lnc 1", 1), ("--logical-nc-config=1 -O1", 1), ("--lnc=1 -lnc 2", 2)],
+)
+def test_a_graph_that_is_compiled_later_takes_the_kernels_cores(
+    fake_sdk, monkeypatch, flags, cores
+):
+    fake_sdk(chip="trn2")
+    monkeypatch.setenv(host.COMPILER_FLAGS, flags)
+    with runtime.dry_run(runtime.current_target()) as plans:
+        pool()
+    with runtime.launching(plans[0]):
+        pass
+    assert (plans[0].target.cores, os.environ[host.CORES]) == (cores, str(cores))
+
+
+def test_a_compiler_flag_may_not_contradict_the_cores(fake_sdk, monkeypatch):
+    sdk = fake_sdk(chip="trn2")
+    monkeypatch.setenv(host.CORES, "2")
+    monkeypatch.setenv(host.COMPILER_FLAGS, "--lnc=1")
+    with pytest.raises(ValueError, match="compiles graphs for 1.*remove that flag"):
+        pool()
+    assert not sdk.events("compile")
 
 
 @pytest.mark.parametrize("call", [pool, benchmark(pool)], ids=["call", "benchmark"])
@@ -86,6 +111,8 @@ def test_a_setting_that_the_host_contradicts(fake_sdk, monkeypatch, chip, name, 
     [
         ("libnrt.so.1: cannot open shared object file", "LD_LIBRARY_PATH"),
         ("[NCC_IDRV077] Compilation artifacts already exist", "Unset NKI_ARTIFACTS_DIR"),
+        ("error: failed to specialize NKI kernel:", "NKI_COMPILER_FRONTEND=tracer"),
+        ("[NCC_ENKI003] NKI kernel k was traced for 2 NeuronCores", f"half.*{host.CORES}=1"),
         ("something new", "nki-vision doctor"),
     ],
 )
@@ -95,7 +122,7 @@ def test_the_sdks_own_words_follow_the_advice(failure, way_out):
     assert str(caught.value).endswith(failure)
 
 
-@pytest.mark.parametrize(("version", "chip"), [("0.5.0", "trn1"), ("0.8.0", "trn2")])
+@pytest.mark.parametrize(("version", "chip"), [("0.5.0", "trn1"), ("0.7.0", "trn2")])
 def test_p99_is_the_device_time_of_one_compile(fake_sdk, version, chip):
     sdk = fake_sdk(version=version, chip=chip)
     bench = benchmark(warmup=3, iters=101)(nv.interpolate)

@@ -132,6 +132,7 @@ def fake_sdk(tmp_path_factory, monkeypatch):
 
     def install(**options):
         remove()
+        monkeypatch.setenv(host.CORES, "")  # A launch leaves it set, and this undoes that too.
         for name in [name for name in os.environ if name.startswith(("NEURON_", "NKI_"))]:
             monkeypatch.delenv(name)
         # Each child would otherwise spend a second on compiling its imports, where none are cached.
