@@ -2,8 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from statistics import geometric_mean
 from typing import Any
 
@@ -11,9 +12,9 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from nki_vision import runtime
 from nki_vision.bench.workloads import Workload
 from nki_vision.hardware import CHIPS, Target
-from nki_vision.runtime import Profile
 
 JSON_VERSION = 1
 
@@ -29,7 +30,7 @@ class Result:
     """`measured` is None without a device, or when `error` says why the device refused."""
 
     workload: Workload
-    profile: Profile
+    profile: runtime.Profile
     measured: Measured | None = None
     error: str | None = None
 
@@ -61,6 +62,32 @@ class Result:
         return self.workload.case.forward.operator.name
 
 
+def price(workload: Workload, target: str) -> Result:
+    fn, args, kwargs = workload.call()
+    return Result(workload, runtime.profile(fn, *args, target=target, **kwargs))
+
+
+def measure(workload: Workload, warmup: int, iters: int) -> Measured:
+    fn, args, kwargs = workload.call()
+    _, latency = runtime.timed(partial(fn, *args, **kwargs), warmup, iters)
+    return Measured(latency.get_latency_percentile(50), latency.get_latency_percentile(99))
+
+
+def gather(chosen: Iterable[Workload], target: str, runs: tuple[int, int] | None) -> list[Result]:
+    """Price each workload, and time it too if `runs` gives the warm-up and timed counts."""
+    results: list[Result] = []
+    for workload in chosen:
+        result = price(workload, target)
+        try:
+            results.append(replace(result, measured=measure(workload, *runs) if runs else None))
+        except runtime.NeuronError as error:
+            # Until one has run, the host is the likelier cause. After that, keep the run.
+            if not results:
+                raise
+            results.append(replace(result, error=str(error)))
+    return results
+
+
 def grouped(results: Sequence[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
     groups = defaultdict(list)
     for result in results:
@@ -74,7 +101,8 @@ def _kind(result: Result) -> str:
 
 def chip_of(results: Sequence[Result]) -> str:
     profile = results[0].profile
-    return f"{profile.target}, {'one core' if profile.cores == 1 else 'two cores'}"
+    chip = f"{profile.target}, {'one core' if profile.cores == 1 else 'two cores'}"
+    return f"{chip}, assuming finite values" if results[0].workload.assume_finite else chip
 
 
 def _cells(result: Result) -> dict[str, str]:
@@ -104,10 +132,14 @@ def table(results: Sequence[Result]) -> Table:
     columns = list(dict.fromkeys(column for row in rows for column in row))
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     grid.add_column("workload", overflow="fold")
+    grid.add_column("method", overflow="fold")
     for column in columns:
         grid.add_column(column, justify="right", no_wrap=True)
     for result, row in zip(results, rows):
-        grid.add_row(Text(result.workload.name), *(row.get(column, "") for column in columns))
+        methods = ",".join(result.profile.methods)
+        grid.add_row(
+            Text(result.workload.name), methods, *(row.get(column, "") for column in columns)
+        )
     return grid
 
 
@@ -121,7 +153,7 @@ def summary(results: Sequence[Result]) -> list[str]:
                 f"{kind}: {geometric_mean(ratios):.2f} x floor in geometric mean over "
                 f"{len(ratios)} workloads, {max(ratios):.2f} at worst"
             )
-    errors = [each.measured.p50_us / each.profile.latency_us for each in results if each.measured]
+    errors = [row.measured.p50_us / row.profile.latency_us for row in results if row.measured]
     if errors:
         lines.append(
             f"measured p50 is {geometric_mean(errors):.2f} x modelled in geometric mean, "
@@ -145,9 +177,11 @@ def _record(result: Result) -> dict[str, Any]:
         "other_shapes",
         "gradients",
         "suite",
+        "assume_finite",
     )
     return {
         **{name: getattr(workload, name) for name in described},
+        "methods": profile.methods,
         "modelled_us": profile.latency_us,
         "floor_us": result.floor_us,
         "ratio": result.ratio,

@@ -7,18 +7,16 @@ from typing import Any
 
 import click
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import Progress
 
-import nki_vision as nv
 from nki_vision import runtime
 from nki_vision.bench import results as report
 from nki_vision.bench import workloads
-from nki_vision.bench.results import Measured, Result
+from nki_vision.bench.results import Result
 from nki_vision.bench.workloads import Workload
 from nki_vision.cli.output import FIGURE_ENDINGS, FILE, check_writable, replacing, say
 from nki_vision.cli.shape_flags import flag_of, from_flags, shape_options
 from nki_vision.hardware import CHIPS
-from nki_vision.testing import benchmark
 
 
 def choose(filters: Sequence[str], flags: dict[str, Any]) -> list[Workload]:
@@ -39,39 +37,6 @@ def choose(filters: Sequence[str], flags: dict[str, Any]) -> list[Workload]:
     return chosen
 
 
-def price(workload: Workload, target: str) -> Result:
-    fn, args, kwargs = workload.call()
-    return Result(workload, nv.profile(fn, *args, target=target, **kwargs))
-
-
-def measure(workload: Workload, warmup: int, iters: int) -> Measured:
-    fn, args, kwargs = workload.call()
-    timed = benchmark(warmup=warmup, iters=iters)(fn)
-    timed(*args, **kwargs)
-    percentile = timed.benchmark_result.nc_latency.get_latency_percentile
-    return Measured(percentile(50), percentile(99))
-
-
-def gather(chosen: Sequence[Workload], target: str, runs: tuple[int, int] | None) -> list[Result]:
-    """Price each workload, and time it too if `runs` gives the warm-up and timed counts."""
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    results: list[Result] = []
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        for workload in bar.track(chosen, description="Timing" if runs else "Pricing"):
-            result = price(workload, target)
-            try:
-                results.append(replace(result, measured=measure(workload, *runs) if runs else None))
-            except runtime.NeuronError as error:
-                # Until one has run, the host is the likelier cause. After that, keep the run.
-                if not results:
-                    raise
-                results.append(replace(result, error=str(error)))
-    return results
-
-
 def show(results: Sequence[Result]) -> None:
     measured = any(result.measured for result in results)
     source = "Modelled and measured" if measured else "Modelled, not measured"
@@ -80,7 +45,7 @@ def show(results: Sequence[Result]) -> None:
     if not console.is_terminal:
         console.width = 200  # A file or a pipe gets one whole row a line.
     elif measured:
-        console.width = max(console.width, 100)  # Any narrower, and the names get no room.
+        console.width = max(console.width, 110)  # Any narrower, and the names get no room.
     console.print(report.table(results))
     for line in report.summary(results):
         say(line)
@@ -117,6 +82,9 @@ def save(
     help="The chip to price for. Default: this host's, else trn1.",
 )
 @click.option(
+    "--assume-finite", is_flag=True, help="Call with assume_finite=True: no NaN or infinity."
+)
+@click.option(
     "--json",
     type=FILE,
     is_flag=False,
@@ -150,6 +118,7 @@ def bench(
     filters: tuple[str, ...],
     names_only: bool,
     target: str | None,
+    assume_finite: bool,
     json: Path | None,
     plot: Path | None,
     trace: Path | None,
@@ -163,7 +132,7 @@ def bench(
     modelled ones.
     """
     given = {k: v for k, v in flags.items() if v not in (None, ()) and v is not False}
-    chosen = choose(filters, given)
+    chosen = [replace(workload, assume_finite=assume_finite) for workload in choose(filters, given)]
     if names_only:
         click.echo("\n".join(workload.name for workload in chosen))
         return 0
@@ -184,7 +153,9 @@ def bench(
     if on_device and CHIPS[target] != runtime.current_target().chip:
         say(f"note: the device is not a {target}, so nothing is measured.", err=True)
         on_device = False
-    results = gather(chosen, target, (warmup, iters) if on_device else None)
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        results = report.gather(bar.track(chosen), target, (warmup, iters) if on_device else None)
 
     if json_only:
         click.echo(report.as_json(results))

@@ -9,9 +9,10 @@ from nki_vision.emulator.isa.maximum import MAXIMUM_MEANINGS, maximum_gives
 from nki_vision.emulator.launch import price, run
 from nki_vision.emulator.loader import load, sdk
 from nki_vision.emulator.machine.errors import KernelError
-from nki_vision.emulator.timing.schedule import Event, Timeline
+from nki_vision.emulator.timing.schedule import ENGINES, Event, Timeline
 
 __all__ = [
+    "ENGINES",
     "MAXIMUM_MEANINGS",
     "Event",
     "KernelError",

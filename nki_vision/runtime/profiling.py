@@ -8,14 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from nki_vision.cost import LAUNCH_NS
-from nki_vision.emulator import Timeline
+from nki_vision.emulator import ENGINES, Timeline
 from nki_vision.hardware import Target
 from nki_vision.planning.plan import Plan
 from nki_vision.runtime import host
 from nki_vision.runtime.backends import price
 from nki_vision.runtime.dispatch import dry_run
-
-ENGINES = ("dma", "tensor", "vector", "scalar", "gpsimd")
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,8 @@ class Profile:
     """Modelled figures, summed over a call's launches. None of them is measured.
 
     `floor_us` uses the bandwidth of all `cores`, `instructions` counts them together, and
-    `busy_us` holds each engine's working time on the slower core.
+    `busy_us` holds each engine's working time on the slower core. `methods` names the method of
+    each launch, in order.
     """
 
     latency_us: float
@@ -32,6 +31,7 @@ class Profile:
     busy_us: dict[str, float]
     target: str
     cores: int
+    methods: tuple[str, ...]
     _launches: tuple[tuple[str, Timeline], ...] = field(repr=False, compare=False)
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
@@ -86,9 +86,10 @@ def summed(plans: Sequence[Plan], target: Target) -> Profile:
         latency_us=sum(timeline.latency_us for timeline in timelines),
         floor_us=sum(_floor_us(plan) for plan in plans),
         instructions=sum(timeline.instructions for timeline in timelines),
-        busy_us={name: sum(each.busy_us[name] for each in timelines) for name in ENGINES},
+        busy_us={name: sum(line.busy_us[name] for line in timelines) for name in ENGINES},
         target=target.chip.name,
         cores=target.cores,
+        methods=tuple(plan.strategy for plan in plans),
         _launches=tuple((f"{plan.kernel}: {plan.strategy}", priced[plan]) for plan in plans),
     )
 

@@ -8,8 +8,7 @@ from PIL import Image
 
 import nki_vision as nv
 from nki_vision import runtime
-from nki_vision.bench import workloads
-from nki_vision.cli import bench
+from nki_vision.bench import results, workloads
 from nki_vision.hardware import TRN1, Target
 
 POOL = "dense_3d-float32-cf-fwd"
@@ -42,8 +41,9 @@ def test_filters_narrow_by_name_or_operator(cli):
 def test_the_table_shows_the_profile_and_calls_it_modelled(cli):
     done = cli(f"bench -k {POOL}")
     profile = nv.profile(nv.max_pool3d, np.zeros((4, 19, 10, 16, 16), np.float32), 3, 1)
-    latency, floor, ratio, engine, _, aws = row_of(done.out, POOL)
+    method, latency, floor, ratio, engine, _, aws = row_of(done.out, POOL)
     assert (latency, floor) == (f"{profile.latency_us:.1f}", f"{profile.floor_us:.1f}")
+    assert (method,) == profile.methods
     assert ratio == f"{profile.latency_us / profile.floor_us:.2f}"
     assert profile.busy_us[engine] == max(profile.busy_us.values())
     assert (done.status, float(aws)) == (0, workloads.named(POOL).aws_us)
@@ -58,8 +58,22 @@ def test_each_target_has_its_own_floor_and_aws_figure(cli, monkeypatch):
     monkeypatch.setenv("NEURON_LOGICAL_NC_CONFIG", "2")
     both_cores, listed = result("trn2"), workloads.named(POOL)
     assert trn1["floor_us"] > trn2["floor_us"] > trn3["floor_us"] > both_cores["floor_us"]
-    aws = [each["aws_modelled_us"] for each in (trn1, trn2, trn3, both_cores)]
+    aws = [row["aws_modelled_us"] for row in (trn1, trn2, trn3, both_cores)]
     assert aws == [listed.aws_us, listed.aws_trn2_us, None, None]
+
+
+@pytest.mark.parametrize("assume_finite", [False, True])
+def test_the_json_names_the_methods_of_the_launches_that_were_priced(cli, assume_finite):
+    flag = "--assume-finite" if assume_finite else ""
+    done = cli(f"bench --shape 2,8,40,40 --size 57 --mode bicubic --step --json b.json {flag}")
+    (result,) = json.loads(Path("b.json").read_text())["results"]
+    options = {"size": 57, "mode": "bicubic", "assume_finite": assume_finite}
+    with runtime.dry_run(Target(TRN1)) as plans:
+        resized = nv.interpolate(np.zeros((2, 8, 40, 40), np.float32), **options)
+        nv.interpolate_backward(resized, (2, 8, 40, 40), **options)
+    assert result["methods"] == [plan.strategy for plan in plans]
+    assert result["modelled_us"] == sum(runtime.price(plan).latency_us for plan in plans)
+    assert result["assume_finite"] == ("assuming finite" in done.out) == assume_finite
 
 
 def test_a_step_is_held_against_the_floors_of_both_directions(cli):
@@ -182,10 +196,10 @@ def test_a_later_failure_keeps_what_was_measured(cli, fake_sdk, monkeypatch):
     def measure(workload, warmup, iters):
         if workload.direction == "backward":
             raise nv.NeuronError("it did not compile")
-        return bench.Measured(40, 41)
+        return results.Measured(40, 41)
 
     fake_sdk()
-    monkeypatch.setattr(bench, "measure", measure)
+    monkeypatch.setattr(results, "measure", measure)
     done = cli("bench -k dense_3d-float32-cf")
     assert done.refusal().endswith("dense_3d-float32-cf-bwd: it did not compile")
     assert "41.0" in row_of(done.out, POOL)
