@@ -15,7 +15,8 @@ ROOT = Path(__file__).parents[1]
 # The NKI of a family counts as "kernels".
 BELOW_FAMILIES = {"specification", "runtime", "planning", "cost", "hardware"}
 OURS = {
-    "cli": {"api", "bench", "testing", "golden", *BELOW_FAMILIES},
+    "cli": {"api", "bench", "photos", *BELOW_FAMILIES},
+    "photos": {"api"},
     "bench": {"api", "testing", "golden", *BELOW_FAMILIES},
     "torch": {"api", "families", *BELOW_FAMILIES},
     "testing": {"api", "runtime", "hardware"},
@@ -33,7 +34,8 @@ OURS = {
 CORE = {"numpy", "ml_dtypes", *sys.stdlib_module_names}
 THEIRS = {
     **dict.fromkeys(OURS, CORE),
-    "cli": CORE | {"click", "rich", "PIL", "tifffile", "imagecodecs", "matplotlib"},
+    "cli": CORE | {"click", "rich", "PIL"},
+    "photos": CORE | {"PIL", "tifffile"},
     "bench": CORE | {"rich", "matplotlib"},
     "torch": CORE | {"torch", "torch_neuronx", "torch_xla", "libtorch_neuronx_lite", "nki"},
     "runtime": CORE | {"nki", "nrtpy"},

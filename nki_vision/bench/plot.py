@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from itertools import cycle
-from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,7 +17,7 @@ MARKERS = {"forward": "o", "backward": "^", "step": "s"}
 Point = tuple[float, float]
 
 
-def draw(results: Sequence[Result], path: Path) -> None:
+def draw(results: Sequence[Result]) -> Figure:
     panels = [(_against_floor, results)]
     if compared := [result for result in results if result.aws_us]:
         panels.append((_against_aws, compared))
@@ -29,16 +28,16 @@ def draw(results: Sequence[Result], path: Path) -> None:
         axes = figure.add_subplot(1, len(panels), index + 1)
         axes.spines[["top", "right"]].set_visible(False)
         panel(axes, shown)
-    figure.savefig(path, dpi=110)
+    return figure
 
 
 def _scatter(
     axes: Axes, results: Sequence[Result], point: Callable[[Result], Point], unity: str
 ) -> None:
     """Ratios against a time, with a colour for each family and a marker for each direction."""
-    families = grouped(results, lambda each: each.family)
+    families = grouped(results, lambda result: result.family)
     for (family, members), colour in zip(families.items(), cycle(COLOURS)):
-        for direction, some in grouped(members, lambda each: each.workload.direction).items():
+        for direction, some in grouped(members, lambda result: result.workload.direction).items():
             times, ratios = zip(*map(point, some))
             marker, label = MARKERS[direction], f"{family} {direction}"
             axes.scatter(times, ratios, 20, colour, marker=marker, alpha=0.75, lw=0, label=label)
@@ -60,7 +59,7 @@ def _legend_below(axes: Axes) -> None:
 
 
 def _against_floor(axes: Axes, results: Sequence[Result]) -> None:
-    _scatter(axes, results, lambda each: (each.floor_us, each.ratio), "memory floor")
+    _scatter(axes, results, lambda result: (result.floor_us, result.ratio), "memory floor")
     axes.set(xlabel="floor (µs)", ylabel="modelled latency / floor")
     axes.set_title(f"Modelled latency against the floor ({chip_of(results)})")
 
@@ -78,13 +77,13 @@ def _against_device(axes: Axes, results: Sequence[Result]) -> None:
 def _against_aws(axes: Axes, results: Sequence[Result]) -> None:
     rows = np.arange(len(results))
     series = (
-        ("nki-vision", [each.profile.latency_us for each in results], COLOURS[0], -0.21),
-        ("aws-neuron/nki-library", [each.aws_us or 0 for each in results], "0.7", 0.21),
+        ("nki-vision", [result.profile.latency_us for result in results], COLOURS[0], -0.21),
+        ("aws-neuron/nki-library", [result.aws_us or 0 for result in results], "0.7", 0.21),
     )
     for label, latencies, colour, offset in series:
         bars = axes.barh(rows + offset, latencies, height=0.42, color=colour, label=label)
         axes.bar_label(bars, fmt="{:,.0f}", padding=2, fontsize=8)
-    axes.set_yticks(rows, [each.workload.name for each in results], fontsize=9)
+    axes.set_yticks(rows, [result.workload.name for result in results], fontsize=9)
     axes.set_ylim(max(len(results), 4) - 0.4, -0.6)
     axes.margins(x=0.12)
     axes.set(xlabel="modelled latency (µs)", title="Max-pool against AWS's kernel, both modelled")

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 __all__ = ["main"]
 
-_EXTRA = ("click", "rich", "PIL", "matplotlib")
+_EXTRA = ("click", "rich", "PIL", "tifffile", "matplotlib")
 
 
 def main() -> None:

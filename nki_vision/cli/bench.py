@@ -14,7 +14,7 @@ from nki_vision.bench import results as report
 from nki_vision.bench import workloads
 from nki_vision.bench.results import Result
 from nki_vision.bench.workloads import Workload
-from nki_vision.cli.output import FIGURE_ENDINGS, FILE, check_writable, replacing, say
+from nki_vision.cli.output import FIGURE_ENDINGS, FILE, check_writable, replacing, save_figure, say
 from nki_vision.cli.shape_flags import flag_of, from_flags, shape_options
 from nki_vision.hardware import CHIPS
 
@@ -63,8 +63,7 @@ def save(
     if plot:
         from nki_vision.bench.plot import draw  # matplotlib takes half a second to import.
 
-        with replacing(plot) as draft:
-            draw(results, draft)
+        save_figure(draw(results), plot)
 
 
 @click.command()

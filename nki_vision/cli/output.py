@@ -1,11 +1,13 @@
 """What the commands share: plain lines for the terminal, and files that are replaced whole."""
 
+import io
 import os
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import click
 
@@ -45,7 +47,7 @@ def replacing(path: Path) -> Iterator[Path]:
     real = Path(os.path.realpath(path))
     try:
         with TemporaryDirectory(dir=real.parent, prefix=".nki-vision-") as folder:
-            draft = Path(folder, f"draft{path.suffix}")
+            draft = Path(folder, "draft")
             yield draft
             with draft.open("rb") as written:
                 os.fsync(written.fileno())
@@ -54,3 +56,10 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.replace(real)
     except (OSError, ValueError) as error:
         raise click.ClickException(f"cannot write {path}: {reason(error)}.") from error
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    picture = io.BytesIO()  # Given a real file, Pillow does not notice a write that falls short.
+    figure.savefig(picture, format=path.suffix[1:], dpi=110, bbox_inches="tight")
+    with replacing(path) as draft:
+        draft.write_bytes(picture.getvalue())

@@ -1,20 +1,20 @@
-"""`nki-vision resize`: a photograph through the resize kernel."""
+"""`nki-vision resize`: an image file through the resize kernel."""
 
+import os
 import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
-import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
-import nki_vision as nv
 from nki_vision import runtime
-from nki_vision.cli import photo as photos
-from nki_vision.cli.output import FILE, check_writable, say
-from nki_vision.cli.photo_reading import read
+from nki_vision.cli.output import FILE, check_writable, reason, replacing, say
+from nki_vision.photos import reading, writing
+from nki_vision.photos.page import COPYING_MODES, FILTER_MODES, Page, resized
 
-COPYING_MODES = ("nearest", "nearest-exact")
-FILTER_MODES = ("bilinear", "bicubic", "lanczos")
 Size = tuple[int | None, int | None]
 
 
@@ -37,42 +37,33 @@ def complete(size: Size, original: tuple[int, int]) -> tuple[int, int]:
     return width, height
 
 
-def resample(photo: photos.Photo, size: tuple[int, int], mode: str, antialias: bool) -> Image.Image:
-    pixels = np.atleast_3d(np.asarray(photo.image))
-
-    def run(values: np.ndarray) -> np.ndarray:
-        return nv.interpolate(
-            values[None], size[::-1], mode=mode, antialias=antialias, data_format="channels_last"
-        )[0]
-
-    if photo.has_alpha and mode not in COPYING_MODES:
-        result = _divide_by_alpha(run(_multiply_by_alpha(pixels)))
-    elif pixels.dtype == np.uint8 and mode != "area":
-        result = run(pixels)
-    else:
-        result = run(pixels.astype(np.float32))
-    return Image.frombytes(photo.image.mode, size, _quantise(result, pixels.dtype).tobytes())
+def read(path: Path, unread: list[str]) -> list[Page]:
+    try:
+        # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles a rotated one.
+        with _quiet(), path.open("rb") as file:
+            return reading.read(file, unread)
+    except UnidentifiedImageError:
+        problem = "it is damaged, or not an image that Pillow knows; save it as PNG, JPEG or TIFF"
+    except (Image.DecompressionBombError, MemoryError) as error:
+        problem = f"{reason(error)}; crop it, or resize it in parts"
+    except Exception as error:  # The decoders raise many types for a damaged file.
+        advice = "check the path" if getattr(error, "errno", None) else "try another copy of it"
+        problem = f"{reason(error)}; {advice}"
+    raise click.ClickException(f"cannot read {path}: {problem}.")
 
 
-def _multiply_by_alpha(pixels: np.ndarray) -> np.ndarray:
-    """Weigh colours by opacity, so that what hides under transparent pixels cannot bleed out."""
-    values = pixels.astype(np.float32)
-    values[..., :-1] *= values[..., -1:] / 255
-    return values
-
-
-def _divide_by_alpha(values: np.ndarray) -> np.ndarray:
-    colour, alpha = values[..., :-1], values[..., -1:]
-    visible = alpha >= 0.5
-    colour = np.divide(colour * 255, alpha, out=np.zeros_like(colour), where=visible)
-    return np.concatenate([colour, alpha], axis=-1)
-
-
-def _quantise(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    if values.dtype == dtype:
-        return values
-    limits = np.iinfo(dtype)
-    return np.floor(values.astype(np.float64) + 0.5).clip(limits.min, limits.max).astype(dtype)
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Keep the decoders' warnings, which libtiff prints from C, off standard error."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 @click.command()
@@ -97,25 +88,36 @@ def _quantise(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     help="Widen the filter when reducing. On for bilinear, bicubic and lanczos.",
 )
 def resize(source: Path, destination: Path, size: Size, mode: str, antialias: bool | None) -> None:
-    """Resize a photograph. OUT's ending chooses the format."""
-    check_writable(destination, photos.FORMATS)
-    target = photos.FORMATS[destination.suffix.lower()]
-    photo = read(source)
-    photos.fit(photo, target)
-    before = photo.image.size
-    after = complete(size, before)
-    if max(after) > target.longest_side:
+    """Resize an image. OUT's ending chooses the format.
+
+    The image is turned upright. Its pages or frames, alpha, ICC profile and DPI are kept where the
+    format holds them, and under the nearest modes its palette. All other metadata is left out.
+    """
+    check_writable(destination, writing.FORMATS)
+    target = writing.FORMATS[destination.suffix.lower()]
+    left_out: list[str] = []
+    pages = read(source, left_out)
+    if len(pages) > 1 and not target.has_all(pages):
+        left_out.append(f"all but the first of {len(pages)} pages or frames")
+        del pages[1:]
+    if left_out and destination.exists() and destination.samefile(source):
         raise click.ClickException(
-            f"cannot write {destination}: a side of {max(after):,} pixels is over {target.name}'s "
-            f"limit of {target.longest_side:,}; use a smaller size, or another format."
+            f"resizing {source} in place would lose {left_out[0]}; write to another file."
         )
+    before = pages[0].size
+    sizes = [complete(size, page.size) for page in pages]
+    for page, sides in zip(pages, sizes):
+        writing.check(page, sides, target)
     antialias = mode in FILTER_MODES if antialias is None else antialias
-    photo.image = resample(photo, after, mode, antialias)
-    photos.write(photo, destination, target)
-    for note in photo.notes:
+    notes = [f"left out: {thing}" for thing in left_out]
+    pages = [resized(page, sides, mode, antialias, notes) for page, sides in zip(pages, sizes)]
+    with replacing(destination) as draft:
+        draft.write_bytes(writing.encode(pages, target, notes))
+    for note in dict.fromkeys(notes):
         say(f"note: {note}.", err=True)
+    count = f", {len(pages)} pages or frames" if len(pages) > 1 else ""
     lossy = f", lossy at quality {target.quality}" if target.quality else ""
     say(
-        f"{source} ({before[0]}x{before[1]}) -> {destination} ({after[0]}x{after[1]}, "
-        f"{photo.image.mode}{lossy}), {mode} on the {runtime.current_backend()}"
+        f"{source} ({before[0]}x{before[1]}) -> {destination} ({sizes[0][0]}x{sizes[0][1]}"
+        f"{count}{lossy}), {mode} on the {runtime.current_backend()}"
     )

@@ -4,7 +4,7 @@ from PIL import Image
 
 import nki_vision as nv
 from nki_vision import runtime
-from nki_vision.cli import demo
+from nki_vision.bench import demo
 
 
 def test_the_demo_runs_both_kernels_and_saves_a_picture(cli):

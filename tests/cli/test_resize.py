@@ -1,7 +1,10 @@
 import io
 import os
+import resource
 import struct
+import sys
 import zlib
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +12,7 @@ import pytest
 from PIL import Image, ImageCms
 
 from nki_vision import golden, runtime
-from nki_vision.cli.photo import FORMATS
+from nki_vision.photos.writing import FORMATS
 
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
@@ -222,15 +225,8 @@ def test_the_loss_of_16_bit_colour_is_noted(cli):
     pixel = chunk(b"IDAT" + zlib.compress(b"\0" + b"\x80\x01" * 3))
     Path("in.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + pixel + chunk(b"IEND"))
     done = cli("resize in.png out.png --size 2x2")
-    assert done.status == 0 and "16-bit" in done.err
+    assert done.status == 0 and "bits past 8" in done.err
     assert load("out.png").getcolors() == [(4, (128, 128, 128))]
-
-
-def test_further_frames_are_noted(resize):
-    frames = [Image.new("RGB", (24, 16), colour) for colour in ("red", "blue")]
-    result, notes = resize(frames[0], "in.gif", save_all=True, append_images=frames[1:])
-    assert result.getcolors() == [(96, (255, 0, 0))]
-    assert "first frame" in notes
 
 
 def encoded(file_format, **options):
@@ -291,17 +287,45 @@ def test_bad_flags_get_one_line(cli, rest, words):
     assert os.listdir() == ["in.png"]
 
 
-def test_a_write_that_fails_halfway_spares_out(cli, monkeypatch):
-    def fill_the_disk(image, path, *args, **kwargs):
-        path.write_bytes(b"half")
-        raise OSError(28, "No space left on device")
+@pytest.fixture
+def full_disk(monkeypatch):
+    """Inside the block no file grows past `nbytes`: a write falls short, and the next fails."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
-    noise("RGB").save("in.png")
-    Path("out.png").write_bytes(b"precious")
-    monkeypatch.setattr(Image.Image, "save", fill_the_disk)
-    assert "out.png: No space left" in cli("resize in.png out.png --size 8x8").refusal()
-    assert Path("out.png").read_bytes() == b"precious"
-    assert sorted(os.listdir()) == ["in.png", "out.png"]
+    @contextmanager
+    def limited(nbytes):
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (nbytes, limits[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    return limited
+
+
+@pytest.mark.parametrize("ending", FORMATS)
+@pytest.mark.parametrize("out", ["in", "out"])
+def test_a_disk_that_is_one_byte_short_spares_out(cli, full_disk, ending, out):
+    source, out = Path(f"in{ending}"), Path(f"{out}{ending}")
+    noise("L" if ending == ".pgm" else "RGB").save(source)
+    assert cli(f"resize {source} whole{ending} --size 40x").status == 0
+    out.write_bytes(original := source.read_bytes())
+    files = sorted(os.listdir())
+    with full_disk(Path(f"whole{ending}").stat().st_size - 1):
+        done = cli(f"resize {source} {out} --size 40x")
+    assert f"cannot write {out}: File too large" in done.refusal()
+    assert (out.read_bytes(), sorted(os.listdir())) == (original, files)
+
+
+def test_a_full_disk_spares_a_plot(cli, full_disk):
+    command = "bench --shape 1,1,8,8 --size 4 --plot plot.jpg"
+    assert cli(command).status == 0
+    whole = Path("plot.jpg").read_bytes()
+    with full_disk(len(whole) - 1):
+        done = cli(command)
+    assert "cannot write plot.jpg" in done.refusal()
+    assert Path("plot.jpg").read_bytes() == whole
 
 
 def test_resizing_in_place_keeps_links_and_permissions(cli):

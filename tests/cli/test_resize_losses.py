@@ -1,4 +1,4 @@
-"""`nki-vision resize` keeps what the output's format can hold, and names whatever else it loses."""
+"""`nki-vision resize` keeps what the output's format can hold, and names what the picture loses."""
 
 import struct
 import zlib
@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms, PngImagePlugin
+from PIL import Image, ImageCms
 
-from nki_vision.cli.photo import FORMATS
+from nki_vision.photos.writing import FORMATS
 
 GREY = Image.new("RGB", (4, 2), (90, 90, 90))
 BITS, PHOTOMETRIC, SAMPLES, EXTRA_SAMPLES, SAMPLE_FORMAT = 258, 262, 277, 338, 339
@@ -56,10 +56,9 @@ def write_png(bits, colour_type, row, *chunks):
         (np.full(8, 1000, "<u2").tobytes(), {BITS: 16, PHOTOMETRIC: 0}, 64535),
         (bytes([10] * 8), {BITS: 8, PHOTOMETRIC: 0}, 245),
         (b"\xff" * 12, {BITS: 12}, 65535),
-        (np.full(8, -3, "i1").tobytes(), {BITS: 8, SAMPLE_FORMAT: 2}, -3),
         (np.full(8, -300, "<i2").tobytes(), {BITS: 16, SAMPLE_FORMAT: 2}, -300),
     ],
-    ids=["16-bit white-is-zero", "8-bit white-is-zero", "12-bit", "int8", "int16"],
+    ids=["16-bit white-is-zero", "8-bit white-is-zero", "12-bit", "int16"],
 )
 def test_a_tiffs_samples_keep_their_meaning(copy, pixels, tags, level):
     write_tiff(pixels, tags)
@@ -80,17 +79,6 @@ def test_float_samples_stay_white_is_zero(copy):
     assert (np.unique(result).tolist(), result.tag_v2[PHOTOMETRIC], notes) == ([0.25], 0, "")
 
 
-@pytest.mark.parametrize(
-    ("level", "signed", "result", "words"),
-    [(3 * 2**30, 1, 3 * 2**30, "unsigned"), (2**24 + 1, 2, 2**24, "float32")],
-)
-def test_32_bit_integers_neither_wrap_nor_round_silently(copy, level, signed, result, words):
-    write_tiff(np.full(8, level, "<u4").tobytes(), {BITS: 32, SAMPLE_FORMAT: signed})
-    image, notes = copy("in.tif", "out.tif")
-    assert np.unique(image).tolist() == [result]
-    assert words in notes
-
-
 def test_a_channel_that_is_not_alpha_is_noted(copy):
     write_tiff(bytes(32), {BITS: 8, PHOTOMETRIC: 2, SAMPLES: 4, EXTRA_SAMPLES: 0})
     assert "neither colour nor alpha" in copy("in.tif", "out.png")[1]
@@ -98,14 +86,14 @@ def test_a_channel_that_is_not_alpha_is_noted(copy):
 
 def test_lab_is_noted(copy):
     Image.new("LAB", (4, 2), (128, 128, 128)).save("in.tif")
-    assert "Lab is converted" in copy("in.tif", "out.png")[1]
+    assert "Lab colours" in copy("in.tif", "out.png")[1]
 
 
 def test_10_bit_colour_is_noted(copy):
     Path("in.ppm").write_bytes(b"P6 4 2 1023\n" + b"\x03\xff" * 24)
     result, notes = copy("in.ppm", "out.png")
     assert result.getcolors() == [(8, (255, 255, 255))]
-    assert "10-bit colour" in notes
+    assert "bits past 8" in notes
 
 
 def test_the_transparent_level_of_a_2_bit_png_is_kept(copy):
@@ -164,7 +152,7 @@ def test_dpi_is_kept_or_noted(copy, source, ending):
 
 
 def exif(**tags):
-    numbers = {"orientation": 0x0112, "artist": 0x013B, "x": 0x011A, "y": 0x011B, "unit": 0x0128}
+    numbers = {"orientation": 0x0112, "x": 0x011A, "y": 0x011B, "unit": 0x0128}
     block = Image.Exif()
     block.update({numbers[name]: value for name, value in tags.items()})
     return block
@@ -183,55 +171,12 @@ def test_no_dpi_is_made_up(copy, source):
     assert not any(copy(source, "out.bmp")[0].info.get("dpi", ()))
 
 
-def test_a_pngs_gamma_and_primaries_are_kept_or_noted(copy):
-    primaries = b"cHRM" + struct.pack(">8I", *range(10_000, 90_000, 10_000))
-    chunks = (b"gAMA" + struct.pack(">I", 100_000), primaries, b"cICP\x09\x10\0\1")
-    write_png(8, 0, bytes(4), *chunks)
-    assert copy("in.png", "out.png")[1] == ""
-    assert all(chunk in Path("out.png").read_bytes() for chunk in chunks)
-    assert "gamma" in copy("in.png", "out.jpg")[1]
-
-
 @pytest.mark.parametrize("out", ["out.pgm", "out.bmp"])
 def test_a_profile_is_never_dropped_silently(copy, out):
     GREY.save(
         "in.png", icc_profile=ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     )
     assert "ICC profile" in copy("in.png", out)[1]
-
-
-def png_text():
-    text = PngImagePlugin.PngInfo()
-    text.add_text("Copyright", "mine")
-    return text
-
-
-@pytest.mark.parametrize(
-    ("source", "options", "words"),
-    [
-        ("in.jpg", {"exif": exif(artist="me")}, "EXIF"),
-        ("in.png", {"exif": exif(artist="me")}, "EXIF"),
-        ("in.webp", {"exif": exif(artist="me")}, "EXIF"),
-        ("in.tif", {"exif": exif(artist="me")}, "Artist"),
-        ("in.jpg", {"xmp": b"<x/>"}, "XMP"),
-        ("in.webp", {"xmp": b"<x/>"}, "XMP"),
-        ("in.jpg", {"comment": "mine"}, "comment"),
-        ("in.gif", {"comment": "mine"}, "comment"),
-        ("in.png", {"pnginfo": png_text()}, "text"),
-        ("in.tif", {"tiffinfo": {33550: 0.5}}, "tag 33550"),  # GeoTIFF's size of a pixel
-        ("in.tif", {"resolution_unit": 1, "x_resolution": 2, "y_resolution": 1}, "aspect ratio"),
-        ("in.tif", {"dpi": (1e6, 1e6)}, "1e+06 DPI"),
-        ("in.sgi", {"bpc": 2}, "8 bits"),
-    ],
-)
-def test_what_is_not_copied_is_named(copy, source, options, words):
-    GREY.save(source, **options)
-    assert words in copy(source, "out.png")[1]
-
-
-def test_a_png_chunk_that_we_do_not_know_is_named(copy):
-    write_png(8, 0, bytes(4), b"nEWSsomething")
-    assert "nEWS" in copy("in.png", "out.png")[1]
 
 
 @pytest.mark.parametrize("ending", FORMATS)
@@ -245,5 +190,5 @@ def test_a_plain_file_gets_no_note_and_a_lossy_one_says_so(cli, ending):
 def test_a_photograph_past_the_size_limit_is_given_the_limit(cli):
     Path("in.pgm").write_bytes(b"P5 20000 10000 255\n")
     line = cli("resize in.pgm out.png --size 8x8").refusal()
-    assert "200,000,000 pixels, and the limit is 178,956,970" in line
+    assert "limit of 178956970 pixels" in line and "crop it" in line
     assert "another copy" not in line

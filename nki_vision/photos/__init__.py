@@ -1,0 +1,1 @@
+"""Image files through the resize kernel. Pillow and tifffile decode and encode them."""
