@@ -9,6 +9,7 @@ from nki_vision import golden
 from nki_vision.bench import cases
 from nki_vision.bench.cases import Case
 from nki_vision.hardware import Target
+from nki_vision.runtime.probes import Outcome
 
 
 def tolerance(dtype: np.dtype[Any], longest_axis: int) -> float:
@@ -30,7 +31,11 @@ class RealCall(Case):
         words = [self.op, self.kwargs.get("mode"), shape, self.dtype, self.layout, self.direction]
         return " ".join(word for word in words if word and word != "channels_first")
 
-    def difference(self, target: Target | None = None) -> str:
+    def outcome(self, target: Target) -> Outcome:
+        difference = self.difference()
+        return Outcome("differs" if difference else "ok", difference)
+
+    def difference(self) -> str:
         """Run on the current backend. Empty if every result is golden's, within its tolerance."""
         arrays = self.arrays(seed=0)
         results = self.run(arrays)

@@ -19,8 +19,8 @@ def _row(status: str, text: str, *details: str) -> None:
 def _outcome_row(outcome: diagnosis.Outcome, text: str, affects: str, way_out: str) -> bool:
     """Whether it failed."""
     failed = outcome.status != "ok"
-    details = (outcome.detail, f"Affects: {affects}.", f"What to do: {way_out}.")
-    _row(outcome.status, text, *(details if failed else ()))
+    advice = (f"Affects: {affects}.", f"What to do: {way_out}.") if failed else ()
+    _row(outcome.status, text, outcome.detail, *advice)
     return failed
 
 

@@ -67,10 +67,10 @@ def fill(x_hbm: nl.NkiTensor, absent_hbm: nl.NkiTensor, launch: Launch) -> nl.Nk
     """x after the program's `Fills`. `absent_hbm` is None, as a table that is not in use is."""
     assert absent_hbm == None
     x_sb = _load(x_hbm)
-    for each in launch.program.fills:
-        if launch.program.enabled and each.action == "fill" and each.columns != None:
-            start, end = each.columns
-            nisa.memset(x_sb[:, start:end], each.value)
+    for step in launch.program.fills:
+        if launch.program.enabled and step.action == "fill" and step.columns != None:
+            start, end = step.columns
+            nisa.memset(x_sb[:, start:end], step.value)
     return _store(x_sb)
 
 
@@ -95,21 +95,23 @@ def through_psum(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
 
 
 @nki.jit
-def maximum(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    """max(a, b), with b in PSUM."""
-    y_sb = _tile(a_hbm, a_hbm.dtype, nl.sbuf)
-    nisa.tensor_tensor(y_sb, _load(a_hbm), _in_psum(b_hbm), nl.maximum)
-    return _store(y_sb)
+def maximum(x_hbm: nl.NkiTensor, launch: Launch) -> tuple:
+    """The maximum of each two neighbours: of two tiles, and by a reduction over windows."""
+    x_sb, partitions, windows = _load(x_hbm), x_hbm.shape[1], x_hbm.shape[2] - 1
+    paired_sb = nl.ndarray((partitions, windows), x_hbm.dtype, buffer=nl.sbuf)
+    reduced_sb = nl.ndarray((partitions, windows), x_hbm.dtype, buffer=nl.sbuf)
+    nisa.tensor_tensor(paired_sb, x_sb[:, 0:windows], _in_psum(x_hbm)[:, 1:], nl.maximum)
+    pairs = x_sb.ap([[windows + 1, partitions], [1, windows], [1, 2]], offset=0)
+    nisa.tensor_reduce(reduced_sb, nl.maximum, pairs, axis=2)
+    return _store(paired_sb), _store(reduced_sb)
 
 
 @nki.jit
-def window_maximum(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    """The maximum of each two neighbours, by a reduction over overlapping windows."""
-    partitions, windows = x_hbm.shape[1], x_hbm.shape[2] - 1
-    y_sb = nl.ndarray((partitions, windows), x_hbm.dtype, buffer=nl.sbuf)
-    pairs = _load(x_hbm).ap([[windows + 1, partitions], [1, windows], [1, 2]], offset=0)
-    nisa.tensor_reduce(y_sb, nl.maximum, pairs, axis=2)
-    return _store(y_sb)
+def within_sbuf(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+    """x, with the first half of each partition fetched from the second half of the next."""
+    x_sb, last, half = _load(x_hbm), x_hbm.shape[1] - 1, x_hbm.shape[2] // 2
+    nisa.dma_copy(x_sb[0:last, 0:half], x_sb[1:, half:])
+    return _store(x_sb)
 
 
 @nki.jit
@@ -173,6 +175,24 @@ def product(x_hbm: nl.NkiTensor, taps_hbm: nl.NkiTensor, launch: Launch) -> nl.N
 
 
 @nki.jit
+def overflow(
+    x_hbm: nl.NkiTensor, huge_hbm: nl.NkiTensor, flags_hbm: nl.NkiTensor, launch: Launch
+) -> nl.NkiTensor:
+    """x.T @ x, before and after huge.T @ flags for the even columns of flags and for the odd."""
+    x_sb, huge_sb, flags_sb = _load(x_hbm), _load(huge_hbm), _load(flags_hbm)
+    partitions, size = x_hbm.shape[1], x_hbm.shape[2]
+    sum_psum = nl.ndarray((size, size), nl.float32, buffer=nl.psum)
+    nisa.nc_matmul(sum_psum, x_sb, x_sb, accumulate=False)
+    for part in range(2):
+        flags = flags_sb.ap([[2 * size, partitions], [2, size]], offset=part)
+        nisa.nc_matmul(sum_psum, huge_sb, flags, accumulate=True)
+    nisa.nc_matmul(sum_psum, x_sb, x_sb, accumulate=True)
+    y_sb = nl.ndarray(sum_psum.shape, nl.float32, buffer=nl.sbuf)
+    nisa.activation(y_sb, nl.copy, sum_psum)
+    return _store(y_sb)
+
+
+@nki.jit
 def to_bytes(x_hbm: nl.NkiTensor, launch: Launch) -> tuple:
     """x as uint8, cast by the Scalar engine and by DMA."""
     scalar_sb, dma_sb = _tile(x_hbm, nl.uint8, nl.sbuf), _tile(x_hbm, nl.uint8, nl.sbuf)
@@ -213,23 +233,25 @@ def same_as_others(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     return _store(y_sb)
 
 
-def _rows(table_hbm: nl.NkiTensor, size: int, index_sb: nl.NkiTensor) -> nl.NkiTensor:
-    pattern = [[size, index_sb.shape[0]], [1, size]]
-    return table_hbm.ap(pattern, offset=0, vector_offset=index_sb, indirect_dim=0)
-
-
 @nki.jit
 def gather_rows(x_hbm: nl.NkiTensor, rows_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    """Store x to scratch and at once gather `rows` of it.
+    """Store x to scratch and at once gather from it, once for each column of `rows`.
 
-    The program is the number of x's columns in a row of the scratch.
+    The program is the number of x's columns in a row of the scratch, and the pattern of a gather.
     """
-    x_sb, width = _load(x_hbm), launch.program
-    partitions, size = x_hbm.shape[1], x_hbm.shape[2]
+    x_sb, rows_sb = _load(x_hbm), _load(rows_hbm)
+    width, pairs = launch.program
+    partitions, size, gathers = x_hbm.shape[1], x_hbm.shape[2], rows_hbm.shape[2]
     scratch_hbm = nl.ndarray((partitions * size // width, width), x_sb.dtype, buffer=nl.private_hbm)
     nisa.dma_copy(scratch_hbm.ap([[size, partitions], [1, size]], offset=0), x_sb)
-    y_sb = _tile(x_hbm, x_hbm.dtype, nl.sbuf)
-    nisa.dma_copy(y_sb, _rows(scratch_hbm, size, _load(rows_hbm)))
+    pattern = [[width, partitions]]
+    for pair in pairs:
+        pattern.append([pair[0], pair[1]])
+    y_sb = nl.ndarray((partitions, gathers * size), x_sb.dtype, buffer=nl.sbuf)
+    for column in range(gathers):
+        index_sb = rows_sb[:, column : column + 1]
+        rows = scratch_hbm.ap(pattern, offset=0, vector_offset=index_sb, indirect_dim=0)
+        nisa.dma_copy(y_sb[:, nl.ds(column * size, size)], rows)
     return _store(y_sb)
 
 
@@ -239,8 +261,10 @@ def add_rows(x_hbm: nl.NkiTensor, rows_hbm: nl.NkiTensor, launch: Launch) -> nl.
     x_sb, rows_sb = _load(x_hbm), _load(rows_hbm)
     scratch_hbm = nl.ndarray(x_sb.shape, x_sb.dtype, buffer=nl.private_hbm)
     nisa.dma_copy(scratch_hbm, x_sb)
+    pattern = [[x_hbm.shape[2], x_hbm.shape[1]], [1, x_hbm.shape[2]]]
     for column in range(rows_hbm.shape[2]):
-        rows = _rows(scratch_hbm, x_hbm.shape[2], rows_sb[:, column : column + 1])
+        index_sb = rows_sb[:, column : column + 1]
+        rows = scratch_hbm.ap(pattern, offset=0, vector_offset=index_sb, indirect_dim=0)
         nisa.dma_compute(rows, [rows, x_sb], nl.add, oob_mode=nisa.oob_mode.skip)
     y_sb = _tile(x_hbm, x_hbm.dtype, nl.sbuf)
     nisa.dma_copy(y_sb, scratch_hbm)

@@ -3,7 +3,7 @@
 from nki_vision.runtime.backends import price
 from nki_vision.runtime.compile_time import compile_seconds
 from nki_vision.runtime.device import launching
-from nki_vision.runtime.dispatch import current_target, dry_run, launch, recording
+from nki_vision.runtime.dispatch import current_target, dry_run, is_diverted, launch, recording
 from nki_vision.runtime.errors import NeuronError
 from nki_vision.runtime.host import current_backend
 from nki_vision.runtime.profiling import Profile, profile
@@ -18,6 +18,7 @@ __all__ = [
     "current_backend",
     "current_target",
     "dry_run",
+    "is_diverted",
     "launch",
     "launching",
     "price",

@@ -5,13 +5,13 @@ import platform
 from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata
 from importlib.util import find_spec
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from nki_vision.hardware import Target
 from nki_vision.planning.plan import Plan
 from nki_vision.runtime import advice, child, device, host, sdk
 from nki_vision.runtime.errors import NeuronError
-from nki_vision.runtime.probes import LAUNCH
+from nki_vision.runtime.probes import LAUNCH, Outcome
 
 PACKAGES = (
     *("nki-vision", "neuronx-cc", "nrtpy", "torch-neuronx", "libtorch_neuronx_lite", "torch-xla"),
@@ -40,15 +40,8 @@ VARIABLES = (
 class Check(Protocol):
     """A probe, or a real call."""
 
-    def difference(self, target: Target) -> str:
-        """Run on the current backend. Empty if the results are the expected ones."""
-
-
-class Outcome(NamedTuple):
-    """`status` is "ok", "differs" or "error"."""
-
-    status: str
-    detail: str
+    def outcome(self, target: Target) -> Outcome:
+        """Run on the current backend."""
 
 
 def summary() -> dict[str, str]:
@@ -78,7 +71,7 @@ def install_problems() -> list[str]:
     )
     problems = []
     if compiler and COMPILERS.get(nki, compiler) != compiler:
-        ours, needed = ("{}.{}".format(*each) for each in (nki, COMPILERS[nki]))
+        ours, needed = ("{}.{}".format(*release) for release in (nki, COMPILERS[nki]))
         problems.append(f"nki {ours} goes with neuronx-cc {needed}, not {_installed('neuronx-cc')}")
     if torch > (2, 9) and _answer(_devices).endswith("trn1"):
         problems.append("torch-neuronx after 2.9 is for trn2 and trn3, and not for this chip")
@@ -144,11 +137,10 @@ def run_checks(checks: Sequence[Check]) -> Iterator[Outcome]:
 def _outcomes(checks: Sequence[Check], target: Target) -> Iterator[Outcome]:
     for check in checks:
         try:
-            difference = check.difference(target)
+            outcome = check.outcome(target)
         except Exception as error:
-            yield Outcome("error", _describe(error))
-        else:
-            yield Outcome("differs" if difference else "ok", difference)
+            outcome = Outcome("error", _describe(error))
+        yield outcome
 
 
 def _isolated(checks: Sequence[Check], target: Target) -> Iterator[Outcome]:

@@ -47,6 +47,11 @@ def diverted(runner: Runner) -> AbstractContextManager[None]:
     return _setting(_runner, runner)
 
 
+def is_diverted() -> bool:
+    """Whether this thread's launches are being priced or timed."""
+    return _runner.get() is not None
+
+
 @contextmanager
 def dry_run(target: Target) -> Iterator[list[Plan]]:
     """Plan the block's calls for `target` and launch nothing; their results are zeros."""

@@ -3,14 +3,15 @@
 import warnings
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from ml_dtypes import finfo
 
 from nki_vision import emulator
-from nki_vision.hardware import PARTITIONS, Target, TensorSpec
+from nki_vision.hardware import BFLOAT16, FLOAT16, PARTITIONS, Target, TensorSpec
 from nki_vision.planning.plan import Plan
-from nki_vision.runtime.backends import Arrays
+from nki_vision.runtime.backends import Arrays, price
 from nki_vision.runtime.dispatch import launch
 from nki_vision.runtime.timing import timed
 
@@ -18,6 +19,13 @@ _MAX_POOLS = [f"max_pool{rank}d" for rank in (1, 2, 3)]
 _AVERAGES = [f"{kind}avg_pool{rank}d" for kind in ("", "adaptive_") for rank in (1, 2, 3)]
 _RESIZES = ["interpolate", *_AVERAGES]
 _SAMPLERS = ["grid_sample", "ms_deform_attn"]
+
+
+class Outcome(NamedTuple):
+    """`status` is "ok", "differs" or "error"."""
+
+    status: str
+    detail: str
 
 
 @dataclass(frozen=True)
@@ -37,35 +45,63 @@ class Probe:
     program: Any = field(default=None, repr=False)
     tables: tuple[None, ...] = ()
     rtol: float = 0.0
-    is_timed: bool = False
 
-    def difference(self, target: Target) -> str:
-        """Run on the current backend. Empty if the results are the assumed ones."""
-        inputs, expected = (
-            [np.stack([array] * target.cores) for array in arrays]
+    def outcome(self, target: Target) -> Outcome:
+        """Run on the current backend."""
+        inputs = [np.stack([array] * target.cores) for array in self.inputs]
+        reads, writes = (
+            tuple(TensorSpec((target.cores, *array.shape), array.dtype) for array in arrays)
             for arrays in (self.inputs, self.expected)
         )
-        specs = [tuple(TensorSpec(a.shape, a.dtype) for a in each) for each in (inputs, expected)]
         kernel = f"probes.{self.kernel}"
-        plan = Plan(kernel, target, specs[0], specs[1], self.tables, self.program, self.name, 0.0)
-        got, want = (
-            np.concatenate([array.astype(np.float64).ravel() for array in arrays])
-            for arrays in (self._results(plan, inputs), expected)
-        )
-        wrong = ~np.isclose(got, want, rtol=self.rtol, atol=0, equal_nan=True)
-        if not wrong.any():
-            return ""
-        return (
-            f"{wrong.sum()} of {wrong.size} values differ; the first is {got[wrong][0]:.9g}, "
-            f"where {want[wrong][0]:.9g} was assumed"
-        )
+        plan = Plan(kernel, target, reads, writes, self.tables, self.program, self.name, 0.0)
+        return self._run(plan, inputs)
 
-    def _results(self, plan: Plan, inputs: list[np.ndarray]) -> Arrays:
-        if not self.is_timed:
-            return launch(plan, inputs)
+    def _run(self, plan: Plan, inputs: list[np.ndarray]) -> Outcome:
+        return self._compare(launch(plan, inputs))
+
+    def _compare(self, results: Arrays) -> Outcome:
+        for result, expected in zip(results, self.expected):
+            got, want = np.broadcast_arrays(result.astype(np.float64), expected.astype(np.float64))
+            wrong = ~np.isclose(got, want, rtol=self.rtol, atol=0, equal_nan=True)
+            if wrong.any():
+                first = f"the first is {got[wrong][0]:.9g}, where {want[wrong][0]:.9g} was assumed"
+                return Outcome("differs", f"{wrong.sum()} of {wrong.size} values differ; {first}")
+        return Outcome("ok", "")
+
+
+@dataclass(frozen=True)
+class TimedProbe(Probe):
+    """It may also take at most `slowdown` times its modelled latency."""
+
+    slowdown: float = np.inf
+
+    def _run(self, plan: Plan, inputs: list[np.ndarray]) -> Outcome:
         with warnings.catch_warnings():
             warnings.filterwarnings("error", module=timed.__module__)
-            return timed(partial(launch, plan, inputs), warmup=1, iters=5)[0]
+            results, latency = timed(partial(launch, plan, inputs), warmup=1, iters=5)
+        outcome = self._compare(results)
+        if outcome.status != "ok" or latency.source != "measured":
+            return outcome
+        measured_us, modelled_us = latency.get_latency_percentile(50), price(plan).latency_us
+        status = "ok" if measured_us <= self.slowdown * modelled_us else "differs"
+        return Outcome(status, f"measured {measured_us:.1f} us, modelled {modelled_us:.1f} us")
+
+
+class NanProbe(Probe):
+    """Names what each form of `maximum` made of (NaN, 2) and (2, NaN)."""
+
+    def _run(self, plan: Plan, inputs: list[np.ndarray]) -> Outcome:
+        meanings = {"nan, nan": "NaN", "2, 2": "the other operand", "2, nan": "the second operand"}
+        found = [
+            " or ".join(sorted({f"{a:g}, {b:g}" for a, b in result.reshape(-1, 2)}))
+            for result in launch(plan, inputs)
+        ]
+        paired, reduced = (meanings.get(values, values) for values in found)
+        status = "ok" if meanings.keys() >= set(found) else "differs"
+        return Outcome(
+            status, f"the maximum of two tiles gives {paired}, and a reduction {reduced}"
+        )
 
 
 def _noise(columns: int) -> np.ndarray:
@@ -94,7 +130,7 @@ def _launching() -> list[Probe]:
             (x,),
             (x,),
         ),
-        Probe(
+        TimedProbe(
             "timing",
             "A saved NEFF can be timed on the device's clock, gives one duration a run, and names "
             "its outputs in order.",
@@ -103,7 +139,6 @@ def _launching() -> list[Probe]:
             "both",
             (x, -x),
             (x, -x),
-            is_timed=True,
         ),
         Probe(
             "arguments",
@@ -113,7 +148,7 @@ def _launching() -> list[Probe]:
             "fill",
             (x,),
             (np.where(np.arange(16) < 4, np.float32(-np.inf), x),),
-            records.Fills(tuple(records.Fill(*each) for each in fills), enabled=True),
+            records.Fills(tuple(records.Fill(*fields) for fields in fills), enabled=True),
             tables=(None,),
         ),
         Probe(
@@ -133,12 +168,12 @@ def _pooling() -> list[Probe]:
     x, a, b = _row(values), _row(np.repeat(values, len(values))), _row(values * len(values))
     words, origin = _row([0, 1, 256, 257], np.uint16), 2**23 + 1
     leave = _leave(*_MAX_POOLS)
-    odd = "on input that holds NaN, an infinity or a subnormal"
+    numbers, rows = _row(values[1:-2] + values[-3:0:-1]), _noise(8)
     return [
         Probe(
             "scalar_copy",
             "The Scalar engine copies NaN, infinities and subnormals unchanged.",
-            f"max-pools and their gradients, {odd}",
+            "max-pools and their gradients, on input that holds NaN, an infinity or a subnormal",
             leave,
             "through_psum",
             (x,),
@@ -146,21 +181,30 @@ def _pooling() -> list[Probe]:
         ),
         Probe(
             "maximum",
-            "The maximum of two values is exact, and NaN if either is.",
-            f"max-pools and their gradients, {odd}",
+            "A maximum of two tiles, or over overlapping windows, is exact.",
+            "max-pools and their gradients, on input that holds an infinity or a subnormal",
             leave,
             "maximum",
-            (a, b),
-            (np.maximum(a, b),),
+            (numbers,),
+            (np.maximum(numbers[:, :-1], numbers[:, 1:]),) * 2,
+        ),
+        NanProbe(
+            "maximum_of_nan",
+            "Beside NaN, a maximum gives NaN, the other operand, or always the second.",
+            "max-pools and sampling, on input that holds NaN",
+            "replace NaN first, with torch.nan_to_num",
+            "maximum",
+            (_row([np.nan, 2, np.nan]),),
+            (_row([np.nan, np.nan]),) * 2,
         ),
         Probe(
-            "reduce_maximum",
-            "A reduction over overlapping windows is exact, and NaN if the window holds one.",
-            f"max-pools, {odd}",
-            leave,
-            "window_maximum",
-            (x,),
-            (np.maximum(x[:, :-1], x[:, 1:]),),
+            "within_sbuf",
+            "DMA copies from SBUF to SBUF, between neighbouring partitions of one tile.",
+            "max-pool gradients in channels-last",
+            f"use channels-first, or in training {leave}",
+            "within_sbuf",
+            (rows,),
+            (np.vstack([np.hstack([rows[1:, 4:], rows[:-1, 4:]]), rows[-1:]]),),
         ),
         Probe(
             "compare",
@@ -198,6 +242,8 @@ def _resizing() -> list[Probe]:
     levels = _row([-3, 0.4, 0.5, 1.5, 2.5, 2.6, 254.5, 255.4, 300])
     rounded = np.rint(levels).clip(0, 255).astype(np.uint8)
     starts = np.arange(PARTITIONS, dtype=np.int32)[::-1, None] * 7
+    huge, flags = _row([finfo(BFLOAT16).max] * 4, BFLOAT16), _row([0] * 8, FLOAT16)
+    flags[5] = [0, 0, 1.875, 0, 0, -1.875, 1.875, -1.875]
     return [
         Probe(
             "matmul",
@@ -208,6 +254,15 @@ def _resizing() -> list[Probe]:
             (x, taps),
             ((x[:, ::2] + x[:, 1::2]).T @ taps,),
             rtol=1e-6,
+        ),
+        Probe(
+            "overflow",
+            "A matmul's product overflows to an infinity in PSUM, and opposite ones add to NaN.",
+            "interpolate, the average pools and sampling, on input that holds NaN or an infinity",
+            "keep such input out, or " + _leave(*_RESIZES, *_SAMPLERS),
+            "overflow",
+            (_row([1] * 4), huge, flags),
+            (np.float32([[2 * PARTITIONS, np.inf, -np.inf, np.nan]]).repeat(4, 0),),
         ),
         Probe(
             "rounding",
@@ -226,7 +281,7 @@ def _resizing() -> list[Probe]:
             "gather_rows",
             (x, starts),
             (x.ravel()[starts + np.arange(32)],),
-            1,
+            (1, ((1, 32),)),
         ),
     ]
 
@@ -240,6 +295,9 @@ def _sampling() -> list[Probe]:
     near_one = _row([1 + 2**-12, 1 + 3 * 2**-12])
     odd = _row([np.nan, np.inf, -np.inf, 3e38, 2, -2, 0.5])
     keys = (0x20FFFFF0 + own // 2).view(np.float32)  # neighbouring floats, in pairs
+    window, corners = ((160, 2), (16, 2), (1, 8)), (7 * own + 13 * own[:64].T) % 480
+    taps = np.add.outer([0, 16, 160, 176], np.arange(8))
+    windows = x.ravel()[np.add.outer(8 * corners, taps)].reshape(PARTITIONS, -1)
     leave = _leave(*_SAMPLERS)
     return [
         Probe(
@@ -250,7 +308,28 @@ def _sampling() -> list[Probe]:
             "gather_rows",
             (x, own[::-1]),
             (x[::-1],),
-            x.shape[1],
+            (32, ((1, 32),)),
+        ),
+        Probe(
+            "window_rows",
+            "An indirect load takes rows of three dimensions.",
+            "grid_sample and ms_deform_attn",
+            leave,
+            "gather_rows",
+            (x, corners[:, :1]),
+            (windows[:, :32],),
+            (8, window),
+        ),
+        TimedProbe(
+            "window_time",
+            "Such a load takes under twice its modelled time.",
+            "the speed of grid_sample and ms_deform_attn, but no result",
+            "time your calls with `nki-vision bench`, and where PyTorch is faster, " + leave,
+            "gather_rows",
+            (x, corners),
+            (windows,),
+            (8, window),
+            slowdown=2,
         ),
         Probe(
             "scatter_add",

@@ -50,7 +50,7 @@ def test_a_compiler_flag_may_not_contradict_the_cores(fake_sdk, monkeypatch):
     sdk = fake_sdk(chip="trn2")
     monkeypatch.setenv(host.CORES, "2")
     monkeypatch.setenv(host.COMPILER_FLAGS, "--lnc=1")
-    with pytest.raises(ValueError, match="compiles graphs for 1.*remove that flag"):
+    with pytest.raises(ValueError, match=r"compiles graphs for 1.*remove that flag"):
         pool()
     assert not sdk.events("compile")
 

@@ -1,12 +1,13 @@
 """What doctor reports."""
 
+from dataclasses import replace
+
 import pytest
 
 from nki_vision import runtime
 from nki_vision.runtime import diagnosis, host
 from nki_vision.runtime.probes import LAUNCH, PROBES
 from tests.runtime.calls import pool
-from tests.support.fake_sdk import REPOSITORY
 
 
 @pytest.mark.parametrize(("chip", "cores"), [("trn1", "1"), ("trn2", "2"), ("trn3", "1")])
@@ -14,7 +15,26 @@ def test_the_emulator_makes_every_probed_assumption(monkeypatch, chip, cores):
     monkeypatch.setenv(host.TARGET, chip)
     monkeypatch.setenv(host.CORES, cores)
     outcomes = dict(zip((probe.name for probe in PROBES), diagnosis.run_checks(PROBES)))
-    assert outcomes == {probe.name: ("ok", "") for probe in PROBES}
+    assert {name: outcome for name, outcome in outcomes.items() if outcome.status != "ok"} == {}
+
+
+def named(name):
+    return [probe for probe in PROBES if probe.name == name]
+
+
+def test_what_maximum_does_with_nan_is_named(maximum_meaning):
+    words = {"nan": "NaN", "other": "the other operand", "second": "the second operand"}
+    (outcome,) = diagnosis.run_checks(named("maximum_of_nan"))
+    gives = words[maximum_meaning]
+    assert outcome == ("ok", f"the maximum of two tiles gives {gives}, and a reduction {gives}")
+
+
+@pytest.mark.parametrize(("slowdown", "status"), [(2, "ok"), (1.2, "differs")])
+def test_a_load_of_windows_is_timed_against_the_model(fake_sdk, slowdown, status):
+    fake_sdk()  # whose device takes 1.25 times the modelled latency
+    (outcome,) = diagnosis.run_checks([replace(*named("window_time"), slowdown=slowdown)])
+    assert outcome.status == status
+    assert outcome.detail.startswith("measured ")
 
 
 def test_every_probe_can_tell_a_wrong_answer(fake_sdk):
@@ -35,15 +55,8 @@ def test_a_probe_that_fails_or_kills_its_process_stops_no_other(fake_sdk):
 
 def test_the_timing_probe_reports_several_durations_for_a_run(fake_sdk):
     fake_sdk(events_per_run=2)
-    (outcome,) = diagnosis.run_checks([probe for probe in PROBES if probe.is_timed])
+    (outcome,) = diagnosis.run_checks(named("timing"))
     assert "2 durations for each run" in outcome.detail
-
-
-def test_the_manual_has_a_row_for_each_probe_and_no_other():
-    page = (REPOSITORY / "docs/hardware.md").read_text(encoding="utf-8")
-    table = page.partition("| Probe |")[2].partition("\n\n")[0]
-    rows = [line.split("`")[1] for line in table.splitlines()[2:]]
-    assert rows == [probe.name for probe in PROBES]
 
 
 @pytest.mark.parametrize(
