@@ -35,7 +35,20 @@ from .max_pool import (
     select_and_scatter,
 )
 from .resize import interpolate, interpolate_backward, interpolate_flops, interpolate_output_shape
-from .sample import grid_sample, grid_sample_backward, ms_deform_attn, ms_deform_attn_backward
+from .roi_align import (
+    multi_scale_roi_align,
+    multi_scale_roi_align_backward,
+    roi_align,
+    roi_align_backward,
+)
+from .sample import (
+    deform_sample,
+    deform_sample_backward,
+    grid_sample,
+    grid_sample_backward,
+    ms_deform_attn,
+    ms_deform_attn_backward,
+)
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -56,6 +69,8 @@ __all__ = [
     "avg_pool2d_backward",
     "avg_pool3d",
     "avg_pool3d_backward",
+    "deform_sample",
+    "deform_sample_backward",
     "grid_sample",
     "grid_sample_backward",
     "interpolate",
@@ -70,5 +85,9 @@ __all__ = [
     "max_pool3d_backward",
     "ms_deform_attn",
     "ms_deform_attn_backward",
+    "multi_scale_roi_align",
+    "multi_scale_roi_align_backward",
+    "roi_align",
+    "roi_align_backward",
     "select_and_scatter",
 ]

@@ -30,7 +30,9 @@ class Tap(NamedTuple):
     slopes: np.ndarray
 
 
-def _folded(u: np.ndarray, n: int, padding: str, aligned: bool) -> tuple[np.ndarray, np.ndarray]:
+def _folded(
+    u: np.ndarray, n: int, padding: str, aligned: bool | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Where the padding sends position `u`, and the derivative of that."""
     slope = np.ones_like(u)
     if padding == "zeros":
@@ -55,11 +57,15 @@ def _cubic(distance: np.ndarray, near: bool) -> tuple[np.ndarray, np.ndarray]:
     return -0.75 * (x - 1) * (x - 2) ** 2, -0.75 * (x - 2) * (3 * x - 4)
 
 
-def _axis_taps(g: np.ndarray, n: int, mode: str, padding: str, aligned: bool) -> list[AxisTap]:
+def _axis_taps(
+    g: np.ndarray, n: int, mode: str, padding: str, aligned: bool | None
+) -> list[AxisTap]:
     """Positions are float32 in PyTorch's order of operations, which decides ties."""
-    scale = np.float32((n - 1) / 2 if aligned else n / 2)
     # The bound keeps the position finite, and is far outside any axis.
-    u = (np.clip(g, -1e30, 1e30) + ONE) * scale - (0 if aligned else HALF)
+    u, scale = np.clip(g, -1e30, 1e30), ONE
+    if aligned is not None:
+        scale = np.float32((n - 1) / 2 if aligned else n / 2)
+        u = np.where(np.isinf(g), u, (u + ONE) * scale - (0 if aligned else HALF))
     if mode == "bicubic":
         t = (u - np.floor(u)).astype(np.float64)
         taps = []
@@ -78,19 +84,22 @@ def _axis_taps(g: np.ndarray, n: int, mode: str, padding: str, aligned: bool) ->
 
 
 def taps(
-    points: np.ndarray, sizes: Sequence[int], mode: str, padding: str, aligned: bool
+    points: np.ndarray, sizes: Sequence[int], mode: str, padding: str, aligned: bool | None
 ) -> Iterator[Tap]:
     """Every tap of float32 `points`, `[points, rank]`, whose x runs along the last of `sizes`.
 
-    A point with a coordinate that is not finite has no tap inside, and NaN for its weights.
+    If `aligned` is None they are in pixels. A point with a NaN has no tap inside, and NaN for its
+    weights. So has an infinite one in a reflection, and wherever PyTorch gives it NaN.
     """
-    finite = np.isfinite(points).all(axis=1)
-    points = np.where(finite[:, None], points, np.float32(0))
-    poison = np.where(finite, 0, np.nan)
+    spoils = mode == "bicubic" or padding == "reflection"
+    spoils |= (mode, padding, len(sizes)) == ("bilinear", "zeros", 2) and aligned is not None
+    usable = np.isfinite(points).all(axis=1) if spoils else ~np.isnan(points).any(axis=1)
+    points = np.where(usable[:, None], points, np.float32(0))
+    poison = np.where(usable, 0, np.nan)
     lengths = sizes[::-1]
     axes = [_axis_taps(g, n, mode, padding, aligned) for g, n in zip(points.T, lengths)]
     for corner in itertools.product(*axes):
-        inside = finite.copy()
+        inside = usable.copy()
         for tap, n in zip(corner, lengths):
             inside &= (tap.position >= 0) & (tap.position < n)
         positions = [np.where(inside, tap.position, 0).astype(np.int64) for tap in corner]

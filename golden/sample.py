@@ -1,7 +1,7 @@
-"""grid_sample, multi-scale deformable attention, and their gradients.
+"""grid_sample, multi-scale deformable attention, deform_sample, and their gradients.
 
-A point with a coordinate that is NaN or infinite gives NaN in every channel, gets NaN for its own
-gradients, and adds nothing to the image's.
+A point with a coordinate that is NaN gives NaN in every channel, gets NaN for its own gradients,
+and adds nothing to the image's. A tap whose weight is 0 reads its pixel, but adds nothing to it.
 """
 
 import math
@@ -29,13 +29,14 @@ def _sample_backward(
     """The gradients of the image and of the points."""
     of_image, of_points = np.zeros(image.shape), []
     for tap in all_taps:
-        np.add.at(of_image, tap.pixel[tap.inside], (tap.weight[:, None] * gradient)[tap.inside])
+        adds = tap.inside & (tap.weight != 0)
+        np.add.at(of_image, tap.pixel[adds], (tap.weight[:, None] * gradient)[adds])
         of_points.append(tap.slopes * (_read(image, tap) * gradient).sum(axis=1, keepdims=True))
     return of_image, np.sum(of_points, axis=0)
 
 
 def _asked_for(mask: Sequence[bool], *gradients: np.ndarray) -> tuple[Any, ...]:
-    return tuple(each if wanted else None for each, wanted in zip(gradients, mask, strict=True))
+    return tuple(array if wanted else None for array, wanted in zip(gradients, mask, strict=True))
 
 
 def _channel_axis(input: np.ndarray, grid: np.ndarray, data_format: str) -> int:
@@ -169,4 +170,67 @@ def ms_deform_attn_backward(
         rounded(of_value, value.dtype),
         rounded(of_locations, sampling_locations.dtype),
         rounded(of_weights, attention_weights.dtype),
+    )
+
+
+def _groups(images: np.ndarray, positions: np.ndarray) -> Iterator[tuple[tuple, tuple, list[Tap]]]:
+    """For each item and group: an index into `[item, position, channel]`, one into the mask, and
+    the taps of all the queries."""
+    batch, _, groups, _ = positions.shape
+    channels = images.shape[-1] // groups
+    for item, group in np.ndindex(batch, groups):
+        points = positions[item, :, group, ::-1].astype(np.float32)
+        values = item, slice(None), slice(group * channels, (group + 1) * channels)
+        group_taps = list(taps(points, images.shape[1:3], "bilinear", "zeros", None))
+        yield values, (item, slice(None), group), group_taps
+
+
+@np.errstate(invalid="ignore")
+def deform_sample(
+    input: np.ndarray,
+    positions: np.ndarray,
+    mask: np.ndarray,
+    *,
+    data_format: str = "channels_first",
+) -> np.ndarray:
+    """`[batch, queries, channels]`: bilinear samples at (y, x) in pixels, times the mask."""
+    images = np.moveaxis(input, _channel_axis(input, positions, data_format), -1)
+    result = np.zeros((*mask.shape[:2], images.shape[-1]))
+    for values, at, group_taps in _groups(images, positions):
+        samples = _sample(_rows(images[values[0]])[values[1:]], group_taps)
+        result[values] = mask[at][:, None].astype(np.float64) * samples
+    return rounded(result, input.dtype)
+
+
+@np.errstate(invalid="ignore")
+def deform_sample_backward(
+    grad_output: np.ndarray,
+    input: np.ndarray,
+    positions: np.ndarray,
+    mask: np.ndarray,
+    *,
+    output_mask: Sequence[bool] = (True, True, True),
+    data_format: str = "channels_first",
+) -> tuple[Any, ...]:
+    """The gradients of the input, the positions and the mask."""
+    channel_axis = _channel_axis(input, positions, data_format)
+    images = np.moveaxis(input, channel_axis, -1)
+    batch, height, width, channels = images.shape
+    expect_shape(grad_output, (*mask.shape[:2], channels))
+    of_input = np.zeros((batch, height * width, channels))
+    of_positions, of_mask = np.zeros(positions.shape), np.zeros(mask.shape)
+    for values, at, group_taps in _groups(images, positions):
+        gradient, image = (
+            grad_output[values].astype(np.float64),
+            _rows(images[values[0]])[values[1:]],
+        )
+        masked = mask[at][:, None].astype(np.float64) * gradient
+        of_input[values], of_points = _sample_backward(masked, image, group_taps)
+        of_positions[at] = of_points[:, ::-1]
+        of_mask[at] = (gradient * _sample(image, group_taps)).sum(axis=1)
+    return _asked_for(
+        output_mask,
+        rounded(np.moveaxis(of_input.reshape(images.shape), -1, channel_axis), input.dtype),
+        rounded(of_positions, positions.dtype),
+        rounded(of_mask, mask.dtype),
     )

@@ -47,8 +47,15 @@ from nki_vision.families.resize.interpolate import (
     interpolate_flops,
     interpolate_output_shape,
 )
+from nki_vision.families.sample.deform_sample import deform_sample, deform_sample_backward
 from nki_vision.families.sample.grid_sample import grid_sample, grid_sample_backward
 from nki_vision.families.sample.ms_deform_attn import ms_deform_attn, ms_deform_attn_backward
+from nki_vision.families.sample.roi_align import (
+    multi_scale_roi_align,
+    multi_scale_roi_align_backward,
+    roi_align,
+    roi_align_backward,
+)
 from nki_vision.runtime import NeuronError, Profile, profile
 
 __version__ = "0.2.0"
@@ -76,6 +83,8 @@ __all__ = [
     "avg_pool2d_backward",
     "avg_pool3d",
     "avg_pool3d_backward",
+    "deform_sample",
+    "deform_sample_backward",
     "golden",
     "grid_sample",
     "grid_sample_backward",
@@ -91,7 +100,11 @@ __all__ = [
     "max_pool3d_backward",
     "ms_deform_attn",
     "ms_deform_attn_backward",
+    "multi_scale_roi_align",
+    "multi_scale_roi_align_backward",
     "profile",
+    "roi_align",
+    "roi_align_backward",
     "select_and_scatter",
     "select_and_scatter_kernel",
 ]

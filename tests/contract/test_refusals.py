@@ -59,7 +59,7 @@ def test_a_gradient_of_the_wrong_shape(case):
         assert_refused(case, ArgumentValueError, "grad_output has shape", grad_output=wrong)
 
 
-@each([case for case in GRADIENTS if len(case.arrays()) > 1])
+@each([case for case in GRADIENTS if case.public_calls[0].operator.image != "input_shape"])
 def test_a_gradient_of_another_dtype_than_the_input(case):
     wrong = case.arrays()["grad_output"].astype(np.float16)
     assert_refused(case, ArgumentTypeError, "float16", grad_output=wrong)
@@ -88,7 +88,7 @@ def test_an_image_with_the_wrong_axes(case):
 
 @each(FIRST)
 def test_a_huge_batch_is_refused_before_allocating(case):
-    arrays = {name: zeros((2**31, *x.shape[1:])) for name, x in case.arrays().items()}
+    arrays = {name: zeros((2**31, *x.shape[1:]), x.dtype) for name, x in case.arrays().items()}
     with little_memory():
         assert_refused(case, SizeLimitError, "elements", **arrays)
 

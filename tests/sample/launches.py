@@ -8,8 +8,8 @@ from unittest import mock
 import numpy as np
 
 from nki_vision import golden
-from nki_vision.families.sample import plan as sample
-from nki_vision.families.sample.plan import cores, jobs, tables
+from nki_vision.families.sample.plan import cores, jobs, planner, tables
+from nki_vision.families.sample.plan.problem import DeformableAttention, GridSample
 from nki_vision.hardware import CHIPS, Target
 from nki_vision.runtime.backends import emulate
 from tests.support.compare import assert_close
@@ -48,7 +48,7 @@ def forcing(source=None, held=None, copies=None, splat=None):
 
 def grid_request(shape, points, dtype="float32", grid_dtype="float32", last=False, **options):
     options = {"mode": "bilinear", "padding_mode": "zeros", "align_corners": False, **options}
-    return sample.GridSample(
+    return GridSample(
         *shape[:2],
         sizes=tuple(shape[2:]),
         points=points,
@@ -61,18 +61,18 @@ def grid_request(shape, points, dtype="float32", grid_dtype="float32", last=Fals
 
 def attention_request(batch, queries, heads, channels, levels, points, dtypes=("float32",) * 3):
     shapes = tuple(map(tuple, levels))
-    return sample.DeformableAttention(
+    return DeformableAttention(
         batch, queries, heads, channels, shapes, points, *map(np.dtype, dtypes)
     )
 
 
 def plan_of(request, needs=None, target=None):
     """A fresh plan: of the result, or of the gradients that `needs` names."""
-    name = "grid_sample" if isinstance(request, sample.GridSample) else "ms_deform_attn"
+    name = "grid_sample" if isinstance(request, GridSample) else "ms_deform_attn"
     if needs is None:
-        return getattr(sample, f"plan_{name}").__wrapped__(request, target or target_of())
-    planner = getattr(sample, f"plan_{name}_backward").__wrapped__
-    return planner(request, needs, target or target_of())
+        return getattr(planner, f"plan_{name}").__wrapped__(request, target or target_of())
+    plan_backward = getattr(planner, f"plan_{name}_backward").__wrapped__
+    return plan_backward(request, needs, target or target_of())
 
 
 def run_grid(call, needs=None, target=None, last=False):

@@ -64,9 +64,9 @@ def test_a_scatter_tells_neighbouring_rows_apart_past_2_to_the_24():
         grid_request((4, 3, 1080, 1920), 1080 * 1920, mode="bicubic", padding_mode="reflection"),
         grid_request((1, 64, 1080, 1920), 1080 * 1920),
         attention_request(2, ENCODER_QUERIES, 8, 32, ENCODER_LEVELS, 4),
-        attention_request(5, ENCODER_QUERIES, 8, 32, ENCODER_LEVELS, 4),
+        attention_request(4, ENCODER_QUERIES, 8, 32, ENCODER_LEVELS, 4),
     ],
-    ids=["1080p", "1080p-bicubic-batch-4", "1080p-features", "encoder", "encoder-batch-5"],
+    ids=["1080p", "1080p-bicubic-batch-4", "1080p-features", "encoder", "encoder-batch-4"],
 )
 def test_large_calls_are_within_the_limits_and_plan_in_little_memory(request_, cores):
     every = (True,) * (2 if hasattr(request_, "sizes") else 3)

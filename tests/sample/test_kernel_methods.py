@@ -122,9 +122,9 @@ def test_planes_that_fit_on_chip_only_one_at_a_time_get_a_pass_each():
 @pytest.mark.parametrize("last", [False, True])
 def test_a_splat_sums_over_tiles_of_queries_into_several_banks(last):
     with forcing(splat=True):
-        call = grid_call((2, 3, 130, 180), (70, 77), "bfloat16")
-        plan = check_grid(call, OF_INPUT, target_of(sbuf_bytes=28672), last)
-    assert plan.program.shares[0].splats[0].run * 128 < 70 * 77
+        call = grid_call((2, 3, 130, 180), (110, 77), "bfloat16")
+        plan = check_grid(call, OF_INPUT, target_of(sbuf_bytes=57344), last)
+    assert plan.program.shares[0].splats[0].run * 128 < 110 * 77
 
 
 @pytest.mark.parametrize("splat", [False, True])

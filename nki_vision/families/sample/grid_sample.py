@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nki_vision.families.sample.plan import GridSample, plan_grid_sample, plan_grid_sample_backward
+from nki_vision.families.sample.plan.planner import plan_grid_sample, plan_grid_sample_backward
+from nki_vision.families.sample.plan.problem import GridSample
 from nki_vision.hardware import TensorSpec
 from nki_vision.specification.arguments import (
     ArgumentValueError,
@@ -60,6 +61,7 @@ def _request(
         align_corners=align_corners is not None and flag(op, "align_corners", align_corners),
         dtype=given.dtype,
         grid_dtype=grid.dtype,
+        assume_finite=given.assume_finite,
     )
 
 

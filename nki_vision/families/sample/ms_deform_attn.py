@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from nki_vision.families.sample.plan import (
-    DeformableAttention,
+from nki_vision.families.sample.plan.planner import (
     plan_ms_deform_attn,
     plan_ms_deform_attn_backward,
 )
+from nki_vision.families.sample.plan.problem import DeformableAttention
 from nki_vision.hardware import TensorSpec
 from nki_vision.specification.arguments import (
     ArgumentTypeError,
@@ -25,21 +25,31 @@ from nki_vision.specification.operator import AsGiven, Example, Operator, Work, 
 Levels = Sequence[Sequence[int]]
 
 
-def _levels(op: str, spatial_shapes: Any, pixels: int) -> tuple[tuple[int, int], ...]:
-    stated = f"{op}: spatial_shapes={spatial_shapes!r}"
-    way_out = "pass (height, width) for each level, such as [(80, 80), (40, 40)]."
-    if not isinstance(spatial_shapes, tuple) or any(type(x) is not tuple for x in spatial_shapes):
+def pairs(op: str, name: str, value: Any, least: int, meaning: str) -> tuple[tuple[int, int], ...]:
+    """An option with two integers for each level."""
+    stated, way_out = (
+        f"{op}: {name}={value!r}",
+        f"pass {meaning} for each level, such as [(80, 80), (40, 40)].",
+    )
+    if not isinstance(value, tuple) or any(type(level) is not tuple for level in value):
         raise ArgumentTypeError(f"{stated} is not a sequence of pairs; {way_out}")
-    sizes = [integer(op, "spatial_shapes", size) for level in spatial_shapes for size in level]
-    if {len(level) for level in spatial_shapes} != {2} or min(sizes) < 1:
-        raise ArgumentValueError(f"{stated} does not give pairs of sizes of at least 1; {way_out}")
-    total = sum(height * width for height, width in spatial_shapes)
+    sizes = [integer(op, name, size) for level in value for size in level]
+    if {len(level) for level in value} != {2} or min(sizes) < least:
+        raise ArgumentValueError(
+            f"{stated} does not give pairs of sizes of at least {least}; {way_out}"
+        )
+    return value
+
+
+def _levels(op: str, spatial_shapes: Any, pixels: int) -> tuple[tuple[int, int], ...]:
+    levels = pairs(op, "spatial_shapes", spatial_shapes, 1, "(height, width)")
+    total = sum(height * width for height, width in levels)
     if total != pixels:
         raise ArgumentValueError(
-            f"{stated} adds up to {total} pixels, and value has {pixels}; pass the shapes of the "
-            "levels that lie one after another along its second axis."
+            f"{op}: spatial_shapes={levels!r} adds up to {total} pixels, and value has {pixels}; "
+            "pass the shapes of the levels that lie one after another along its second axis."
         )
-    return spatial_shapes
+    return levels
 
 
 def _request(given: Given, spatial_shapes: Levels) -> DeformableAttention:
@@ -66,8 +76,9 @@ def _request(given: Given, spatial_shapes: Levels) -> DeformableAttention:
         )
     check_beside(given, "sampling_locations", "value")
     check_beside(given, "attention_weights", "value")
+    dtypes = value.dtype, locations.dtype, weights.dtype
     return DeformableAttention(
-        batch, queries, heads, channels, levels, points, value.dtype, locations.dtype, weights.dtype
+        batch, queries, heads, channels, levels, points, *dtypes, given.assume_finite
     )
 
 

@@ -6,6 +6,9 @@ import nki.language as nl
 from nki_vision.families.sample.kernels.tiles import reduce_last, size_of, view
 
 _QUIET_NAN_BITS = 0x7FC00000
+# A float's bits, taken from these, are those of its reciprocal to within an eighth.
+_RECIPROCAL_BITS = 0x7EF311C7
+_IOTA_STEP_MAX = 32767
 
 
 def like(data: nl.NkiTensor, dtype: object) -> nl.NkiTensor:
@@ -44,14 +47,53 @@ def cast(data: nl.NkiTensor, dtype: object) -> nl.NkiTensor:
 
 
 def clamped(data: nl.NkiTensor, low: float, high: float) -> nl.NkiTensor:
+    """Not for NaN, which a chip may keep or drop."""
     return scalar(data, nl.maximum, float(low), nl.minimum, float(high), data.dtype)
 
 
-def reduced(op: object, tile_sb: nl.NkiTensor, each: int, dtype: object) -> nl.NkiTensor:
-    """One result for every `each` neighbours."""
-    count = tile_sb.shape[1] // each
+def within(data: nl.NkiTensor, low: float, high: float) -> nl.NkiTensor:
+    """1 from `low` to `high`, and 0 elsewhere and for NaN."""
+    result = scalar(data, nl.less_equal, high)
+    nisa.scalar_tensor_tensor(result, data, nl.greater_equal, low, nl.multiply, result)
+    return result
+
+
+def where(mask: nl.NkiTensor, data: nl.NkiTensor) -> nl.NkiTensor:
+    """`data`, with 0 where the mask is 0. A product would keep NaN."""
+    result = filled(data.shape[0], data.size // data.shape[0], 0.0, data.dtype)
+    nisa.tensor_copy_predicated(result, data, cast(mask, nl.uint8))
+    return result
+
+
+def floor(data: nl.NkiTensor) -> nl.NkiTensor:
+    """In float32, of values that int32 holds."""
+    nearest_sb = cast(data, nl.int32)
+    return pairwise(nearest_sb, nl.subtract, pairwise(nearest_sb, nl.greater, data))
+
+
+def reciprocal(tile_sb: nl.NkiTensor) -> nl.NkiTensor:
+    """Of positive values, by Newton's method, as no instruction divides."""
+    bits_sb = cast(tile_sb.view(nl.int32), nl.float32)
+    result = scalar(bits_sb, nl.multiply, -1.0, nl.add, float(_RECIPROCAL_BITS), nl.int32)
+    result = result.view(nl.float32)
+    for _ in range(3):
+        factor_sb = scalar(pairwise(tile_sb, nl.multiply, result), nl.multiply, -1.0, nl.add, 2.0)
+        result = pairwise(result, nl.multiply, factor_sb)
+    return result
+
+
+def quotient(data: nl.NkiTensor, divisor: nl.NkiTensor, inverse: nl.NkiTensor) -> nl.NkiTensor:
+    """By whole numbers, rounded as a division is: a guess of 8 bits leaves an exact remainder."""
+    guess_sb = pairwise(data, nl.multiply, inverse, nl.bfloat16)
+    remainder_sb = pairwise(data, nl.subtract, pairwise(guess_sb, nl.multiply, divisor))
+    return pairwise(guess_sb, nl.add, pairwise(remainder_sb, nl.multiply, inverse))
+
+
+def reduced(op: object, tile_sb: nl.NkiTensor, length: int, dtype: object) -> nl.NkiTensor:
+    """One result for every `length` neighbours."""
+    count = tile_sb.shape[1] // length
     result = nl.ndarray((tile_sb.shape[0], count), dtype)
-    reduce_last(result, op, tile_sb, [[each, count], [1, each]])
+    reduce_last(result, op, tile_sb, [[length, count], [1, length]])
     return result
 
 
@@ -93,3 +135,19 @@ def exact_product(tile_sb: nl.NkiTensor, factor: int) -> nl.NkiTensor:
 
 def exact_sum(left: nl.NkiTensor, right: nl.NkiTensor) -> nl.NkiTensor:
     return pairwise(left, nl.add, right, nl.int32)
+
+
+def exact_counting(partitions: int, pairs: list, offset: int) -> nl.NkiTensor:
+    """`counting` in int32, with steps that may be more than the 16 bits of an `iota` hold."""
+    small = []
+    for pair in pairs:
+        small.append([0 if pair[0] > _IOTA_STEP_MAX else pair[0], pair[1]])
+    result = counting(partitions, small, offset, nl.int32)
+    for at in range(len(pairs)):
+        step, count = pairs[at]
+        if step > _IOTA_STEP_MAX:
+            alone = [[0, size_of(pairs[:at])], [1, count], [0, size_of(pairs[at + 1 :])]]
+            result = exact_sum(
+                result, exact_product(counting(partitions, alone, 0, nl.int32), step)
+            )
+    return result

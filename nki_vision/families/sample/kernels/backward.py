@@ -6,23 +6,33 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.families.sample.kernels.arithmetic import (
+    cast,
     constant,
     filled,
     nans,
     pairwise,
     repeated,
+    scalar,
 )
 from nki_vision.families.sample.kernels.gather import Gatherer, start_gathering
 from nki_vision.families.sample.kernels.records import IndexLayout, Level, SampleJob, SampleProgram
 from nki_vision.families.sample.kernels.samples import (
+    ColumnGroup,
     Samples,
     SampleTensors,
     attended_weights,
     groups_of,
     next_samples,
     prepare,
+    scaled_weights,
 )
-from nki_vision.families.sample.kernels.scatter import scatter_add, start_sums
+from nki_vision.families.sample.kernels.scatter import (
+    Terms,
+    guarded_terms,
+    plain_terms,
+    scatter_add,
+    start_sums,
+)
 from nki_vision.families.sample.kernels.sums import sum_channels
 from nki_vision.families.sample.kernels.tables import fold_tables
 from nki_vision.families.sample.kernels.tiles import (
@@ -37,18 +47,23 @@ from nki_vision.families.sample.kernels.tiles import (
     view,
 )
 from nki_vision.families.sample.kernels.transfers import Stored, load_values, store_values
-from nki_vision.families.sample.kernels.windows import level_view, over_window
+from nki_vision.families.sample.kernels.windows import axis_view, level_view, over_window
 
 
 @dataclass(frozen=True)
 class _BackwardPass(nl.NKIObject):
-    """What lasts as long as the job. `sums` is empty unless it makes the image's gradient."""
+    """What lasts as long as the job. `sums` is empty unless it makes the image's gradient.
+
+    If it `attends_gradient`, the attention multiplies the result's gradient and not the weights, so
+    that the guard sees their product.
+    """
 
     program: SampleProgram
     job: SampleJob
     dy: Stored
     gatherer: Gatherer
     sums: list
+    attends_gradient: bool
 
 
 def backward(
@@ -60,11 +75,15 @@ def backward(
 ) -> None:
     """Gathers and scatter-adds alternate, so that each fills the other's waits."""
     tiles = tiles_of(job.tiling, program.static)
-    prepared = [prepare(tiles[0], operands, program, job)]
+    prepared = [prepare(tiles[0], 0, operands, program, job)]
     gatherer = start_gathering(operands.image, program, job)
     sums = start_sums(job.accumulators, program.static) if len(job.accumulators) > 0 else []
-    this_pass = _BackwardPass(program, job, Stored(dy_hbm, program.result), gatherer, sums)
-    for at in range(len(tiles)):
+    dy, attends_gradient = (
+        Stored(dy_hbm, program.result),
+        program.guarded and operands.attention != None,
+    )
+    this_pass = _BackwardPass(program, job, dy, gatherer, sums, attends_gradient)
+    for at in range(len(tiles) * program.sweeps):
         samples = next_samples(prepared, tiles, at, operands, program, job)
         dots = _visit_tile(this_pass, samples) if len(samples.windows) > 0 else []
         if job.of_points:
@@ -78,7 +97,9 @@ def _visit_tile(this_pass: _BackwardPass, samples: Samples) -> list:
     """Add to the image's gradient, if the job makes it. If it gathers, return each level's dot
     products of the taps with the result's gradient, as `[column, pixel]`."""
     tile, program, weights = samples.tile, this_pass.program, []
-    if len(this_pass.sums) > 0:
+    if len(this_pass.sums) > 0 and this_pass.attends_gradient:
+        weights = scaled_weights(samples, program, scalar(samples.unusable, nl.equal, 0.0))
+    elif len(this_pass.sums) > 0:
         zeros = constant(tile.partitions, samples.unusable.shape[1], 0.0, nl.float32)
         weights = attended_weights(samples, program, zeros)
     padding_sb = filled(tile.partitions, tile.items, 0.0, nl.float32)
@@ -98,14 +119,14 @@ def _visit_block(
 ) -> list:
     """`_visit_tile` for one block of channels."""
     tile, program, job, dy = samples.tile, this_pass.program, this_pass.job, this_pass.dy
-    gatherer, dots = this_pass.gatherer, []
+    gatherer, dots, is_flat = this_pass.gatherer, [], len(program.levels[0].axes) == 2
     for level in range(len(job.sources)):
         size = tile.items * program.points * program.levels[level].window
         dots.append(nl.ndarray((tile.partitions, size), nl.float32))
     for run in spans(0, tile.run, job.part):
         part = part_of(tile, run)
         dy_sb = load_values(part, dy, block, dy.hbm.dtype)
-        if len(dots) > 0:
+        if len(dots) > 0 and program.guarded and is_flat:
             padding = padding_sb[:, nl.ds(run.start * tile.heads, part.items)]
             _dot_with_zeros(padding, dy_sb, item_pairs(part, dy.layout, part.items, block.size))
         for level in range(len(program.levels)):
@@ -115,9 +136,34 @@ def _visit_block(
                     windows_sb = gatherer.gather(samples, level, group)
                     sum_channels(dots[level], windows_sb, dy_psum, gatherer.is_planar(level), group)
                 if len(weights) > 0:
-                    rows_sb = samples.accumulator_rows[level]
-                    scatter_add(this_pass.sums[level], rows_sb, weights[level], dy_psum, group)
+                    terms = _terms(this_pass, samples, weights[level], dy_psum, level, group)
+                    scatter_add(
+                        this_pass.sums[level], samples.accumulator_rows[level], terms, group
+                    )
     return dots
+
+
+def _terms(
+    this_pass: _BackwardPass,
+    samples: Samples,
+    weights: list,
+    dy_psum: nl.NkiTensor,
+    level: int,
+    group: ColumnGroup,
+) -> Terms:
+    program, channels, items = this_pass.program, group.channels.size, group.items.size
+    if not program.guarded:
+        return plain_terms(weights, dy_psum, group)
+    if this_pass.attends_gradient:
+        points, levels = program.points, len(program.levels)
+        pairs = [[levels * points, items], [1, points], [0, channels]]
+        attention = view(samples.attention, pairs, levels * group.columns.start + level * points)
+        dy = view(dy_psum, [[channels, items], [0, points], [1, channels]])
+        gradient_sb = pairwise(attention, nl.multiply, dy)
+    else:
+        gradient_sb = cast(dy_psum, nl.float32)
+    windows, signed = samples.windows[level], len(program.filter.weights) > 2
+    return guarded_terms(weights, windows.mixed, signed, gradient_sb, group)
 
 
 def _by_item(
@@ -132,7 +178,7 @@ def _by_item(
 def _dot_with_zeros(padding: nl.NkiTensor, dy_sb: nl.NkiTensor, pairs: list) -> None:
     """Add each item's dot product with the padding, which is NaN if its gradient is not finite.
 
-    An overflow is then not lost even where a sample has no tap.
+    PyTorch multiplies by the padding in an image, and skips it in a volume.
     """
     sums_sb = nl.ndarray(padding.shape, nl.float32)
     reduce_last(sums_sb, nl.add, dy_sb, pairs)
@@ -161,7 +207,7 @@ def _store_point_gradients(
             for axis in range(rank):
                 factors = list(windows.weights)
                 factors[axis] = windows.slopes[axis]
-                sums = level_view(sums_sb, program, level, rank, rank - 1 - axis)
+                sums = axis_view(sums_sb, program, level, axis)
                 _sum_weighted(sums, dots[level], factors, program.levels[level])
         if len(dots) > 0:
             sums_sb = pairwise(sums_sb, nl.multiply, repeated(samples.attention, rank))

@@ -27,6 +27,7 @@ from nki_vision.families.sample.kernels.tiles import (
 from nki_vision.families.sample.kernels.transfers import Stored, load
 
 _ON_CHIP_GATHER_MAX = 512  # results of one nc_n_gather; past it a real chip is silently wrong
+_INDIRECT_ROW_DIMS_MAX = 3
 
 
 @dataclass
@@ -104,10 +105,16 @@ def _gather_by_dma(
     offset: int,
     group: ColumnGroup,
 ) -> None:
+    """A row of too many dimensions comes in pieces, one for each value of the outermost."""
+    step, pieces = 0, 1
+    if len(pairs) > _INDIRECT_ROW_DIMS_MAX:
+        step, pieces = pairs[0]
+        pairs = pairs[1:]
     size, pattern = size_of(pairs), [[base_hbm.shape[1], group.partitions]] + pairs
-    for at in range(group.columns.size):
-        index = rows_sb[:, nl.ds(group.columns.start + at, 1)]
-        windows = base_hbm.ap(pattern, offset=offset, vector_offset=index, indirect_dim=0)
+    for at in range(group.columns.size * pieces):
+        column, piece = divmod(at, pieces)
+        index, first = rows_sb[:, nl.ds(group.columns.start + column, 1)], offset + piece * step
+        windows = base_hbm.ap(pattern, offset=first, vector_offset=index, indirect_dim=0)
         nisa.dma_copy(buffer_sb[0 : group.partitions, nl.ds(at * size, size)], windows)
 
 

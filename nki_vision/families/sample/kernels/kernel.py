@@ -1,4 +1,4 @@
-"""The kernels of grid_sample and of multi-scale deformable attention.
+"""The kernels of grid_sample, deformable attention and convolution, and roi_align.
 
 Every tensor is 2-D, and the program's layouts say what lies where. Coordinates, weights and sums
 are float32, and a result is rounded once. A sample with a coordinate that is out of the program's
@@ -13,6 +13,7 @@ import nki.language as nl
 from nki_vision.families.sample.kernels.backward import backward
 from nki_vision.families.sample.kernels.forward import forward
 from nki_vision.families.sample.kernels.records import SampleProgram
+from nki_vision.families.sample.kernels.rois import RoiTensors
 from nki_vision.families.sample.kernels.samples import SampleTensors
 from nki_vision.families.sample.kernels.splat import splat
 from nki_vision.kernels.launch import Launch
@@ -20,21 +21,21 @@ from nki_vision.kernels.launch import Launch
 
 @nki.jit
 def grid_sample(x_hbm: nl.NkiTensor, grid_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    return _forward(SampleTensors(x_hbm, grid_hbm, None), launch.program)
+    return _forward(SampleTensors(x_hbm, grid_hbm, None, None), launch.program)
 
 
 @nki.jit
 def grid_sample_backward(
     dy_hbm: nl.NkiTensor, x_hbm: nl.NkiTensor, grid_hbm: nl.NkiTensor, launch: Launch
 ) -> tuple:
-    return _backward(dy_hbm, SampleTensors(x_hbm, grid_hbm, None), launch.program)
+    return _backward(dy_hbm, SampleTensors(x_hbm, grid_hbm, None, None), launch.program)
 
 
 @nki.jit
 def ms_deform_attn(
     value_hbm: nl.NkiTensor, locations_hbm: nl.NkiTensor, weights_hbm: nl.NkiTensor, launch: Launch
 ) -> nl.NkiTensor:
-    return _forward(SampleTensors(value_hbm, locations_hbm, weights_hbm), launch.program)
+    return _forward(SampleTensors(value_hbm, locations_hbm, weights_hbm, None), launch.program)
 
 
 @nki.jit
@@ -45,7 +46,49 @@ def ms_deform_attn_backward(
     weights_hbm: nl.NkiTensor,
     launch: Launch,
 ) -> tuple:
-    return _backward(dy_hbm, SampleTensors(value_hbm, locations_hbm, weights_hbm), launch.program)
+    return _backward(
+        dy_hbm, SampleTensors(value_hbm, locations_hbm, weights_hbm, None), launch.program
+    )
+
+
+@nki.jit
+def roi_align(
+    x_hbm: nl.NkiTensor, boxes_hbm: nl.NkiTensor, bins_hbm: nl.NkiTensor, launch: Launch
+) -> nl.NkiTensor:
+    rois = RoiTensors(boxes_hbm, None, bins_hbm)
+    return _forward(SampleTensors(x_hbm, None, None, rois), launch.program)
+
+
+@nki.jit
+def roi_align_backward(
+    dy_hbm: nl.NkiTensor, boxes_hbm: nl.NkiTensor, bins_hbm: nl.NkiTensor, launch: Launch
+) -> tuple:
+    rois = RoiTensors(boxes_hbm, None, bins_hbm)
+    return _backward(dy_hbm, SampleTensors(None, None, None, rois), launch.program)
+
+
+@nki.jit
+def multi_scale_roi_align(
+    x_hbm: nl.NkiTensor,
+    boxes_hbm: nl.NkiTensor,
+    levels_hbm: nl.NkiTensor,
+    bins_hbm: nl.NkiTensor,
+    launch: Launch,
+) -> nl.NkiTensor:
+    rois = RoiTensors(boxes_hbm, levels_hbm, bins_hbm)
+    return _forward(SampleTensors(x_hbm, None, None, rois), launch.program)
+
+
+@nki.jit
+def multi_scale_roi_align_backward(
+    dy_hbm: nl.NkiTensor,
+    boxes_hbm: nl.NkiTensor,
+    levels_hbm: nl.NkiTensor,
+    bins_hbm: nl.NkiTensor,
+    launch: Launch,
+) -> tuple:
+    rois = RoiTensors(boxes_hbm, levels_hbm, bins_hbm)
+    return _backward(dy_hbm, SampleTensors(None, None, None, rois), launch.program)
 
 
 def _forward(operands: SampleTensors, program: SampleProgram) -> nl.NkiTensor:
@@ -62,6 +105,7 @@ def _backward(dy_hbm: nl.NkiTensor, operands: SampleTensors, program: SampleProg
         _result(program.image_shape, dy_hbm.dtype) if needs.image else None,
         _like(operands.coordinates) if needs.coordinates else None,
         _like(operands.attention) if needs.attention else None,
+        None,
     )
     share = program.shares[nl.program_id(0)]
     for job in share.jobs:

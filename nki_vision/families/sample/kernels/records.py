@@ -73,7 +73,7 @@ class BoxTiling(nl.NKIObject):
 
 @dataclass(frozen=True)
 class LevelAxis(nl.NKIObject):
-    """One spatial axis. Coordinate g is at pixel `(g + 1) * scale + shift`.
+    """One spatial axis. Coordinate g is at pixel `(g + lift) * scale + shift`.
 
     A sample's taps lie in a window of `window` pixels that is wholly inside the axis. `stride` is
     in pixels, and `period` is that of the reflections.
@@ -82,6 +82,7 @@ class LevelAxis(nl.NKIObject):
     size: int
     stride: int
     window: int
+    lift: float
     scale: float
     shift: float
     period: int
@@ -110,6 +111,34 @@ class Filter(nl.NKIObject):
     slopes: tuple
     padding: str
     pads_taps: bool
+
+
+@dataclass(frozen=True)
+class RoiAxis(nl.NKIObject):
+    """One axis of roi_align. Its levels start at `corners` in the image, and have `sizes`.
+
+    Each of `sweeps` takes `points` of the samples in each of a box's `bins`. Unless that
+    `serves_all`, a box can need more, and is then unusable.
+    """
+
+    bins: int
+    points: int
+    sweeps: int
+    serves_all: bool
+    corners: tuple
+    sizes: tuple
+
+
+@dataclass(frozen=True)
+class Rois(nl.NKIObject):
+    """`axes` are y and x. An adaptive `ratio` is 0. `last_item` is the largest float32 that names
+    an item of the batch, and `scales` has an entry for each level."""
+
+    axes: tuple
+    ratio: int
+    aligned: bool
+    last_item: float
+    scales: tuple
 
 
 @dataclass(frozen=True)
@@ -215,17 +244,23 @@ class Needs(nl.NKIObject):
 class SampleProgram(nl.NKIObject):
     """`shares` has an entry for each core.
 
-    A query has `points` samples in each level. If `unit_range`, coordinates run from 0 to 1 across
-    an image, and otherwise from -1. A sample is NaN unless all its coordinates are within `reach`.
+    A query has `points` samples in each level, and as many again in each further one of `sweeps`.
+    With `rois`, boxes place them. Otherwise coordinates do, which list x first if `x_first`. If
+    `unit_range`, those run from 0 to 1 across an image and not from -1. A sample is NaN if one is
+    NaN, or beyond a `reach` that is not None. Unless `guarded`, all other values are finite.
     `result` is the layout of the result and of its gradient. If `static`, the runtime builds the
     descriptors of the plain transfers at load.
     """
 
     levels: tuple
     points: int
+    sweeps: int
     filter: Filter
+    rois: Rois
+    x_first: bool
     unit_range: bool
     reach: float
+    guarded: bool
     image_shape: tuple
     result_shape: tuple
     result: IndexLayout

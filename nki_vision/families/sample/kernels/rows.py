@@ -5,7 +5,8 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.families.sample.kernels.arithmetic import (
-    counting,
+    constant,
+    exact_counting,
     exact_product,
     exact_sum,
     pairwise,
@@ -47,6 +48,17 @@ def rows_in_hbm(
     return exact_sum(rows_sb, repeated(first_sb, pixel_sb.shape[1]))
 
 
+def rows_of_items(
+    items_sb: nl.NkiTensor, pixel_sb: nl.NkiTensor, layout: IndexLayout, row: int
+) -> nl.NkiTensor:
+    """As `rows_in_hbm`, where each sample names its own item of the batch."""
+    partitions, size = pixel_sb.shape
+    strides = layout.strides
+    margin = constant(partitions, size, -layout.origin.position, nl.int32)
+    in_image_sb = exact_product(exact_sum(pixel_sb, margin), strides.position // row)
+    return exact_sum(exact_product(items_sb, strides.batch // row), in_image_sb)
+
+
 def rows_in_partition(
     tile: BoxTile, pixel_sb: nl.NkiTensor, layout: IndexLayout, row: int, first: int
 ) -> nl.NkiTensor:
@@ -54,5 +66,5 @@ def rows_in_partition(
     strides, points = layout.strides, pixel_sb.shape[1] // tile.items
     images, heads = [strides.batch // row, tile.depth], [strides.head // row, tile.heads]
     pairs = merged([images, [0, tile.run], heads, [0, points]])
-    starts_sb = counting(tile.partitions, pairs, first, nl.int32)
+    starts_sb = exact_counting(tile.partitions, pairs, first)
     return exact_sum(starts_sb, exact_product(pixel_sb, strides.position // row))

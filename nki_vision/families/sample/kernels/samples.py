@@ -6,12 +6,14 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.families.sample.kernels.arithmetic import cast, filled, pairwise
-from nki_vision.families.sample.kernels.records import Level, SampleJob, SampleProgram
+from nki_vision.families.sample.kernels.records import Level, SampleJob, SampleProgram, Source
+from nki_vision.families.sample.kernels.rois import RoiTensors, place_in_boxes
 from nki_vision.families.sample.kernels.rows import (
     first_pixels,
     image_numbers,
     rows_in_hbm,
     rows_in_partition,
+    rows_of_items,
 )
 from nki_vision.families.sample.kernels.tiles import (
     BoxTile,
@@ -34,6 +36,7 @@ class SampleTensors(nl.NKIObject):
     image: nl.NkiTensor
     coordinates: nl.NkiTensor
     attention: nl.NkiTensor
+    rois: RoiTensors
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,14 @@ class ColumnGroup(nl.NKIObject):
 
 @dataclass(frozen=True)
 class Samples(nl.NKIObject):
-    """A tile's samples. `attention` and the predicate `unusable` are `[item, level, point]`.
+    """One sweep of a tile. `attention` and the predicate `unusable` are `[item, level, point]`.
 
     The lists have an entry for each level: the windows, the rows that they are gathered from, and
     the rows that their gradients are added to.
     """
 
     tile: BoxTile
+    sweep: int
     attention: nl.NkiTensor
     unusable: nl.NkiTensor
     windows: list
@@ -64,19 +68,23 @@ class Samples(nl.NKIObject):
 
 
 def prepare(
-    tile: BoxTile, operands: SampleTensors, program: SampleProgram, job: SampleJob
+    tile: BoxTile, sweep: int, operands: SampleTensors, program: SampleProgram, job: SampleJob
 ) -> Samples:
     """The rows come before the weights, so that the first gathers start early."""
+    if program.rois != None:
+        return _prepare_boxes(tile, sweep, operands.rois, program, job)
     levels = program.levels
-    each = len(levels) * program.points
+    per_item = len(levels) * program.points
     coordinates = Stored(operands.coordinates, program.coordinates)
-    coordinates_sb = load_values(tile, coordinates, Span(0, each * len(levels[0].axes)), nl.float32)
+    coordinates_sb = load_values(
+        tile, coordinates, Span(0, per_item * len(levels[0].axes)), nl.float32
+    )
     if operands.attention == None:
-        attention_sb = filled(tile.partitions, tile.items * each, 1.0, nl.float32)
+        attention_sb = filled(tile.partitions, tile.items * per_item, 1.0, nl.float32)
     else:
         attention = Stored(operands.attention, program.attention)
-        attention_sb = load_values(tile, attention, Span(0, each), nl.float32)
-    samples = Samples(tile, attention_sb, make_usable(coordinates_sb, program), [], [], [])
+        attention_sb = load_values(tile, attention, Span(0, per_item), nl.float32)
+    samples = Samples(tile, sweep, attention_sb, make_usable(coordinates_sb, program), [], [], [])
     if len(job.sources) + len(job.accumulators) == 0:
         return samples
     images_sb = image_numbers(tile) if tile.images > 1 else None
@@ -89,8 +97,8 @@ def prepare(
             if source.on_chip:
                 rows_sb = rows_in_partition(tile, pixel_sb, source.layout, 1, 0)
             else:
-                shape = program.image_shape if source.table == None else source.table.shape
-                rows_sb = rows_in_hbm(tile, images_sb, pixel_sb, source.layout, shape[1])
+                row = _row_size(source, program)
+                rows_sb = rows_in_hbm(tile, images_sb, pixel_sb, source.layout, row)
             samples.source_rows.append(rows_sb)
         if len(job.accumulators) > 0:
             table = job.accumulators[level].table
@@ -98,6 +106,26 @@ def prepare(
             samples.accumulator_rows.append(rows_sb)
         samples.windows.append(weigh_windows(placed, program, with_slopes))
     return samples
+
+
+def _prepare_boxes(
+    tile: BoxTile, sweep: int, tensors: RoiTensors, program: SampleProgram, job: SampleJob
+) -> Samples:
+    boxes = place_in_boxes(tile, sweep, tensors, program)
+    samples = Samples(tile, sweep, boxes.shares, boxes.unusable, [], [], [])
+    pixel_sb = first_pixels(boxes.placed)
+    for source in job.sources:
+        row = _row_size(source, program)
+        samples.source_rows.append(rows_of_items(boxes.items, pixel_sb, source.layout, row))
+    for accumulator in job.accumulators:
+        layout, row = accumulator.table.layout, accumulator.table.shape[1]
+        samples.accumulator_rows.append(rows_of_items(boxes.items, pixel_sb, layout, row))
+    samples.windows.append(weigh_windows(boxes.placed, program, False))
+    return samples
+
+
+def _row_size(source: Source, program: SampleProgram) -> int:
+    return program.image_shape[1] if source.table == None else source.table.shape[1]
 
 
 def next_samples(
@@ -108,9 +136,10 @@ def next_samples(
     program: SampleProgram,
     job: SampleJob,
 ) -> Samples:
-    """Those of tile `at`. `prepared` holds those of the first tiles, and grows."""
-    for ahead in range(len(prepared), min(at + job.ahead + 1, len(tiles))):
-        prepared.append(prepare(tiles[ahead], operands, program, job))
+    """Number `at` of the sweeps of all tiles. `prepared` holds the first ones, and grows."""
+    for ahead in range(len(prepared), min(at + job.ahead + 1, len(tiles) * program.sweeps)):
+        tile, sweep = divmod(ahead, program.sweeps)
+        prepared.append(prepare(tiles[tile], sweep, operands, program, job))
     return prepared[at]
 
 
@@ -130,9 +159,13 @@ def attended_weights(samples: Samples, program: SampleProgram, if_unusable: nl.N
     """Each level's weights, with the attention in those of the first axis."""
     attention_sb = cast(samples.attention, nl.float32)
     nisa.tensor_copy_predicated(attention_sb, if_unusable, samples.unusable)
+    return scaled_weights(samples, program, attention_sb)
+
+
+def scaled_weights(samples: Samples, program: SampleProgram, factors_sb: nl.NkiTensor) -> list:
     by_level = []
     for level in range(len(program.levels)):
         weights, window = samples.windows[level].weights, program.levels[level].axes[0].window
-        attention = level_view(attention_sb, program, level, 1, 0, window)
-        by_level.append([pairwise(weights[0], nl.multiply, attention)] + weights[1:])
+        factors = level_view(factors_sb, program, level, 1, 0, window)
+        by_level.append([pairwise(weights[0], nl.multiply, factors)] + weights[1:])
     return by_level

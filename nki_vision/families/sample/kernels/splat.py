@@ -18,7 +18,13 @@ from nki_vision.families.sample.kernels.arithmetic import (
     pairwise,
     scalar,
 )
-from nki_vision.families.sample.kernels.records import IndexLayout, LevelAxis, SampleProgram, Splat
+from nki_vision.families.sample.kernels.flags import (
+    add_infinities,
+    flag_terms,
+    overflowing,
+    take_flags,
+)
+from nki_vision.families.sample.kernels.records import Level, LevelAxis, SampleProgram, Splat
 from nki_vision.families.sample.kernels.tiles import (
     Span,
     channel_offset,
@@ -38,13 +44,25 @@ _NOWHERE = 2.0  # minus a position whose tent reaches no pixel
 class Columns(nl.NKIObject):
     """Samples of some images, `run` columns of each: minus their positions, and `dy`.
 
-    That is the result's gradient, as `[column, channel]`.
+    That is the result's gradient, as `[column, channel]`, less what any `flags` of it hold.
     """
 
     run: int
     y: nl.NkiTensor
     x: nl.NkiTensor
     dy: nl.NkiTensor
+    flags: nl.NkiTensor
+
+
+@dataclass(frozen=True)
+class Factors(nl.NKIObject):
+    """For each column of a group, its tents along y and a row of `terms`. Under the guard, the
+    `patterns` of the first meet the `flags` of the second."""
+
+    tents: nl.NkiTensor
+    terms: nl.NkiTensor
+    patterns: list
+    flags: nl.NkiTensor
 
 
 @dataclass(frozen=True)
@@ -76,15 +94,13 @@ def splat(
         for queries in spans(0, size.position, pmax * job.run):
             columns = _load_columns(dy_hbm, grid_hbm, program, job, images, queries)
             for group in spans(0, images.size * columns.run, job.group):
-                along_y = _tents(columns.y, group, pixels_sb, height)
-                along_x = _tents(columns.x, group, pixels_sb, width)
-                terms_sb = _times_gradient(along_x, columns.dy, group, size.channel, level.layout)
+                factors = _factors(columns, group, pixels_sb, level, size.channel)
                 for at in range(group.size):
                     image, column = divmod(group.start + at, columns.run)
                     first = column == 0 and queries.start == 0
                     if first:
                         patches = _patches(bands, row)
-                    _add_column(patches, along_y, at * height, terms_sb, at * row, first)
+                    _add_column(patches, factors, at * height, at * row, first)
                     if column == columns.run - 1 and queries.start + queries.size == size.position:
                         _keep(results, patches, image * row)
         for band in range(len(bands)):
@@ -114,7 +130,7 @@ def _load_columns(
     x_sb = _position(view(grid_sb, [[2, columns]], 0), axes[1], program)
     nowhere = constant(partitions, columns, _NOWHERE, nl.float32)
     nisa.tensor_copy_predicated(y_sb, nowhere, unusable_sb)
-    return Columns(run, y_sb, x_sb, dy_sb)
+    return Columns(run, y_sb, x_sb, dy_sb, take_flags(dy_sb) if program.guarded else None)
 
 
 def _load(
@@ -168,17 +184,26 @@ def _tents(
     return tents_sb
 
 
-def _times_gradient(
-    tents_sb: nl.NkiTensor, dy_sb: nl.NkiTensor, group: Span, channels: int, layout: IndexLayout
-) -> nl.NkiTensor:
-    """For each column, a row of the image in the order of storage."""
-    width = tents_sb.shape[1] // group.size
+def _factors(
+    columns: Columns, group: Span, pixels_sb: nl.NkiTensor, level: Level, channels: int
+) -> Factors:
+    """A row of terms is in the order of storage."""
+    width = level.axes[1].size
+    along_y = _tents(columns.y, group, pixels_sb, level.axes[0].size)
+    along_x = _tents(columns.x, group, pixels_sb, width)
     in_tents, in_dy = [[1, width], [0, channels]], [[0, width], [1, channels]]
-    if is_planar(layout):
+    if is_planar(level.layout):
         in_tents, in_dy = [in_tents[1], in_tents[0]], [in_dy[1], in_dy[0]]
-    tents = view(tents_sb, [[width, group.size]] + in_tents)
-    dy = view(dy_sb, [[channels, group.size]] + in_dy, group.start * channels)
-    return pairwise(tents, nl.multiply, dy)
+    in_tents, in_dy = [[width, group.size]] + in_tents, [[channels, group.size]] + in_dy
+    dy = view(columns.dy, in_dy, group.start * channels)
+    terms_sb = pairwise(view(along_x, in_tents), nl.multiply, dy)
+    if columns.flags == None:
+        return Factors(along_y, terms_sb, [], None)
+    flags_sb = flag_terms(
+        along_x, nl.less, in_tents, view(columns.flags, in_dy, group.start * channels)
+    )
+    patterns = overflowing(along_y)
+    return Factors(along_y, terms_sb, [patterns[1], patterns[0]], flags_sb)
 
 
 def _patches(bands: list, row: int) -> list:
@@ -190,18 +215,15 @@ def _patches(bands: list, row: int) -> list:
     return patches
 
 
-def _add_column(
-    patches: list,
-    tents_sb: nl.NkiTensor,
-    tents_at: int,
-    terms_sb: nl.NkiTensor,
-    terms_at: int,
-    first: bool,
-) -> None:
+def _add_column(patches: list, factors: Factors, tents_at: int, terms_at: int, first: bool) -> None:
     for patch in patches:
-        tents = tents_sb[:, nl.ds(tents_at + patch.rows.start, patch.rows.size)]
-        terms = terms_sb[:, nl.ds(terms_at + patch.elements.start, patch.elements.size)]
+        rows = Span(tents_at + patch.rows.start, patch.rows.size)
+        elements = Span(terms_at + patch.elements.start, patch.elements.size)
+        tents = factors.tents[:, nl.ds(rows.start, rows.size)]
+        terms = factors.terms[:, nl.ds(elements.start, elements.size)]
         nisa.nc_matmul(patch.psum, tents, terms, accumulate=not first)
+        if factors.flags != None:
+            add_infinities(patch.psum, factors.patterns, rows, factors.flags, elements)
 
 
 def _keep(results: list, patches: list, offset: int) -> None:

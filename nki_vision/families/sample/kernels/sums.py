@@ -7,14 +7,15 @@ Weights and gradients are broadcast from PSUM, which on trn1 doubles Vector's ra
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import like, pairwise
+from nki_vision.families.sample.kernels.arithmetic import like, pairwise, repeated, scalar
 from nki_vision.families.sample.kernels.samples import ColumnGroup
-from nki_vision.families.sample.kernels.tiles import reduce_last, view
+from nki_vision.families.sample.kernels.tiles import merged, reduce_last, view
 from nki_vision.families.sample.kernels.windows import over_window
 
 # A sum over pixels is strided, at half rate. With more channels than this, Vector would then fall
 # behind the gathers, so Scalar first puts each channel's terms side by side.
 _STRIDED_CHANNELS_MAX = 16
+_VANISHING = 1e-9  # A float is unchanged by this share of itself.
 
 
 def clear_misses(
@@ -35,6 +36,15 @@ def clear_misses(
     )
 
 
+def spoil_mixed(buffer_sb: nl.NkiTensor, mixed: list, planar: bool, group: ColumnGroup) -> None:
+    """Turn an infinite pixel into NaN where it has taps of both signs, by taking a little of it."""
+    mixed_sb = over_window(mixed, group.level, group.columns, nl.maximum, nl.float32, nl.sbuf)
+    shares_sb = scalar(mixed_sb, nl.multiply, -2 * _VANISHING, nl.add, _VANISHING)
+    little_sb = _times(buffer_sb, _in_each_channel(shares_sb, planar, group, group.channels.size))
+    windows = buffer_sb[0 : group.partitions, 0 : little_sb.shape[1]]
+    nisa.tensor_tensor(windows, windows, little_sb, nl.add)
+
+
 def sum_pixels(
     result_sb: nl.NkiTensor,
     result_pairs: list,
@@ -48,8 +58,15 @@ def sum_pixels(
     weights_psum = over_window(
         weights, group.level, group.columns, nl.multiply, nl.float32, nl.psum
     )
-    terms_sb = _times(buffer_sb, _in_each_channel(weights_psum, planar, group, channels))
     terms, first = weights_psum.shape[1] // items.size, items.start * result_pairs[0][0]
+    if planar:  # The terms of all an item's points come together in each channel.
+        window, row = group.level.window, [[buffer_sb.shape[1], group.partitions]]
+        in_item = [[window, channels], [window * channels, terms // window], [1, window]]
+        windows = buffer_sb.ap(row + merged([[terms * channels, items.size]] + in_item), offset=0)
+        factors = view(weights_psum, [[terms, items.size], [0, channels], [1, terms]])
+        terms_sb = pairwise(windows, nl.multiply, factors)
+    else:
+        terms_sb = _times(buffer_sb, repeated(weights_psum, channels))
     kept = [[terms * channels, items.size], [terms if planar else 1, channels]]
     if result_pairs[0][0] == 1:  # A wide innermost stride would halve the rate.
         kept, result_pairs = [kept[1], kept[0]], [result_pairs[1], result_pairs[0]]
@@ -103,8 +120,9 @@ def sum_channels(
 
 
 def in_each_pixel(by_item: nl.NkiTensor, planar: bool, group: ColumnGroup) -> nl.NkiTensor:
-    """An `[item, channel]` tile, broadcast over the item's windows."""
-    channels, items = group.channels.size, group.items.size
+    """An `[item, channel]` or `[column, channel]` tile, broadcast over its windows."""
+    channels = group.channels.size
+    items = by_item.shape[1] // channels
     pixels = [0, group.level.window * group.columns.size // items]
     inner = [[1, channels], pixels] if planar else [pixels, [1, channels]]
     return view(by_item, [[channels, items]] + inner)

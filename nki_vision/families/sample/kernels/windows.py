@@ -15,17 +15,22 @@ from nki_vision.families.sample.kernels.arithmetic import (
     clamped,
     constant,
     counting,
+    floor,
     like,
     pairwise,
     reduced,
     repeated,
     scalar,
+    within,
 )
 from nki_vision.families.sample.kernels.records import Filter, Level, LevelAxis, SampleProgram
 from nki_vision.families.sample.kernels.tiles import Span, view
+from nki_vision.kernels.guard import LARGEST
 
 # From this far outside an axis no filter has a tap in it, so positions further out are all alike.
 _OUTSIDE = 3
+# As polynomials, which of bicubic's taps have negative weights, and which positive.
+_OUTER_TAPS, _INNER_TAPS = ((1.0,), (0.0,), (0.0,), (1.0,)), ((0.0,), (1.0,), (1.0,), (0.0,))
 
 
 @dataclass(frozen=True)
@@ -45,15 +50,20 @@ class PlacedWindows(nl.NKIObject):
 @dataclass(frozen=True)
 class Windows(nl.NKIObject):
     """One level's windows, as a `[column, pixel of the window]` tile for each axis: the `weights`,
-    their derivatives by the coordinate, and 1 where a pixel is no tap."""
+    their derivatives by the coordinate, and 1 where a pixel is no tap.
+
+    Where padding can put taps of both signs on one pixel, `mixed` is 1 at such pixels. An
+    infinity that meets both gives NaN, which the sum of their weights would not.
+    """
 
     weights: list
     slopes: list
     misses: list
+    mixed: list
 
 
 def make_usable(coordinates_sb: nl.NkiTensor, program: SampleProgram) -> nl.NkiTensor:
-    """Bring float32 coordinates to the range of a grid, with 0 for those that are out of reach.
+    """Bring float32 coordinates to the range of a grid, with 0 for NaN and those out of reach.
 
     Returns a predicate that is set for each sample that had one.
     """
@@ -62,20 +72,29 @@ def make_usable(coordinates_sb: nl.NkiTensor, program: SampleProgram) -> nl.NkiT
         nisa.tensor_scalar(
             coordinates_sb, coordinates_sb, nl.multiply, 2.0, op1=nl.subtract, operand1=1.0
         )
-    within_sb = clamped(coordinates_sb, -program.reach, program.reach)
-    beyond_sb = pairwise(within_sb, nl.not_equal, coordinates_sb, nl.uint8)
+    if program.reach == None:
+        beyond_sb = pairwise(coordinates_sb, nl.not_equal, coordinates_sb, nl.uint8)
+    else:
+        within_sb = within(coordinates_sb, -program.reach, program.reach)
+        beyond_sb = scalar(within_sb, nl.equal, 0.0, dtype=nl.uint8)
     zeros = constant(partitions, size, 0.0, nl.float32)
     nisa.tensor_copy_predicated(coordinates_sb, zeros, beyond_sb)
     return reduced(nl.maximum, beyond_sb, len(program.levels[0].axes), nl.uint8)
 
 
 def level_view(
-    tile_sb: nl.NkiTensor, program: SampleProgram, level: int, each: int, at: int, repeats: int = 1
+    tile_sb: nl.NkiTensor, program: SampleProgram, level: int, width: int, at: int, repeats: int = 1
 ) -> nl.NkiTensor:
-    """Number `at` of each of a level's samples, in a tile of `[item, level, point, each]`."""
-    item = len(program.levels) * program.points * each
-    pairs = [[item, tile_sb.shape[1] // item], [each, program.points], [0, repeats]]
-    return view(tile_sb, pairs, level * program.points * each + at)
+    """Number `at` of each of a level's samples, in a tile of `[item, level, point, width]`."""
+    item = len(program.levels) * program.points * width
+    pairs = [[item, tile_sb.shape[1] // item], [width, program.points], [0, repeats]]
+    return view(tile_sb, pairs, level * program.points * width + at)
+
+
+def axis_view(tile_sb: nl.NkiTensor, program: SampleProgram, level: int, axis: int) -> nl.NkiTensor:
+    """A level's coordinates along one axis, or their gradients."""
+    rank = len(program.levels[level].axes)
+    return level_view(tile_sb, program, level, rank, rank - 1 - axis if program.x_first else axis)
 
 
 def place_windows(
@@ -84,7 +103,7 @@ def place_windows(
     axes, placed = program.levels[level].axes, []
     for at in range(len(axes)):
         axis = axes[at]
-        coordinates = level_view(coordinates_sb, program, level, len(axes), len(axes) - 1 - at)
+        coordinates = axis_view(coordinates_sb, program, level, at)
         u_sb, gain_sb = position(coordinates, axis, program.filter, with_slopes)
         taps_sb, fraction_sb = _taps(u_sb, axis, program.filter)
         least_sb = reduced(nl.minimum, taps_sb, len(program.filter.weights), nl.int32)
@@ -95,12 +114,16 @@ def place_windows(
 
 
 def weigh_windows(placed: list, program: SampleProgram, with_slopes: bool) -> Windows:
-    windows, taps = Windows([], [], []), len(program.filter.weights)
+    windows, taps = Windows([], [], [], []), len(program.filter.weights)
     for along in placed:
         places_sb = pairwise(along.taps, nl.subtract, repeated(along.start, taps))
         hits_sb = _hits(places_sb, taps, along.axis.window)
         windows.misses.append(scalar(reduced(nl.maximum, hits_sb, taps, nl.float32), nl.equal, 0.0))
         windows.weights.append(_by_pixel(hits_sb, along.fraction, program.filter.weights))
+        if program.guarded and program.filter.pads_taps:
+            outer_sb = _by_pixel(hits_sb, along.fraction, _OUTER_TAPS)
+            inner_sb = _by_pixel(hits_sb, along.fraction, _INNER_TAPS)
+            windows.mixed.append(pairwise(outer_sb, nl.logical_and, inner_sb))
         if with_slopes:
             slope_sb = _by_pixel(hits_sb, along.fraction, program.filter.slopes)
             if along.gain != None:
@@ -115,7 +138,10 @@ def position(coordinates: nl.NkiTensor, axis: LevelAxis, filter: Filter, with_ga
 
     Ties depend on the order of the three roundings, which is PyTorch's.
     """
-    u_sb = scalar(coordinates, nl.add, 1.0, nl.multiply, axis.scale)
+    if axis.scale > 0:
+        u_sb = scalar(coordinates, nl.add, axis.lift, nl.multiply, axis.scale)
+    else:  # Every finite coordinate is on the one pixel, and the product would be NaN for the rest.
+        u_sb = scalar(within(coordinates, -LARGEST, LARGEST), nl.equal, 0.0, nl.multiply, -2.0)
     if axis.shift != 0:
         u_sb = scalar(u_sb, nl.add, axis.shift)
     if filter.padding != "zeros" and not filter.pads_taps:
@@ -162,13 +188,12 @@ def _taps(u_sb: nl.NkiTensor, axis: LevelAxis, filter: Filter) -> tuple:
     """The taps' pixels as `[column, tap]`, which may be outside the axis, and `u - floor(u)`."""
     partitions, columns = u_sb.shape
     taps = len(filter.weights)
-    nearest_sb = cast(u_sb, nl.int32)
     if taps == 1:
-        return nearest_sb, u_sb
-    floor_sb = pairwise(nearest_sb, nl.subtract, pairwise(nearest_sb, nl.greater, u_sb))
+        return cast(u_sb, nl.int32), u_sb
+    floor_sb = floor(u_sb)
     steps_sb = counting(partitions, [[1, taps]], filter.first, nl.float32)
     taps_sb = pairwise(repeated(floor_sb, taps), nl.add, view(steps_sb, [[0, columns], [1, taps]]))
-    if filter.padding != "zeros" and filter.pads_taps:
+    if filter.pads_taps:
         taps_sb, _ = _padded(taps_sb, axis, filter.padding, False)
     return taps_sb, pairwise(u_sb, nl.subtract, floor_sb)
 

@@ -41,13 +41,16 @@ class Accumulators:
     def __init__(self, problem: SampleProblem, box: records.IndexBox, chip: Chip) -> None:
         self.chip = chip
         size = box.size
-        self.columns = ceil_div(size.batch * size.position * size.head * problem.points, PARTITIONS)
+        samples = size.batch * size.position * size.head * problem.points * problem.sweeps
+        self.columns = ceil_div(samples, PARTITIONS)
         self.channels = size.channel
         self.options = [
             [
                 option
                 for held in range(problem.rank + 1)
-                for option in tables.accumulators(problem, level, box, held, chip)
+                for option in tables.accumulators(
+                    problem, level, problem.images_of(box), held, chip
+                )
             ]
             for level in problem.levels
         ]

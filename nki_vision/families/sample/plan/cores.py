@@ -39,7 +39,7 @@ def plan_cores(problem: SampleProblem, work: SampleWork, target: Target) -> list
         origin = records.Index(0, 0, 0, 0)
         return in_turn(tuple(part._replace(box=replace(part.box, start=origin)) for part in parts))
 
-    splits = list(_splits(work))
+    splits = list(_splits(work) if problem.rois is None else _splits_of_boxes(work))
     best = best_offer(problem, work, (Offer(list(map(at_origin, split))) for split in splits))
     return [in_turn(parts) for parts in splits[best]]
 
@@ -81,6 +81,13 @@ def _splits(work: SampleWork) -> Iterator[Split]:
         if size.channel > 1 and size.position > 1:
             channels, queries = _halves(of_image, "channel"), _halves(of_points, "position")
             yield channels[0] + queries[0], channels[1] + queries[1]
+
+
+def _splits_of_boxes(work: SampleWork) -> Iterator[Split]:
+    """Any box may lie in any image, so the images' gradient is split along the channels alone."""
+    yield (work,), ()
+    axes = ["channel"] if work.of_image else ["batch", "position", "channel"]
+    yield from (_halves(work, axis) for axis in axes if getattr(work.box.size, axis) > 1)
 
 
 def _halves(work: SampleWork, axis: str) -> Split:

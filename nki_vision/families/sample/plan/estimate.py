@@ -44,8 +44,9 @@ class Estimate(NamedTuple):
         gathers_ns = sum(gather_ns(self.problem, source, channels, self.chip) for source in sources)
         shapes = list(tiles_of(tiling))
         for tiles in shapes:
-            usage = usage.plus(self._transfers(tiles, part, gathers_ns), tiles.number)
-            usage = usage.plus(self._arithmetic(tiles, part, gathers_ns), tiles.number)
+            visits = tiles.number * self.problem.sweeps
+            usage = usage.plus(self._transfers(tiles, part, gathers_ns), visits)
+            usage = usage.plus(self._arithmetic(tiles, part, gathers_ns), visits)
         tables = self.gathering.tables.plus(self.scattering.tables)
         finding_ns = _FINDING_ROWS * self._preparation(shapes[0]).vector_ns
         ramp_ns = tables.dma_ns + finding_ns / len(self.problem.levels)
@@ -75,6 +76,8 @@ class Estimate(NamedTuple):
     def _transfers(self, tiles: Tiles, part: int, gathers_ns: float) -> Usage:
         problem = self.problem
         total = self._values(tiles, part).times(self._blocks * ceil_div(tiles.run, part))
+        if self.work.is_forward:  # Only the last sweep stores.
+            total = total.times(1 / problem.sweeps)
         for spec, layout in filter(None, (problem.coordinates, problem.attention)):
             points = moving_values(self.chip, tiles, layout, spec.shape[1], 4)
             total = total.plus(points, 2 if self.work.of_points else 1)
@@ -105,6 +108,9 @@ class Estimate(NamedTuple):
         if problem.filter.padding == "reflection":
             instructions += 11
             cycles += 16 * (taps if problem.filter.pads_taps else 1)
+        if problem.rois:
+            instructions += 50 + 4 * len(problem.rois.scales)
+            cycles += 40
         if self.work.of_points:
             instructions += 10 + taps * taps
             cycles += 4 * taps * taps + 6 * problem.window
@@ -121,18 +127,30 @@ class Estimate(NamedTuple):
         groups = whole * ceil_div(part * items, sizes.group) + ceil_div(rest * items, sizes.group)
         groups *= levels * self._blocks
         cycles, per_group, per_column, others = 0.0, 0, 0, 0.0
-        if work.is_forward:  # Misses are cleared a word at a time.
-            cycles = (
-                size * (problem.itemsize / 4 + (1 if self.by_pixel else 2)) + 4 * problem.window
-            )
-            per_group = 2 * problem.rank + (-1 if self.by_pixel else 2)
+        if work.is_forward:
+            cycles = size * (1 if self.by_pixel else 2) + 2 * problem.window
+            per_group = problem.rank + (-1 if self.by_pixel else 2)
             per_column = problem.window if self.by_pixel else 0
+            if problem.guarded:  # Misses are cleared a word at a time.
+                cycles += size * problem.itemsize / 4 + 2 * problem.window
+                per_group += problem.rank
+            if problem.guarded and problem.filter.pads_taps:
+                cycles, per_group = (
+                    cycles + 2 * size * cost.two_input_rate(self.chip, False),
+                    per_group + 4,
+                )
         elif self.gathering.sources:
             cycles, per_group = 2 * size + 3 * sizes.channels / problem.points, 3
         if work.of_image:  # Rows are compared, multiplied by the earlier ones, and reduced.
             cycles += size + 4 * PARTITIONS
             per_group += 10 + problem.rank
             others = columns * (1.25 + 2 * ceil_div(size, MATMUL_MOVING_MAX))
+        if work.of_image and problem.guarded:  # Flags are made, and given to the taps of each sign.
+            signs = 2 if problem.taps > 2 else 1
+            flagged = sizes.channels / (1 if problem.attention else problem.points)
+            cycles += signs * size + 5 * flagged
+            per_group += 7 + 2 * signs
+            others += columns * 2 * signs * ceil_div(size, MATMUL_MOVING_MAX)
         per_part = (levels + 1) * self._blocks * ceil_div(tiles.run, part)
         total = self._on_vector(
             columns * cycles, groups * per_group + columns * per_column + per_part

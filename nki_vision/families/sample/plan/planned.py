@@ -65,6 +65,7 @@ def _allowance(problem: SampleProblem, work: SampleWork) -> Allowance:
     """The share of the call's instructions that falls to `work`."""
     size = problem.size
     samples = size.batch * size.position * size.head * len(problem.levels) * problem.points
+    samples *= problem.sweeps
     fixed, per_column = _FORWARD_INSTRUCTIONS if work.is_forward else _BACKWARD_INSTRUCTIONS
     share = prod(vars(work.box.size).values()) / prod(vars(size).values())
     return Allowance(share * (fixed + per_column * samples / PARTITIONS), _LONG_PROGRAM_PREMIUM)

@@ -1,16 +1,21 @@
-"""From a request to its launch. A plan holds loops and no tables, so it is small for any call."""
+"""From a request to its launch. A plan holds loops, so it is small for any call."""
+
+from dataclasses import replace
 
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.cores import plan_cores
 from nki_vision.families.sample.plan.planned import Planned, strategy
 from nki_vision.families.sample.plan.problem import (
     DeformableAttention,
+    DeformSample,
     GridSample,
     SampleProblem,
     SampleWork,
     from_attention,
+    from_deform_sample,
     from_grid_sample,
 )
+from nki_vision.families.sample.plan.rois import RoiAlign, bins_table, from_roi_align
 from nki_vision.families.sample.plan.sources import MAX_SCRATCH_BYTES
 from nki_vision.hardware import Target, TensorSpec
 from nki_vision.planning import transfers
@@ -53,6 +58,29 @@ def plan_ms_deform_attn_backward(
     return _plan("ms_deform_attn_backward", from_attention(request), records.Needs(*needs), target)
 
 
+@cached_plans
+def plan_deform_sample(
+    request: DeformSample, needs: tuple[bool, ...] | None, target: Target
+) -> Plan:
+    """The result, or the gradients that `needs` names. Attention's kernels serve."""
+    problem = from_deform_sample(request)
+    if needs is None:
+        return _plan("ms_deform_attn", problem, _FORWARD, target)
+    return _plan("ms_deform_attn_backward", problem, records.Needs(*needs), target)
+
+
+@cached_plans
+def plan_roi_align(request: RoiAlign, backward: bool, target: Target) -> Plan:
+    """From the input and the boxes to the result, or from its gradient to the input's."""
+    kernel = "multi_scale_roi_align" if request.names_levels else "roi_align"
+    needs = replace(_FORWARD, image=backward)
+    plan = _plan(
+        f"{kernel}_backward" if backward else kernel, from_roi_align(request), needs, target
+    )
+    inputs = plan.inputs[0], *request.box_specs
+    return replace(plan, inputs=inputs, tables=(bins_table(request),), unread=())
+
+
 def _plan(kernel: str, problem: SampleProblem, needs: records.Needs, target: Target) -> Plan:
     box = records.IndexBox(records.Index(0, 0, 0, 0), problem.size)
     work = SampleWork(box, needs.image, needs.coordinates or needs.attention)
@@ -89,9 +117,13 @@ def _program(
     return records.SampleProgram(
         levels=problem.levels,
         points=problem.points,
+        sweeps=problem.sweeps,
         filter=problem.filter,
-        unit_range=problem.attention is not None,
+        rois=problem.rois,
+        x_first=problem.units != "pixels",
+        unit_range=problem.units == "fraction",
         reach=problem.reach,
+        guarded=problem.guarded,
         image_shape=problem.image.spec.shape,
         result_shape=problem.result.spec.shape,
         result=problem.result.layout,

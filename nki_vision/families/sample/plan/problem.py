@@ -1,8 +1,8 @@
-"""The two requests, and the one problem that both come down to."""
+"""The requests, and the one problem that all come down to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -46,6 +46,7 @@ class GridSample:
     channels_last: bool
     dtype: np.dtype[Any]
     grid_dtype: np.dtype[Any]
+    assume_finite: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,23 @@ class DeformableAttention:
     dtype: np.dtype[Any]
     locations_dtype: np.dtype[Any]
     weights_dtype: np.dtype[Any]
+    assume_finite: bool = False
+
+
+@dataclass(frozen=True)
+class DeformSample:
+    """A checked call with no empty axis. Each of `groups` has `channels`."""
+
+    batch: int
+    queries: int
+    groups: int
+    channels: int
+    sizes: tuple[int, ...]
+    channels_last: bool
+    dtype: np.dtype[Any]
+    positions_dtype: np.dtype[Any]
+    mask_dtype: np.dtype[Any]
+    assume_finite: bool = False
 
 
 class StoredSpec(NamedTuple):
@@ -69,7 +87,11 @@ class StoredSpec(NamedTuple):
 
 
 class SampleProblem(NamedTuple):
-    """`size` counts the batch, queries, heads and channels. grid_sample has no `attention`."""
+    """`size` counts the batch, queries, heads and channels. grid_sample has no `attention`.
+
+    In the `units` of a grid an image spans -1 to 1, in those of a "fraction" 0 to 1. With `rois`,
+    the batch is of boxes, which name their images, and the `coordinates` are those of the bins.
+    """
 
     size: records.Index
     levels: tuple[records.Level, ...]
@@ -79,6 +101,21 @@ class SampleProblem(NamedTuple):
     coordinates: StoredSpec
     attention: StoredSpec | None
     result: StoredSpec
+    units: Literal["grid", "fraction", "pixels"]
+    guarded: bool
+    rois: records.Rois | None = None
+
+    @property
+    def sweeps(self) -> int:
+        """How many times a query takes `points` samples."""
+        return prod(axis.sweeps for axis in self.rois.axes) if self.rois else 1
+
+    def images_of(self, box: records.IndexBox) -> records.IndexBox:
+        """`box`, with the items of the batch that its queries can read."""
+        if self.rois is None:
+            return box
+        batch = self.image.spec.size // self.image.layout.strides.batch
+        return records.IndexBox(replace(box.start, batch=0), replace(box.size, batch=batch))
 
     @property
     def rank(self) -> int:
@@ -98,11 +135,16 @@ class SampleProblem(NamedTuple):
         return self.image.spec.dtype.itemsize
 
     @property
-    def reach(self) -> float:
-        if self.filter.padding != "reflection":
+    def reach(self) -> float | None:
+        """None where PyTorch gives an infinite coordinate what its padding implies."""
+        padding = self.filter.padding
+        if padding == "reflection":
+            longest = max(axis.size for axis in self.levels[0].axes)
+            return max(_REFLECTED_REACH_MIN, 2 * _REFLECTED_PIXELS / longest)
+        bilinear_with_zeros = (self.taps, self.rank, padding) == (2, 2, "zeros")
+        if self.taps > 2 or (bilinear_with_zeros and self.units != "pixels"):
             return float(np.finfo(FLOAT32).max)
-        longest = max(axis.size for axis in self.levels[0].axes)
-        return max(_REFLECTED_REACH_MIN, 2 * _REFLECTED_PIXELS / longest)
+        return None
 
 
 class SampleWork(NamedTuple):
@@ -127,54 +169,82 @@ def is_planar(layout: records.IndexLayout) -> bool:
 
 def from_grid_sample(request: GridSample) -> SampleProblem:
     batch, channels, planar = request.batch, request.channels, not request.channels_last
-    image = _operand(batch, prod(request.sizes), 1, channels, request.dtype, planar)
+    image = stored(batch, prod(request.sizes), 1, channels, request.dtype, planar)
     return SampleProblem(
         size=records.Index(batch, request.points, 1, channels),
-        levels=(_level(request.sizes, request.mode, request.align_corners, image.layout, 0),),
+        levels=(level_of(request.sizes, request.mode, image.layout, request.align_corners),),
         points=1,
-        filter=_filter(request.mode, request.padding_mode),
+        filter=filter_of(request.mode, request.padding_mode),
         image=image,
-        coordinates=_operand(batch, request.points, 1, len(request.sizes), request.grid_dtype),
+        coordinates=stored(batch, request.points, 1, len(request.sizes), request.grid_dtype),
         attention=None,
-        result=_operand(batch, request.points, 1, channels, request.dtype, planar),
+        result=stored(batch, request.points, 1, channels, request.dtype, planar),
+        units="grid",
+        guarded=not request.assume_finite,
     )
 
 
 def from_attention(request: DeformableAttention) -> SampleProblem:
     batch, queries, heads = request.batch, request.queries, request.heads
     starts = np.cumsum([0, *map(prod, request.spatial_shapes)]).tolist()
-    image = _operand(batch, starts[-1], heads, request.channels, request.dtype)
+    image = stored(batch, starts[-1], heads, request.channels, request.dtype)
     samples = len(request.spatial_shapes) * request.points
     return SampleProblem(
         size=records.Index(batch, queries, heads, request.channels),
         levels=tuple(
-            _level(sizes, "bilinear", False, image.layout, start)
+            level_of(sizes, "bilinear", image.layout, False, start)
             for sizes, start in zip(request.spatial_shapes, starts)
         ),
         points=request.points,
-        filter=_filter("bilinear", "zeros"),
+        filter=filter_of("bilinear", "zeros"),
         image=image,
-        coordinates=_operand(batch, queries, heads, 2 * samples, request.locations_dtype),
-        attention=_operand(batch, queries, heads, samples, request.weights_dtype),
-        result=_operand(batch, queries, heads, request.channels, request.dtype),
+        coordinates=stored(batch, queries, heads, 2 * samples, request.locations_dtype),
+        attention=stored(batch, queries, heads, samples, request.weights_dtype),
+        result=stored(batch, queries, heads, request.channels, request.dtype),
+        units="fraction",
+        guarded=not request.assume_finite,
     )
 
 
-def _operand(
+def from_deform_sample(request: DeformSample) -> SampleProblem:
+    queries, channels = (request.batch, request.queries, request.groups), request.channels
+    pixels, planar = prod(request.sizes), not request.channels_last
+    image = stored(request.batch, pixels, request.groups, channels, request.dtype, planar)
+    return SampleProblem(
+        size=records.Index(*queries, channels),
+        levels=(level_of(request.sizes, "bilinear", image.layout),),
+        points=1,
+        filter=filter_of("bilinear", "zeros"),
+        image=image,
+        coordinates=stored(*queries, 2, request.positions_dtype),
+        attention=stored(*queries, 1, request.mask_dtype),
+        result=stored(*queries, channels, request.dtype),
+        units="pixels",
+        guarded=not request.assume_finite,
+    )
+
+
+def stored(
     batch: int, positions: int, heads: int, channels: int, dtype: Any, planar: bool = False
 ) -> StoredSpec:
     """An index in a gather counts rows, so a row is as much as lies together at one pixel."""
     size = positions * heads * channels
     strides, row = records.Index(size, heads * channels, channels, 1), channels
-    if planar and positions > 1 and channels > 1:
-        strides, row = records.Index(size, 1, 0, positions), 1
+    if planar and positions > 1:
+        plane = positions if channels > 1 else 1
+        strides, row = records.Index(size, 1, channels * positions, plane), 1
     spec = TensorSpec((batch * size // row, row), np.dtype(dtype))
     return StoredSpec(spec, records.IndexLayout(strides, records.Index(0, 0, 0, 0)))
 
 
-def _level(
-    sizes: tuple[int, ...], mode: str, aligned: bool, layout: records.IndexLayout, first_pixel: int
+def level_of(
+    sizes: tuple[int, ...],
+    mode: str,
+    layout: records.IndexLayout,
+    aligned: bool | None = None,
+    first_pixel: int = 0,
 ) -> records.Level:
+    """For a grid whose corners are `aligned` or not, or with None for coordinates in pixels."""
     if max(sizes) > MAX_AXIS:
         raise SizeLimitError(
             f"an axis of the image has {max(sizes):,} pixels, and float32 coordinates tell at most "
@@ -184,14 +254,17 @@ def _level(
     for size, stride in zip(sizes, packed_strides(sizes)):
         span = size - 1 if aligned else size
         window = min(size, len(_WEIGHTS[mode]))
-        axes.append(
-            records.LevelAxis(size, stride, window, span / 2, 0.0 if aligned else -0.5, 2 * span)
-        )
+        lift, scale, shift = 1.0, span / 2, 0.0 if aligned else -0.5
+        if aligned is None:
+            lift, scale, shift = 0.0, 1.0, 0.0
+        axes.append(records.LevelAxis(size, stride, window, lift, scale, shift, 2 * span))
     layout = records.IndexLayout(layout.strides, records.Index(0, -first_pixel, 0, 0))
     return records.Level(tuple(axes), prod(axis.window for axis in axes), layout)
 
 
-def _filter(mode: str, padding: str) -> records.Filter:
+def filter_of(mode: str, padding: str) -> records.Filter:
     weights, cubic = _WEIGHTS[mode], mode == "bicubic"
     slopes = tuple(tuple(np.polyder(weight).tolist()) for weight in weights)
-    return records.Filter(-1 if cubic else 0, weights, slopes, padding, pads_taps=cubic)
+    return records.Filter(
+        -1 if cubic else 0, weights, slopes, padding, cubic and padding != "zeros"
+    )

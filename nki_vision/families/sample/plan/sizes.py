@@ -71,8 +71,11 @@ def _sizes(
         live += group * points * window * channels * 4
     if work.of_image:
         live += (group * points + 1) * _COMPARISON_BYTES + 4 * window * channels
+    if work.of_image and problem.guarded:  # flags for each sign, their patterns, and the gradient
+        flags = window * (2 if problem.taps > 2 else 1) + 3
+        live += group * points * 4 * (flags * channels + PARTITIONS)
     item_bytes = channels * problem.itemsize
-    if work.is_forward and len(problem.levels) > 1:
+    if work.is_forward and len(problem.levels) * problem.sweeps > 1:
         item_bytes = 3 * 4 * channels  # two levels' sums and their total, in float32
     if transposes:
         live += PSUM_BANK_BYTES
@@ -81,7 +84,8 @@ def _sizes(
     part = min(tile, int(scale * _PART_SHARE * room) // item_bytes, MAX_FREE_STRIDE // channels)
     part = max(1, part)
     left = int(_LIVE_SHARE * room) - live - part * item_bytes
-    tile = min(tile, left // (points * _column_bytes(problem, work)))
+    totals_bytes = 4 * size.channel if work.is_forward and problem.sweeps > 1 else 0
+    tile = min(tile, left // (points * _column_bytes(problem, work) + totals_bytes))
     if transposes:  # Only a whole tile lies in long runs.
         tile = min(tile, part)
     if tile < 1 or points * window > _PSUM_ELEMENTS:
@@ -96,6 +100,8 @@ def _column_bytes(problem: SampleProblem, work: SampleWork) -> int:
     """
     rank, taps = problem.rank, problem.taps
     kept = 4 + (3 if work.of_points else 2) * rank * taps
+    if problem.guarded and problem.filter.pads_taps:
+        kept += rank * taps
     in_use = 1 + taps + (2 * problem.window + 2 * rank if work.of_points else 0)
     loaded = 3 * rank
     passing = max(2 * taps * taps + 8 * taps + 8 + rank * (taps + 3), 3 * problem.window)

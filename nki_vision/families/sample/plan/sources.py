@@ -8,10 +8,10 @@ from nki_vision import cost
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan import tables
 from nki_vision.families.sample.plan.problem import SampleProblem, is_planar, pixels_of
-from nki_vision.hardware import MAX_FREE_COUNT, PARTITIONS, Chip
+from nki_vision.hardware import INDIRECT_ROW_DIMS_MAX, MAX_FREE_COUNT, PARTITIONS, Chip
 from nki_vision.planning import transfers
 from nki_vision.planning.estimate import Usage
-from nki_vision.planning.patterns import Pattern, packed_strides
+from nki_vision.planning.patterns import Pattern, merged_pairs, packed_strides
 
 # A table's elements are then counted in 31 bits, and the tensors keep most of the HBM.
 MAX_SCRATCH_BYTES = 4 << 30
@@ -61,7 +61,7 @@ def gatherings(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Ite
 
 def _fits_on_chip(problem: SampleProblem, channels: int, chip: Chip) -> bool:
     room = min(MAX_FREE_COUNT, _IMAGE_SHARE * chip.sbuf_bytes / problem.itemsize)
-    return problem.attention is None and pixels_of(problem.levels[0]) * channels <= room
+    return problem.units == "grid" and pixels_of(problem.levels[0]) * channels <= room
 
 
 def fits_by_channel(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> bool:
@@ -103,7 +103,7 @@ def _from_tables(
 ) -> Gathering:
     sources, total, scratch_bytes = [], Usage(), 0
     for level in problem.levels:
-        table, building = tables.window_table(problem, level, box, held, chip)
+        table, building = tables.window_table(problem, level, problem.images_of(box), held, chip)
         sources.append(_source(level, table.layout, table))
         total = total.plus(building)
         scratch_bytes += prod(table.shape) * problem.itemsize
@@ -119,7 +119,9 @@ def gather_ns(problem: SampleProblem, source: records.Source, channels: int, chi
     )
     if source.on_chip:
         return cost.GATHER_CYCLES * prod(count for _, count in pattern) / chip.gpsimd_ghz
-    return max(cost.DMA_INDIRECT_ISSUE_NS, indirect_engine_ns(pattern, problem.itemsize, chip))
+    pieces = prod(count for _, count in merged_pairs(pattern)[:-INDIRECT_ROW_DIMS_MAX])
+    engine_ns = indirect_engine_ns(pattern, problem.itemsize, chip)
+    return max(pieces * cost.DMA_INDIRECT_ISSUE_NS, engine_ns)
 
 
 def indirect_engine_ns(pattern: Pattern, itemsize: int, chip: Chip) -> float:

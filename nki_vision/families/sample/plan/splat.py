@@ -28,14 +28,15 @@ _POSITION_BYTES = 64
 
 def plan_splat(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Planned | None:
     """None unless the weights are tents and an image's gradient fits PSUM."""
-    if problem.attention is not None or problem.rank != 2 or problem.taps > 2:
+    if problem.units != "grid" or problem.rank != 2 or problem.taps > 2:
         return None
     height, width = (axis.size for axis in problem.levels[0].axes)
     size = box.size
     row, bands = width * size.channel, ceil_div(height, PARTITIONS)
     patches = bands * ceil_div(row, MATMUL_MOVING_MAX)
-    group = min(_GROUP_COLUMNS, int(_GROUP_SHARE * chip.sbuf_bytes) // (4 * (height + width + row)))
-    run = int(_SAMPLES_SHARE * chip.sbuf_bytes) // (_POSITION_BYTES + 8 * size.channel)
+    column_bytes = (8 if problem.guarded else 4) * (height + width + row)
+    group = min(_GROUP_COLUMNS, int(_GROUP_SHARE * chip.sbuf_bytes) // column_bytes)
+    run = int(_SAMPLES_SHARE * chip.sbuf_bytes) // (_POSITION_BYTES + 12 * size.channel)
     run = min(run, _TILE_COLUMNS)
     images = int(_RESULT_SHARE * chip.sbuf_bytes) // (bands * row * problem.itemsize)
     if patches > PSUM_BANKS or min(group, run, images) < 1:
@@ -61,6 +62,12 @@ def plan_splat(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Pla
     scalar_ns += patches * cost.compute_ns(chip, "scalar", row * bands / patches) / columns
     column = Usage(tensor_ns=tensor_ns, vector_ns=vector_ns, scalar_ns=scalar_ns)
     instructions = size.batch * (patches + columns * (2 + patches + _GROUP_INSTRUCTIONS / group))
+    if problem.guarded:  # Flags take two matmuls in bfloat16, at four times the rate.
+        flags_ns = cost.compute_ns(chip, "vector", width + row)
+        patterns_ns = cost.compute_ns(chip, "scalar", 2 * height)
+        column = column.plus(
+            Usage(0, tensor_ns / 2, flags_ns, patterns_ns, instructions=2 * patches + 4 / group)
+        )
     usage = dma.plus(column, size.batch * columns)
     usage = usage.plus(Usage(instructions=instructions + stacks * tiles * _TILE_INSTRUCTIONS))
     ns = overlapped_ns(usage.dma_ns, usage.compute_ns(chip), ramp_ns=0, exposed=0)

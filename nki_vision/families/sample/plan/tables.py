@@ -184,6 +184,8 @@ def _best_copy(
                 for tiling in tilings(box, block, items, transposes=transposed_as(chip))
             )
             options += [option for option in priced if option[1].instructions <= _TRANSPOSES_MAX]
+    if is_planar(level.layout) and box.size.head > 1:  # A partition holds planes of one head.
+        options = [option for option in options if option[0].across_heads]
     return min(options, key=lambda option: option[1].dma_ns)
 
 
