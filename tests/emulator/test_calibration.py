@@ -1,4 +1,7 @@
-"""The model gives the figures in the calibration table of docs/cost-model.md."""
+"""The model is within its stated error of each published measurement in docs/cost-model.md."""
+
+import re
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +17,10 @@ def half():
     return tile(dtype=nl.bfloat16)
 
 
+def bank():
+    return psum(128, 512)
+
+
 def rows(nbytes):
     return hbm(999, nbytes // 4).ap([[1, 128], [1, nbytes // 4]], vector_offset=tile(1, nl.int32))
 
@@ -27,41 +34,52 @@ def scatter_add(nbytes):
     nisa.dma_compute(view, [view, tile(nbytes // 4)], nl.add)
 
 
-@pytest.mark.parametrize(
-    ("chip", "body", "want_ns"),
-    [
-        (TRN1, lambda: nisa.tensor_tensor(tile(), tile(), tile(), nl.add), 943),
-        (TRN1, lambda: nisa.tensor_tensor(tile(), tile(), psum(128, 512), nl.add), 486),
-        (
-            TRN1,
-            lambda: nisa.scalar_tensor_tensor(tile(), tile(), nl.add, 1, nl.add, psum(128, 512)),
-            486,
-        ),
-        (TRN1, lambda: nisa.tensor_reduce(tile(1), nl.add, tile(2048), 1), 1857),
-        (TRN1, lambda: nisa.tensor_scalar(tile(64), tile(64), nl.add, 1), 86),
-        (TRN1, lambda: nisa.activation(tile(), nl.copy, tile()), 389),
-        (TRN1, lambda: nisa.nc_matmul(psum(128, 512), tile(128, nl.bfloat16), half()), 209),
-        (TRN1, lambda: nisa.nc_matmul(psum(128, 512), tile(128), tile()), 836),
-        (TRN1, lambda: load(8192), 3999),
-        (TRN1, lambda: load(512), 385),
-        (TRN1, lambda: nisa.dma_copy(tile(), rows(2048)), 1450),
-        (TRN1, lambda: nisa.dma_copy(tile(32), rows(128)), 1450),
-        (TRN1, lambda: nisa.nc_n_gather(tile(), tile(1024), tile(dtype=nl.uint32)), 20221),
-        (TRN2, lambda: nisa.tensor_tensor(tile(), tile(), tile(), nl.add), 600),
-        (TRN2, lambda: nisa.tensor_tensor(half(), half(), half(), nl.add), 333),
-        (TRN2, lambda: load(512), 322),
-        (TRN2, lambda: load(2048), 856),
-        (TRN2, lambda: load(8192), 2993),
-        (TRN2, lambda: nisa.dma_copy(tile(128), rows(512)), 1450),
-        (TRN2, lambda: scatter_add(256), 2150),
-        (TRN2, lambda: scatter_add(2048), 2150),
-        (TRN2, lambda: scatter_add(8192), 5843),
-    ],
-)
-def test_row(chip, body, want_ns):
+def ns(chip, body):
     (event,) = price(body, chip=chip).events
-    assert event.duration_ns == pytest.approx(want_ns, abs=0.5)
+    return event.duration_ns
 
 
-def test_a_launch_that_does_nothing():
-    assert price(lambda: None, chip=TRN2).latency_us == 10
+def add(dst, first, second):
+    nisa.tensor_tensor(dst, first, second, nl.add)
+
+
+# The model's figure for each measurement, in the order of the table.
+MODELLED = [
+    lambda: ns(TRN1, lambda: add(tile(), tile(), tile())),
+    lambda: ns(TRN1, lambda: add(tile(), tile(), bank())),
+    lambda: ns(TRN1, lambda: nisa.scalar_tensor_tensor(tile(), tile(), nl.add, 1, nl.add, bank())),
+    lambda: ns(TRN1, lambda: nisa.tensor_reduce(tile(1), nl.add, tile(2048), 1)),
+    lambda: ns(TRN1, lambda: nisa.tensor_scalar(tile(64), tile(64), nl.add, 1)),
+    lambda: ns(TRN1, lambda: nisa.activation(tile(), nl.copy, tile())),
+    lambda: ns(TRN1, lambda: nisa.nc_matmul(bank(), tile(128, nl.bfloat16), half())),
+    lambda: ns(TRN1, lambda: nisa.nc_matmul(bank(), tile(128), tile())),
+    lambda: 128 * 8192 / ns(TRN1, lambda: load(8192)),
+    lambda: 128 * 512 / ns(TRN1, lambda: load(512)),
+    lambda: ns(TRN1, lambda: nisa.dma_copy(tile(), rows(2048))),
+    lambda: ns(TRN1, lambda: nisa.dma_copy(tile(32), rows(128))),
+    lambda: ns(TRN1, lambda: nisa.nc_n_gather(tile(), tile(1024), tile(dtype=nl.uint32))),
+    lambda: ns(TRN2, lambda: add(tile(), tile(), tile())),
+    lambda: ns(TRN2, lambda: add(half(), half(), half())),
+    lambda: ns(TRN2, lambda: load(512)),
+    lambda: ns(TRN2, lambda: load(2048)),
+    lambda: ns(TRN2, lambda: load(8192)),
+    lambda: ns(TRN2, lambda: nisa.dma_copy(tile(128), rows(512))),
+    lambda: ns(TRN2, lambda: scatter_add(256)),
+    lambda: ns(TRN2, lambda: scatter_add(2048)),
+    lambda: ns(TRN2, lambda: scatter_add(8192)),
+    lambda: 1000 * price(lambda: None, chip=TRN2).latency_us,
+]
+
+
+def published():
+    """Each measurement, with the error in percent that the manual states for it."""
+    page = (Path(__file__).parents[2] / "docs/cost-model.md").read_text("utf-8")
+    for measured, errors in re.findall(r"^\| trn\d [^|]+\|([^|]+)\|([^|]+)\|$", page, re.MULTILINE):
+        figures = (map(int, cell.replace(",", "").split(";")) for cell in (measured, errors))
+        yield from zip(*figures, strict=True)
+
+
+@pytest.mark.parametrize(("modelled", "row"), list(zip(MODELLED, published(), strict=True)))
+def test_measurement(modelled, row):
+    measured, percent = row
+    assert modelled() == pytest.approx(measured, rel=percent / 100)
