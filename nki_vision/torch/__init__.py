@@ -11,8 +11,7 @@ except ModuleNotFoundError as error:
         name="torch",
     ) from None
 
-from nki_vision.torch._accelerate import accelerate, restore
-from nki_vision.torch._block import accelerated
+from nki_vision.torch import _pickles
 from nki_vision.torch._functional import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -28,7 +27,6 @@ from nki_vision.torch._functional import (
     ms_deform_attn,
     select_and_scatter,
 )
-from nki_vision.torch._latency import profile_layers
 from nki_vision.torch._modules import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -43,7 +41,10 @@ from nki_vision.torch._modules import (
     UpsamplingBilinear2d,
     UpsamplingNearest2d,
 )
-from nki_vision.torch._usage import report
+from nki_vision.torch.reports.calls import report
+from nki_vision.torch.routing.blocks import accelerated
+from nki_vision.torch.routing.models import accelerate, restore
+from nki_vision.torch.routing.survey import profile_layers
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -77,3 +78,5 @@ __all__ = [
     "restore",
     "select_and_scatter",
 ]
+
+_pickles.name_after(__name__, [globals()[_name] for _name in __all__])

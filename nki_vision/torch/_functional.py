@@ -1,39 +1,24 @@
-"""Functions with the signatures of `torch.nn.functional`. They raise rather than fall back."""
+"""Functions with the signatures of `torch.nn.functional`. They raise rather than fall back.
+
+`assume_finite=True` trades PyTorch's exact infinities and NaN for speed, in the gradient too.
+"""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from nki_vision.families.max_pool.xla_windows import window_rank
 from nki_vision.specification.arguments import Ints
-from nki_vision.torch import _private, _support
-from nki_vision.torch._requests import Request
-from nki_vision.torch._routes import FUNCTIONS
-from nki_vision.torch._usage import active_recorder
+from nki_vision.torch.routing.router import run_directly
+from nki_vision.torch.routing.routes import FUNCTIONS
 
 # None keeps an axis's length.
 OutputSize = int | Sequence[int | None] | None
 
 
-def _call(name: str, *args: Any) -> Any:
-    return _run(FUNCTIONS[name](*args))
-
-
-def _run(request: Request) -> Any:
-    recorder = active_recorder()
-    # The recorder has no use for the many reads of shapes below, and would slow each of them.
-    unobserved = (
-        recorder is not None
-        and not torch.compiler.is_compiling()
-        and len(_private.function_modes()) == 1
-        and all(type(each) is Tensor for each in request.tensors)
-    )
-    with _private.torch_functions_disabled() if unobserved else nullcontext():
-        _support.check(request)
-        return request.run() if recorder is None else recorder.run_direct(request)
+def _call(name: str, assume_finite: bool, *args: Any) -> Any:
+    return run_directly(FUNCTIONS[name](*args, assume_finite=assume_finite))
 
 
 def interpolate(
@@ -44,10 +29,13 @@ def interpolate(
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
+    *,
+    assume_finite: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.interpolate`, on the kernels."""
     return _call(
         "interpolate",
+        assume_finite,
         input,
         size,
         scale_factor,
@@ -66,10 +54,20 @@ def max_pool1d(
     dilation: Ints = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
+    *,
+    assume_finite: bool = False,
 ) -> Any:
     """`torch.nn.functional.max_pool1d`, on the kernels."""
     return _call(
-        "max_pool1d", input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
+        "max_pool1d",
+        assume_finite,
+        input,
+        kernel_size,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
+        return_indices,
     )
 
 
@@ -81,10 +79,20 @@ def max_pool2d(
     dilation: Ints = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
+    *,
+    assume_finite: bool = False,
 ) -> Any:
     """`torch.nn.functional.max_pool2d`, on the kernels."""
     return _call(
-        "max_pool2d", input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
+        "max_pool2d",
+        assume_finite,
+        input,
+        kernel_size,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
+        return_indices,
     )
 
 
@@ -96,10 +104,20 @@ def max_pool3d(
     dilation: Ints = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
+    *,
+    assume_finite: bool = False,
 ) -> Any:
     """`torch.nn.functional.max_pool3d`, on the kernels."""
     return _call(
-        "max_pool3d", input, kernel_size, stride, padding, dilation, ceil_mode, return_indices
+        "max_pool3d",
+        assume_finite,
+        input,
+        kernel_size,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
+        return_indices,
     )
 
 
@@ -110,9 +128,20 @@ def avg_pool1d(
     padding: Ints = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    *,
+    assume_finite: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.avg_pool1d`, on the kernels."""
-    return _call("avg_pool1d", input, kernel_size, stride, padding, ceil_mode, count_include_pad)
+    return _call(
+        "avg_pool1d",
+        assume_finite,
+        input,
+        kernel_size,
+        stride,
+        padding,
+        ceil_mode,
+        count_include_pad,
+    )
 
 
 def avg_pool2d(
@@ -123,10 +152,13 @@ def avg_pool2d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
+    *,
+    assume_finite: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.avg_pool2d`, on the kernels."""
     return _call(
         "avg_pool2d",
+        assume_finite,
         input,
         kernel_size,
         stride,
@@ -145,10 +177,13 @@ def avg_pool3d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
+    *,
+    assume_finite: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.avg_pool3d`, on the kernels."""
     return _call(
         "avg_pool3d",
+        assume_finite,
         input,
         kernel_size,
         stride,
@@ -159,19 +194,25 @@ def avg_pool3d(
     )
 
 
-def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
+def adaptive_avg_pool1d(
+    input: Tensor, output_size: OutputSize, *, assume_finite: bool = False
+) -> Tensor:
     """`torch.nn.functional.adaptive_avg_pool1d`, on the kernels."""
-    return _call("adaptive_avg_pool1d", input, output_size)
+    return _call("adaptive_avg_pool1d", assume_finite, input, output_size)
 
 
-def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+def adaptive_avg_pool2d(
+    input: Tensor, output_size: OutputSize, *, assume_finite: bool = False
+) -> Tensor:
     """`torch.nn.functional.adaptive_avg_pool2d`, on the kernels."""
-    return _call("adaptive_avg_pool2d", input, output_size)
+    return _call("adaptive_avg_pool2d", assume_finite, input, output_size)
 
 
-def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
+def adaptive_avg_pool3d(
+    input: Tensor, output_size: OutputSize, *, assume_finite: bool = False
+) -> Tensor:
     """`torch.nn.functional.adaptive_avg_pool3d`, on the kernels."""
-    return _call("adaptive_avg_pool3d", input, output_size)
+    return _call("adaptive_avg_pool3d", assume_finite, input, output_size)
 
 
 def select_and_scatter(
@@ -180,13 +221,15 @@ def select_and_scatter(
     window_dimensions: Ints = (3, 3),
     window_strides: Ints = (2, 2),
     padding: int | str | Sequence[Ints] = (1, 1),
+    *,
+    assume_finite: bool = False,
 ) -> Tensor:
     """Add each window's `source` value at the first maximum of `operand` in that window."""
     request = FUNCTIONS["select_and_scatter"](
-        operand, source, window_dimensions, window_strides, padding
+        operand, source, window_dimensions, window_strides, padding, assume_finite=assume_finite
     )
     request.rank = window_rank(operand.dim(), request.options["window_dimensions"])
-    return _run(request)
+    return run_directly(request)
 
 
 def grid_sample(
@@ -195,9 +238,11 @@ def grid_sample(
     mode: str = "bilinear",
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
+    *,
+    assume_finite: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.grid_sample`, on the kernels. A grid may always be float32."""
-    return _call("grid_sample", input, grid, mode, padding_mode, align_corners)
+    return _call("grid_sample", assume_finite, input, grid, mode, padding_mode, align_corners)
 
 
 def ms_deform_attn(
@@ -205,6 +250,15 @@ def ms_deform_attn(
     spatial_shapes: Sequence[Sequence[int]],
     sampling_locations: Tensor,
     attention_weights: Tensor,
+    *,
+    assume_finite: bool = False,
 ) -> Tensor:
     """Multi-scale deformable attention in one launch. See `nki_vision.ms_deform_attn`."""
-    return _call("ms_deform_attn", value, sampling_locations, attention_weights, spatial_shapes)
+    return _call(
+        "ms_deform_attn",
+        assume_finite,
+        value,
+        sampling_locations,
+        attention_weights,
+        spatial_shapes,
+    )

@@ -1,97 +1,117 @@
-"""Subclasses of the `torch.nn` modules, with the same arguments, that call the kernels."""
+"""Subclasses of the `torch.nn` modules that call the kernels. They add `assume_finite`."""
 
+import inspect
 from typing import Any
 
 from torch import Tensor, nn
 
+from nki_vision.specification.arguments import flag
 from nki_vision.torch import _functional as functional
 
 
-def _max_pool_options(pool: Any) -> tuple[Any, ...]:
-    window = pool.kernel_size, pool.stride, pool.padding, pool.dilation
-    return *window, pool.ceil_mode, pool.return_indices
+class _OnKernels(nn.Module):
+    assume_finite = False  # for a pickle that has none
+
+    def __init_subclass__(cls) -> None:
+        """Show the stock class's parameters, which tools read to build a layer from a config."""
+        stock = getattr(nn, cls.__name__, None)
+        if cls.__module__ == __name__ and stock is not None:
+            added = inspect.signature(_OnKernels.__init__).parameters["assume_finite"]
+            parameters = *inspect.signature(stock).parameters.values(), added
+            cls.__signature__ = inspect.Signature(parameters)  # type: ignore[assignment]
+        elif "__init__" in vars(cls):
+            cls.__signature__ = None  # type: ignore[assignment]
+
+    def __init__(self, *args: Any, assume_finite: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.assume_finite = flag(type(self).__name__, "assume_finite", assume_finite)
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + (", assume_finite=True" if self.assume_finite else "")
+
+    def _run(self, function: Any, input: Tensor, options: tuple[str, ...]) -> Any:
+        values = [getattr(self, name) for name in options]
+        return function(input, *values, assume_finite=self.assume_finite)
 
 
-def _avg_pool_options(pool: Any) -> tuple[Any, ...]:
-    return pool.kernel_size, pool.stride, pool.padding, pool.ceil_mode, pool.count_include_pad
+_MAX = "kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices"
+_AVG = "kernel_size", "stride", "padding", "ceil_mode", "count_include_pad"
+_RESIZE = "size", "scale_factor", "mode", "align_corners", "recompute_scale_factor"
 
 
-class MaxPool1d(nn.MaxPool1d):
+class MaxPool1d(_OnKernels, nn.MaxPool1d):
     """`torch.nn.MaxPool1d`, on the kernels."""
 
     def forward(self, input: Tensor) -> Any:
-        return functional.max_pool1d(input, *_max_pool_options(self))
+        return self._run(functional.max_pool1d, input, _MAX)
 
 
-class MaxPool2d(nn.MaxPool2d):
+class MaxPool2d(_OnKernels, nn.MaxPool2d):
     """`torch.nn.MaxPool2d`, on the kernels."""
 
     def forward(self, input: Tensor) -> Any:
-        return functional.max_pool2d(input, *_max_pool_options(self))
+        return self._run(functional.max_pool2d, input, _MAX)
 
 
-class MaxPool3d(nn.MaxPool3d):
+class MaxPool3d(_OnKernels, nn.MaxPool3d):
     """`torch.nn.MaxPool3d`, on the kernels."""
 
     def forward(self, input: Tensor) -> Any:
-        return functional.max_pool3d(input, *_max_pool_options(self))
+        return self._run(functional.max_pool3d, input, _MAX)
 
 
-class AvgPool1d(nn.AvgPool1d):
+class AvgPool1d(_OnKernels, nn.AvgPool1d):
     """`torch.nn.AvgPool1d`, on the kernels."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return functional.avg_pool1d(input, *_avg_pool_options(self))
+        return self._run(functional.avg_pool1d, input, _AVG)
 
 
-class AvgPool2d(nn.AvgPool2d):
+class AvgPool2d(_OnKernels, nn.AvgPool2d):
     """`torch.nn.AvgPool2d`, on the kernels."""
 
     def forward(self, input: Tensor) -> Tensor:
-        options: Any = *_avg_pool_options(self), self.divisor_override
-        return functional.avg_pool2d(input, *options)
+        return self._run(functional.avg_pool2d, input, (*_AVG, "divisor_override"))
 
 
-class AvgPool3d(nn.AvgPool3d):
+class AvgPool3d(_OnKernels, nn.AvgPool3d):
     """`torch.nn.AvgPool3d`, on the kernels."""
 
     def forward(self, input: Tensor) -> Tensor:
-        options: Any = *_avg_pool_options(self), self.divisor_override
-        return functional.avg_pool3d(input, *options)
+        return self._run(functional.avg_pool3d, input, (*_AVG, "divisor_override"))
 
 
-class AdaptiveAvgPool1d(nn.AdaptiveAvgPool1d):
+class AdaptiveAvgPool1d(_OnKernels, nn.AdaptiveAvgPool1d):
     """`torch.nn.AdaptiveAvgPool1d`, on the kernels."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return functional.adaptive_avg_pool1d(input, self.output_size)
+        return self._run(functional.adaptive_avg_pool1d, input, ("output_size",))
 
 
-class AdaptiveAvgPool2d(nn.AdaptiveAvgPool2d):
+class AdaptiveAvgPool2d(_OnKernels, nn.AdaptiveAvgPool2d):
     """`torch.nn.AdaptiveAvgPool2d`, on the kernels."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return functional.adaptive_avg_pool2d(input, self.output_size)
+        return self._run(functional.adaptive_avg_pool2d, input, ("output_size",))
 
 
-class AdaptiveAvgPool3d(nn.AdaptiveAvgPool3d):
+class AdaptiveAvgPool3d(_OnKernels, nn.AdaptiveAvgPool3d):
     """`torch.nn.AdaptiveAvgPool3d`, on the kernels."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return functional.adaptive_avg_pool3d(input, self.output_size)
+        return self._run(functional.adaptive_avg_pool3d, input, ("output_size",))
 
 
-class Upsample(nn.Upsample):
+class Upsample(_OnKernels, nn.Upsample):
     """`torch.nn.Upsample`, on the kernels."""
 
     def forward(self, input: Tensor) -> Tensor:
-        options = self.mode, self.align_corners, self.recompute_scale_factor
-        return functional.interpolate(input, self.size, self.scale_factor, *options)
+        return self._run(functional.interpolate, input, _RESIZE)
 
 
-class UpsamplingNearest2d(nn.UpsamplingNearest2d, Upsample):
+class UpsamplingNearest2d(Upsample, nn.UpsamplingNearest2d):
     """`torch.nn.UpsamplingNearest2d`, on the kernels."""
 
 
-class UpsamplingBilinear2d(nn.UpsamplingBilinear2d, Upsample):
+class UpsamplingBilinear2d(Upsample, nn.UpsamplingBilinear2d):
     """`torch.nn.UpsamplingBilinear2d`, on the kernels."""

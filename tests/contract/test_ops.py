@@ -17,7 +17,7 @@ import nki_vision.torch as nvt
 from nki_vision import runtime
 from nki_vision.bench.cases import Case
 from nki_vision.specification.operator import OPERATORS
-from nki_vision.torch._gradients import SECOND_DERIVATIVES
+from nki_vision.torch.ops.gradients import SECOND_DERIVATIVES
 from tests.contract import calls
 from tests.contract.calls import FIRST, FORWARD, each
 from tests.contract.tensors import (
@@ -113,8 +113,8 @@ def test_a_gradient_can_be_priced_for_another_chip_than_the_forward_ran_on():
 
 def test_pytorchs_private_names_are_in_one_file():
     private = re.compile(r"(?<![\w.])torch(\.\w+)*\._[A-Za-z]|from torch\S* import _")
-    files = Path(nvt.__file__).parent.glob("*.py")
-    assert [each.name for each in files if private.search(each.read_text())] == ["_private.py"]
+    files = Path(nvt.__file__).parent.rglob("*.py")
+    assert [each.name for each in files if private.search(each.read_text())] == ["private.py"]
 
 
 @pytest.mark.usefixtures("no_launch")

@@ -11,7 +11,7 @@ pytest.importorskip("torch", minversion="2.10", reason="the fakes need PyTorch 2
 
 from torch import Tensor
 
-from nki_vision.torch import _stacks
+from nki_vision.torch.ops import stacks
 
 
 @pytest.mark.parametrize(
@@ -40,14 +40,14 @@ def negate(x: Tensor) -> Tensor:
 def test_the_lite_library_may_be_imported_after_us(tmp_path, monkeypatch):
     (tmp_path / "libtorch_neuronx_lite.py").write_text("raise SystemExit('imported too early')")
     monkeypatch.syspath_prepend(tmp_path)
-    assert "nki_vision_lite_" in repr(_stacks.neuron_op("negate", negate, negate))
+    assert "nki_vision_lite_" in repr(stacks.neuron_op("negate", negate, negate))
 
 
 def test_the_lite_ops_are_renamed_when_a_kernel_changes(tmp_path, monkeypatch):
     (tmp_path / "kernels").mkdir()
-    monkeypatch.setattr(_stacks, "__file__", str(tmp_path / "torch" / "_stacks.py"))
+    monkeypatch.setattr(stacks, "__file__", str(tmp_path / "torch" / "ops" / "stacks.py"))
     names = []
     for source in ("tile = 128", "tile = 512", "tile = 128"):
         (tmp_path / "kernels" / "pool.py").write_text(source)
-        names.append(_stacks._lite_namespace.__wrapped__())
+        names.append(stacks._lite_namespace.__wrapped__())
     assert names[0] == names[2] != names[1]

@@ -1,0 +1,53 @@
+"""The names that pickles hold. This module never moves, and none of its names is taken away.
+
+A new pickle names only this module and `nki_vision.torch`. Those of version 0.1 name the modules
+in `_FORMER`, and `_functional` and `_modules`.
+"""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from torch import nn
+
+from nki_vision.torch.reports.calls import CallReport, CallRow
+from nki_vision.torch.reports.costs import LayerCost, LayerCosts
+from nki_vision.torch.reports.log import LOG
+from nki_vision.torch.routing.subclasses import Accelerated, ModelClasses, ModuleLog, rebuilt, route
+
+_FORMER = "_accelerate", "_latency", "_table", "_usage"
+Costs, Log, Table, Usage = LayerCosts, ModuleLog, CallReport, CallRow
+refuse_scripting = None
+
+
+def name_after(module: str, values: Iterable[Any]) -> None:
+    """Have pickles find functions and classes in `module`, wherever they are defined."""
+    for value in values:
+        value.__module__ = module
+
+
+def routed_forward(module: nn.Module, own_forward: Any) -> Any:
+    """Version 0.1 stored this call as a module's `forward`. Route it once it has its attributes."""
+    stock = type(module)
+
+    def set_state(module: nn.Module, state: dict[str, Any]) -> None:
+        object.__setattr__(module, "__class__", stock)
+        state.pop("__prepare_scriptable__", None)
+        if own_forward is None:
+            del state["forward"]
+        module.__setstate__(state)
+        if LOG in state:
+            route(module, state[LOG])
+
+    loading = type(stock)(stock.__name__, (Accelerated, stock), {"__setstate__": set_state})
+    object.__setattr__(module, "__class__", loading)
+    return own_forward
+
+
+def rebuild_accelerated(rebuild: Any, *args: Any, skip: tuple[str, ...] = ()) -> nn.Module:
+    """How version 0.1 stored a `GraphModule`."""
+    return rebuilt(ModuleLog(skip), rebuild, *args)
+
+
+name_after(__name__, (CallReport, CallRow, LayerCost, LayerCosts, ModelClasses, ModuleLog, rebuilt))
+sys.modules.update({f"nki_vision.torch.{name}": sys.modules[__name__] for name in _FORMER})

@@ -1,0 +1,1 @@
+"""The custom ops: how a call is checked, launched and differentiated."""

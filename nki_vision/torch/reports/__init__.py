@@ -1,0 +1,1 @@
+"""What ran and where, and what it would cost."""

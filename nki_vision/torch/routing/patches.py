@@ -1,0 +1,59 @@
+"""Replace attributes of other libraries for as long as someone needs it, in any thread."""
+
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+_ABSENT = object()
+# Reentrant, as a garbage collection may end a lease at any point.
+_lock = threading.RLock()
+_holders: Counter[tuple[Any, str]] = Counter()
+_originals: dict[tuple[Any, str], Any] = {}
+
+
+class Patch(NamedTuple):
+    """`replace(original)` stands in for an attribute of a class or a Python module.
+
+    It must behave as the original does in a thread that has no router.
+    """
+
+    owner: Any
+    name: str
+    replace: Callable[[Any], Any]
+
+
+class Lease:
+    """Keeps patches in place until its `end()` is called, or it is deleted."""
+
+    def __init__(self, patches: Iterable[Patch]) -> None:
+        places = []
+        for owner, name, replace in list(patches):
+            place = owner, name
+            with _lock:
+                _holders[place] += 1
+                if _holders[place] == 1:
+                    _originals[place] = vars(owner).get(name, _ABSENT)
+                    setattr(owner, name, replace(getattr(owner, name, None)))
+            places.append(place)
+        self.end = weakref.finalize(self, _release, places)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: Any) -> None:
+        self.end()
+
+
+def _release(places: Iterable[tuple[Any, str]]) -> None:
+    with _lock:
+        for place in places:
+            _holders[place] -= 1
+            if not _holders[place]:
+                del _holders[place]
+                original = _originals.pop(place)
+                if original is _ABSENT:
+                    delattr(*place)
+                else:
+                    setattr(*place, original)

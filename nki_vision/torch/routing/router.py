@@ -1,0 +1,175 @@
+"""Send each call to the kernels or on to PyTorch, and record which.
+
+The router is a `TorchFunctionMode`, which belongs to its thread and sees a function however it was
+imported.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from nki_vision import runtime
+from nki_vision.torch.ops.requests import OpRequest
+from nki_vision.torch.reports.log import NO_MODULE, CallLog
+from nki_vision.torch.routing.relatives import relative_name
+from nki_vision.torch.routing.routes import ROUTES
+from nki_vision.torch.routing.skip import is_skipped
+from nki_vision.torch.tracing import checkpoints, context, private, symbols
+
+_RECOMPUTED = (
+    "activation checkpointing runs this function again outside the model; "
+    "checkpoint a module instead, or use accelerated() inside the function"
+)
+_ON_THE_HOST = (
+    "the tensor is on the CPU of a Neuron host, where a launch would claim a core; "
+    "move it to the device"
+)
+# Dynamo knows these as methods. Called as functions, as a mode is given them, it reads their Python
+# source and fails.
+_ONLY_AS_METHODS = ("unflatten", "dim_order", "resize", "resize_as")
+
+
+class RoutingScope(NamedTuple):
+    """How calls are routed in the module or block that is running.
+
+    `skip` names operators. `checkpoints` is the depth of activation checkpointing at which the
+    scope began.
+    """
+
+    log: CallLog = NO_MODULE
+    skip: tuple[str, ...] = ()
+    assume_finite: bool = False
+    checkpoints: int = 0
+
+
+class Router(TorchFunctionMode):
+    """One router serves a whole call of a model, as each further mode slows every operation."""
+
+    def __init__(self, scope: RoutingScope) -> None:
+        super().__init__()
+        self.scope, self.retired = scope, False
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if self.retired:
+            return func(*args, **kwargs)
+        if func is private.tag_activation_checkpoint:
+            # Dynamo's form of `checkpoint`, whose function it traces with this mode set aside.
+            return func(partial(_routed, self.scope, args[0]), *args[1:], **kwargs)
+        name = relative_name(func)
+        if name is not None and (input := _first_tensor(args, kwargs)) is not None:
+            bind = ROUTES.get(func) or ROUTES.get(name)
+            if bind is not None and "out" not in kwargs:
+                return self.route(bind(*args, **kwargs), func, args, kwargs)
+            result = func(*args, **kwargs)
+            why = (
+                "the kernels take no out= argument"
+                if bind
+                else "there is no kernel for this function"
+            )
+            self.record(name.rpartition(".")[2], None, input, result, why, ())
+            return result
+        if torch.compiler.is_dynamo_compiling():
+            for method in _ONLY_AS_METHODS:
+                # A subclass's own method may be the caller.
+                if func is getattr(Tensor, method) and type(args[0]) in (Tensor, nn.Parameter):
+                    return getattr(args[0], method)(*args[1:], **kwargs)
+        return func(*args, **kwargs)
+
+    def route(self, request: OpRequest, stock: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """The result of `stock(*args, **kwargs)`, for which `request` stands."""
+        request.options["assume_finite"] = self.scope.assume_finite
+        reason = self.exclusion(request)
+        if reason is None and request.tensors[0].is_cpu and _would_claim_a_core():
+            reason = _ON_THE_HOST
+        reason = reason or request.refusal()
+        result = request.run(as_stock=True) if reason is None else stock(*args, **kwargs)
+        return self._recorded(request, result, reason)
+
+    def run_direct(self, request: OpRequest) -> Any:
+        """Run a call that the model makes to `nki_vision.torch` itself."""
+        return self._recorded(request, request.run(), None)
+
+    def exclusion(self, request: OpRequest) -> str | None:
+        """Why a call is left to PyTorch here, even if the kernels can take it."""
+        if is_skipped(request.name, self.scope.skip):
+            return "named in skip"
+        if not torch.compiler.is_compiling() and checkpoints.depth() > self.scope.checkpoints:
+            return _RECOMPUTED
+        return None
+
+    def record(
+        self, name: str, mode: Any, input: Tensor, result: Any, reason: str | None, launches: Any
+    ) -> None:
+        result = result[0] if isinstance(result, (tuple, list)) else result
+        call = name, mode, _shape(input), _shape(result), input.dtype, reason
+        self.scope.log.add(call, launches)
+
+    def _recorded(self, request: OpRequest, result: Any, reason: str | None) -> Any:
+        mode, launches = request.options.get("mode"), request.verdict.launch_names
+        self.record(request.name, mode, request.tensors[0], result, reason, launches)
+        return result
+
+
+def active_router() -> Any:
+    """The innermost `Router` of this thread, or None."""
+    for mode in reversed(private.function_modes()):
+        if isinstance(mode, Router) and not mode.retired:
+            return mode
+    return None
+
+
+def run_directly(request: OpRequest) -> Any:
+    """Run a call of one of our own functions, or raise. Any report around it gets a row."""
+    router = active_router()
+    # The router has no use for the many reads of shapes below, and would slow each of them.
+    unobserved = (
+        router is not None
+        and not torch.compiler.is_compiling()
+        and len(private.function_modes()) == 1
+        and all(type(tensor) is Tensor for tensor in request.tensors)
+    )
+    with private.torch_functions_disabled() if unobserved else nullcontext():
+        request.insist()
+        return request.run() if router is None else router.run_direct(request)
+
+
+def _first_tensor(args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor | None:
+    """The input, which PyTorch's functions take first under one of these names."""
+    input = args[0] if args else kwargs.get("input", kwargs.get("self", kwargs.get("theta")))
+    return input if isinstance(input, Tensor) else None
+
+
+def _shape(tensor: Any) -> tuple[int, ...] | None:
+    if not isinstance(tensor, Tensor) or tensor.is_nested:
+        return None
+    return tuple(tensor.shape) if symbols.is_static(tuple(tensor.shape)) else None
+
+
+@torch.compiler.assume_constant_result
+def _would_claim_a_core() -> bool:
+    """An exported program may yet be moved to the device."""
+    return not context.is_exporting() and runtime.current_backend() == "device"
+
+
+def _routed(scope: RoutingScope, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with Router(scope):
+        return function(*args, **kwargs)
+
+
+def _retire_routers() -> None:
+    """A forked worker never leaves the blocks that were open, and must not claim a core."""
+    while (router := active_router()) is not None:
+        router.retired = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_retire_routers)

@@ -1,0 +1,177 @@
+"""The class that an accelerated module is given: a subclass of its own, whose calls are routed.
+
+Its methods are ordinary ones and are told their module, so copies, replicas and other libraries'
+wrappers need nothing of us. Forward hooks would miss `model.forward(x)`, and a `forward` on the
+instance would go on pointing at the module that it was made for.
+"""
+
+import threading
+from collections.abc import Callable
+from copy import deepcopy
+from functools import update_wrapper
+from types import FunctionType, MethodType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.utils import parametrize
+
+from nki_vision.torch.reports.log import LOG, CallLog
+from nki_vision.torch.routing import fusions
+from nki_vision.torch.routing.fast_paths import FAST_PATHS
+from nki_vision.torch.routing.patches import Lease
+from nki_vision.torch.routing.router import Router, RoutingScope, active_router
+from nki_vision.torch.tracing.checkpoints import ROUTED
+
+
+class ModelClasses:
+    """The subclasses of one model. A deep copy has its own.
+
+    Dynamo keeps graphs with a function's code. So the repeated blocks of a model share theirs, and
+    each model is traced, which is when a compiled call enters its report.
+    """
+
+    def __init__(self) -> None:
+        self.by_stock: dict[type, type] = {}
+        self.warned = threading.Event()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ModelClasses, ()
+
+
+class ModuleLog(CallLog):
+    """All that an accelerated module holds of ours. A deep copy has made no calls yet."""
+
+    def __init__(
+        self,
+        skip: tuple[str, ...] = (),
+        assume_finite: bool = False,
+        classes: ModelClasses | None = None,
+    ) -> None:
+        self.skip, self.assume_finite, self.classes = skip, assume_finite, classes or ModelClasses()
+        self.lease: Lease | None = None
+        super().__init__(self.classes.warned)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ModuleLog, (self.skip, self.assume_finite, self.classes)
+
+
+class Accelerated:
+    """The first base of each subclass. A module that has no log behaves as a stock one."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """The stock class is not told, as it may register its subclasses or ask things of them."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        rebuild, args, *rest = super().__reduce_ex__(protocol)
+        ours, stock = type(self), _stock_class(type(self))
+        parts = [stock if part is ours else part for part in (rebuild, *args)]
+        return rebuilt, (vars(self).get(LOG), *parts), *rest
+
+    def __prepare_scriptable__(self: Any) -> nn.Module:
+        if LOG not in vars(self):
+            return unroute(self)
+        raise TypeError(
+            "torch.jit.script: this model is accelerated, and TorchScript cannot route calls to "
+            "the kernels; script nki_vision.torch.restore(model), or keep the kernels with "
+            "torch.jit.trace, torch.export or torch.compile."
+        )
+
+
+class AcceleratedGraph(Accelerated):
+    """A `GraphModule` builds its copies from its graph, and writes its methods into its class."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return _stock_class(cls).__new__(_stock_class(cls))
+
+    def __copy__(self: Any) -> nn.Module:
+        return rebuilt(vars(self).get(LOG), super().__copy__)  # type: ignore[misc]
+
+    def __deepcopy__(self: Any, memo: Any) -> nn.Module:
+        log = deepcopy(vars(self).get(LOG), memo)
+        return rebuilt(log, super().__deepcopy__, memo)  # type: ignore[misc]
+
+    def recompile(self: Any) -> Any:
+        ours, self.__class__ = type(self), _stock_class(type(self))
+        try:
+            return self.recompile()
+        finally:
+            self.__class__ = ours
+
+
+def route(module: nn.Module, log: ModuleLog) -> nn.Module:
+    vars(module)[LOG] = log
+    kind = type(module)
+    log.lease = Lease(fusions.function_patches(_stock_class(kind)))
+    if not isinstance(module, Accelerated):
+        if parametrize.is_parametrized(module):
+            # That class is the module's own, and must stay outermost to be removed again.
+            kind = type(kind.__name__, (_subclass(kind.__bases__[0], log.classes),), {**vars(kind)})
+        else:
+            kind = _subclass(kind, log.classes)
+        object.__setattr__(module, "__class__", kind)
+    # Another library's `forward` hides ours. `__call__` still routes it, and this a direct call.
+    own = vars(module).get("forward")
+    if isinstance(own, MethodType) and own.__self__ is module and not _is_routed(own):
+        vars(module)["forward"] = MethodType(_routed(kind, "forward", own.__func__), module)
+    return module
+
+
+def unroute(module: nn.Module) -> nn.Module:
+    """What others have since wrapped around ours stays, and does nothing without the log."""
+    vars(module).pop(LOG, None)
+    object.__setattr__(module, "__class__", _stock_class(type(module)))
+    own = vars(module).get("forward")
+    if isinstance(own, MethodType) and _is_routed(own):
+        vars(module)["forward"] = MethodType(own.__wrapped__, module)
+    return module
+
+
+def rebuilt(log: ModuleLog | None, rebuild: Callable[..., nn.Module], *args: Any) -> nn.Module:
+    """A copy of a module, to which its attributes may be yet to come."""
+    module = rebuild(*args)
+    return module if log is None else route(module, log)
+
+
+def _stock_class(kind: type) -> type:
+    return kind.__bases__[1] if kind.__bases__[0] in (Accelerated, AcceleratedGraph) else kind
+
+
+def _subclass(stock: Any, classes: ModelClasses) -> type:
+    if stock not in classes.by_stock:
+        names = {name: getattr(stock, name) for name in ("__module__", "__qualname__", "__doc__")}
+        names["forward"] = _routed(stock, "forward", fusions.fused_forward(stock))
+        names["__call__"] = _routed(stock, "__call__")
+        first = AcceleratedGraph if issubclass(stock, torch.fx.GraphModule) else Accelerated
+        classes.by_stock[stock] = type(stock)(stock.__name__, (first, stock), names)
+    return classes.by_stock[stock]
+
+
+def _routed(stock: type, name: str, function: Any = None) -> Callable[..., Any]:
+    """The method that runs `function` inside a router; or if there is none, the stock method."""
+
+    def method(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        inner, log = function or getattr(stock, name), getattr(module, LOG, None)
+        if log is None:
+            return inner(module, *args, **kwargs)
+        router, scope = active_router(), RoutingScope(log, log.skip, log.assume_finite)
+        if router is None and torch.compiler.is_dynamo_compiling():
+            with Router(scope):
+                return inner(module, *args, **kwargs)
+        if router is None:
+            with Lease(FAST_PATHS), Router(scope):
+                return inner(module, *args, **kwargs)
+        outer, router.scope = router.scope, scope
+        try:
+            return inner(module, *args, **kwargs)
+        finally:
+            router.scope = outer
+
+    # Dynamo limits the recompilations of each code object, so classes must not share one.
+    code = method.__code__.replace(co_name=f"{stock.__name__}.{name}{ROUTED}")
+    own = FunctionType(code, globals(), closure=method.__closure__)
+    return update_wrapper(own, function or getattr(stock, name))
+
+
+def _is_routed(method: Any) -> bool:
+    return getattr(getattr(method, "__code__", None), "co_name", "").endswith(ROUTED)

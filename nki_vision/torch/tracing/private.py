@@ -1,0 +1,69 @@
+"""The names that PyTorch does not promise to keep. Check each against a new release."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._guards import TracingContext
+from torch._higher_order_ops.wrap import tag_activation_checkpoint
+from torch._ops import OpOverload, OpOverloadPacket
+from torch._prims_common import suggest_memory_format
+from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
+from torch._subclasses.functional_tensor import FunctionalTensorMode
+from torch.overrides import _get_current_function_mode_stack as function_modes
+from torch.overrides import _pop_mode_temporarily as innermost_mode_paused
+
+__all__ = [
+    "FakeTensorMode",
+    "FunctionalTensorMode",
+    "function_modes",
+    "innermost_mode_paused",
+    "is_fake",
+    "suggest_memory_format",
+    "tag_activation_checkpoint",
+]
+
+OP_TYPES = OpOverload, OpOverloadPacket
+
+assume = torch._check
+function_from_graph = torch._C._create_function_from_graph
+nn_functions = torch._C._nn
+traced_stack = TracingContext.extract_stack
+transforms_are_active = torch._C._are_functorch_transforms_active
+script_as_builtin = torch.jit._builtins._register_builtin
+spare_backend_name = torch._C._get_privateuse1_backend_name
+torch_functions_disabled = torch._C.DisableTorchFunction
+
+
+def has_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def example_of(symbol: torch.SymInt | torch.SymFloat) -> Any:
+    """Its value in the run that is being traced, with no guard. None if that depends on data."""
+    return symbol.node.hint
+
+
+def overloads_of(op: Any) -> Any:
+    """The entry in `torch.ops` of an op, or of what `torch.library.custom_op` returned."""
+    return getattr(op, "_opoverload", op).overloadpacket
+
+
+@contextmanager
+def jit_trace_paused() -> Iterator[None]:
+    """While `torch.jit.trace` runs, every size is a tensor. In this block it is an int."""
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
+
+
+def backward_reaches(node: Any) -> bool:
+    """Whether the backward pass that is running uses the gradient that flows into `node`."""
+    try:
+        return torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # It refuses to say for a leaf whose gradient `autograd.grad` returns.
+        return True
