@@ -257,10 +257,10 @@ def test_a_float_is_refused_after_the_equal_int_has_run():
     ],
 )
 def test_signatures(name, stock):
-    ours, theirs = (inspect.signature(each).parameters for each in (getattr(nvt, name), stock))
+    ours, theirs = (inspect.signature(x).parameters for x in (getattr(nvt, name), stock))
     assert [(p.name, p.default) for p in ours.values()] == [
         (p.name, p.default) for p in theirs.values()
-    ]
+    ] + [("assume_finite", False)]
 
 
 @pytest.mark.parametrize(

@@ -269,9 +269,11 @@ SCHEMAS = {
 @pytest.mark.parametrize("name", SCHEMAS)
 def test_the_schemas_that_exported_programs_hold(name):
     assert str(getattr(torch.ops.nki_vision, name).default._schema) == f"nki_vision::{name}" + (
-        SCHEMAS[name].format(
+        SCHEMAS[name]
+        .format(
             filter="str mode, str padding_mode, bool? align_corners",
             attention="Tensor value, Tensor sampling_locations, Tensor attention_weights, "
             "SymInt[] spatial_shapes",
         )
+        .replace(") ->", ", bool assume_finite=False) ->")
     )

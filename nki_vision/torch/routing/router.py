@@ -156,8 +156,9 @@ def _shape(tensor: Any) -> tuple[int, ...] | None:
 
 @torch.compiler.assume_constant_result
 def _would_claim_a_core() -> bool:
-    """An exported program may yet be moved to the device."""
-    return not context.is_exporting() and runtime.current_backend() == "device"
+    """An exported program may yet be moved to the device, and a profile launches nothing."""
+    launches = not context.is_exporting() and not runtime.is_diverted()
+    return launches and runtime.current_backend() == "device"
 
 
 def _routed(scope: RoutingScope, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
