@@ -99,7 +99,7 @@ def _split_outputs(
     signature = inspect.signature(kernel)
     for count in range(1, len(args)):
         rest = args[count:]
-        if _is_tensor(rest[0]) and all(isinstance(each, np.ndarray) for each in rest):
+        if _is_tensor(rest[0]) and all(isinstance(value, np.ndarray) for value in rest):
             try:
                 signature.bind(*args[:count], **kwargs)
             except TypeError:

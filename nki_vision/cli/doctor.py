@@ -1,123 +1,103 @@
 """`nki-vision doctor`: a plain-text report of what works on this machine."""
 
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
 import click
 
 from nki_vision import runtime
 from nki_vision.bench.real_calls import RealCall, doctor_calls
 from nki_vision.cli.output import say
-from nki_vision.planning.plan import Plan
 from nki_vision.runtime import diagnosis
 from nki_vision.runtime.probes import PROBES
 
 
-def _row(status: str, text: str, *details: str) -> None:
-    say(f"  {status if status in ('ok', 'skipped') else status.upper():<8}{text}")
-    for line in "\n".join(details).splitlines():
-        say(f"{'':<10}{line}")
+class Finding(NamedTuple):
+    status: str
+    text: str
+    detail: str = ""
+    advice: str = ""  # for a failure
 
 
-def _outcome_row(outcome: diagnosis.Outcome, text: str, affects: str, way_out: str) -> bool:
-    """Whether it failed."""
-    failed = outcome.status != "ok"
-    advice = (f"Affects: {affects}.", f"What to do: {way_out}.") if failed else ()
-    _row(outcome.status, text, outcome.detail, *advice)
-    return failed
+def _report(title: str, findings: Iterable[Finding]) -> list[Finding]:
+    """Print the findings as they come, and return the failures."""
+    click.echo(title)
+    failures = []
+    for finding in findings:
+        status, text, detail, advice = finding
+        if status not in ("ok", "skipped"):
+            status, detail = status.upper(), f"{detail}\n{advice}".strip()
+            failures.append(finding)
+        say(f"  {status:<8}{text}")
+        for line in detail.splitlines():
+            say(f"{'':<10}{line}")
+    return failures
 
 
-def _report_host() -> int:
-    say("Host")
+def _host() -> Iterator[Finding]:
     facts = diagnosis.host_facts()
-    width = max(map(len, facts))
     for label, text in facts.items():
-        say(f"  {label:<{width}}  {text}")
-    problems = diagnosis.install_problems()
-    for problem in problems:
-        _row("failed", problem, "What to do: install as docs/hardware.md says for this chip.")
-    return len(problems)
+        say(f"  {label:<{max(map(len, facts))}}  {text}")
+    for problem in diagnosis.install_problems():
+        yield Finding("failed", problem, "What to do: install as docs/hardware.md says.")
 
 
-def _report_backend() -> bool:
-    say("Backend")
-    problem = diagnosis.backend_problem()
-    if problem:
-        _row("failed", "a small kernel does not run, so no call will", problem)
+def _backend() -> Iterator[Finding]:
+    if problem := diagnosis.backend_problem():
+        yield Finding("failed", "a small kernel does not run, so no call will", problem)
     else:
-        _row("ok", f"a small kernel runs on the {runtime.current_backend()}")
-    return problem is None
+        yield Finding("ok", f"a small kernel runs on the {runtime.current_backend()}")
 
 
-def _report_probes() -> int:
-    backend = runtime.current_backend()
-    caveat = "" if backend == "device" else "; only a device can settle them"
-    say(f"Probes (on the {backend}{caveat})")
-    return sum(
-        _outcome_row(outcome, f"{probe.name}: {probe.assumption}", probe.affects, probe.way_out)
-        for probe, outcome in zip(PROBES, diagnosis.run_checks(PROBES), strict=True)
-    )
+def _probes() -> Iterator[Finding]:
+    for probe, (status, detail) in zip(PROBES, diagnosis.run_checks(PROBES), strict=True):
+        advice = f"Affects: {probe.affects}.\nWhat to do: {probe.way_out}."
+        yield Finding(status, f"{probe.name}: {probe.assumption}", detail, advice)
 
 
-def _planned() -> dict[RealCall, list[Plan]]:
-    return {call: call.plans(runtime.current_target()) for call in doctor_calls()}
+def _methods(call: RealCall) -> str:
+    return ", ".join(plan.strategy for plan in call.plans(runtime.current_target()))
 
 
-def _title(call: RealCall, plans: list[Plan]) -> str:
-    return f"{call.name} ({', '.join(plan.strategy for plan in plans)})"
-
-
-def _report_calls() -> int:
-    say(f"Calls against golden (on the {runtime.current_backend()})")
-    planned, failures = _planned(), 0
-    for call, outcome in zip(planned, diagnosis.run_checks(list(planned)), strict=True):
-        plans = planned[call]
+def _calls() -> Iterator[Finding]:
+    calls = doctor_calls()
+    for call, (status, detail) in zip(calls, diagnosis.run_checks(calls), strict=True):
         # select_and_scatter is a max-pool's gradient, which is what PyTorch calls it.
         skip = [call.op.replace("select_and_scatter", "max_pool2d")]
-        way_out = f"leave it to PyTorch, with accelerate(model, skip={skip})"
-        failures += _outcome_row(outcome, _title(call, plans), _affected(plans, planned), way_out)
-    return failures
+        advice = (
+            f"Affects: the calls for which nv.profile names the same method: {_methods(call)}.\n"
+            f"What to do: leave them to PyTorch, with accelerate(model, skip={skip})."
+        )
+        yield Finding(status, f"{call.name} ({_methods(call)})", detail, advice)
 
 
-def _affected(plans: list[Plan], planned: dict[RealCall, list[Plan]]) -> str:
-    kernels = {plan.kernel for plan in plans}
-    functions = {
-        call.forward.operator.function.format(rank="N")
-        for call, its_plans in planned.items()
-        if any(plan.kernel in kernels for plan in its_plans)
-    }
-    methods = " or ".join(dict.fromkeys(plan.strategy for plan in plans))
-    return f"the calls of {', '.join(sorted(functions))} that are planned as {methods}"
-
-
-def _report_compiles() -> int:
-    say("Compiler")
+def _compiles() -> Iterator[Finding]:
     if not diagnosis.has_compiler():
-        _row("skipped", "there is no Neuron compiler here; docs/hardware.md says how to get one")
-        return 0
+        yield Finding("skipped", "there is no Neuron compiler here; see docs/hardware.md")
+        return
     try:
-        planned = _planned()
+        target = runtime.current_target()
     except (ValueError, runtime.NeuronError) as error:
-        _row("failed", "there is no chip to compile for", str(error))
-        return 1
-    failures = 0
-    for call, plans in planned.items():
-        problems = list(filter(None, map(diagnosis.compile_problem, plans)))
-        _row("failed" if problems else "ok", _title(call, plans), *problems)
-        failures += bool(problems)
-    return failures
+        yield Finding("failed", "there is no chip to compile for", str(error))
+        return
+    for call in doctor_calls():
+        problems = "\n".join(filter(None, map(diagnosis.compile_problem, call.plans(target))))
+        yield Finding("failed" if problems else "ok", f"{call.name} ({_methods(call)})", problems)
 
 
 @click.command()
 def doctor() -> int:
     """Check the device, the SDK and every method. Paste the output into a bug report."""
-    failures = _report_host()
-    say("")
-    runs = _report_backend()
-    sections = [_report_probes, _report_calls] if runs else []
-    if not runs or runtime.current_backend() != "device":  # where running compiles them
-        sections.append(_report_compiles)
-    for section in sections:
-        say("")
-        failures += section()
-    failures += not runs
-    say("")
-    say(f"Checks that failed: {failures}. Please report them." if failures else "No check failed.")
+    failures = _report("Host", _host())
+    no_backend = _report("\nBackend", _backend())
+    failures += no_backend
+    backend = None if no_backend else runtime.current_backend()
+    if backend:
+        caveat = "" if backend == "device" else "; only a device can settle them"
+        failures += _report(f"\nProbes (on the {backend}{caveat})", _probes())
+        failures += _report(f"\nCalls against golden (on the {backend})", _calls())
+    if backend != "device":  # where running compiles them
+        failures += _report("\nCompiler", _compiles())
+    verdict = f"Checks that failed: {len(failures)}. Please report them."
+    click.echo(f"\n{verdict if failures else 'No check failed.'}")
     return 1 if failures else 0

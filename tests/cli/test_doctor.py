@@ -56,14 +56,14 @@ def test_a_call_that_fails_on_the_device_is_named(cli, fake_sdk, two_calls, faul
     fake_sdk(**{fault: [kernel_of(POOL)]})
     done = cli("doctor")
     assert f"{status} {POOL.name} (" in done.out and f"ok      {RESIZE.name} (" in done.out
-    assert "Affects: the calls of max_poolNd that are planned as " in done.out
+    assert "Affects: the calls for which nv.profile names the same method: " in done.out
     assert "accelerate(model, skip=['max_pool2d'])" in done.out
     assert done.status == 1 and "Checks that failed: 1." in done.out
 
 
 def test_a_probe_that_differs_names_its_calls_and_a_way_out(cli, monkeypatch, two_calls):
-    (probe,) = (each for each in PROBES if each.name == "rounding")
-    wrong = replace(probe, expected=tuple(each + 1 for each in probe.expected))
+    (probe,) = (probe for probe in PROBES if probe.name == "rounding")
+    wrong = replace(probe, expected=tuple(array + 1 for array in probe.expected))
     monkeypatch.setattr(doctor, "PROBES", [wrong])
     done = cli("doctor")
     assert done.status == 1 and "DIFFERS rounding: " in done.out

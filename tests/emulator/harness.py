@@ -66,7 +66,7 @@ def assert_refused(body, message, *args, **target):
 def cost(body, chip=TRN1):
     """The engine and the cycles of the one instruction in `body`, less those that any adds."""
     (event,) = price(body, chip=chip).events
-    added = (32 if chip is TRN1 else 64) * (event.engine in ("vector", "scalar"))
+    added = (32 if chip is TRN1 else 64) if event.engine in ("vector", "scalar") else 0
     return event.engine, pytest.approx(event.duration_ns * chip.clock_ghz(event.engine) - added)
 
 

@@ -229,8 +229,8 @@ class TestDescriptors:
 
 def scatter_add(start, values, *indices):
     out = stored(loaded(start))
-    for each in indices:
-        view = out.ap([[16, values.shape[0]], [1, values.shape[1]]], 2, loaded(each))
+    for rows in indices:
+        view = out.ap([[16, values.shape[0]], [1, values.shape[1]]], 2, loaded(rows))
         nisa.dma_compute(view, [view, loaded(values)], nl.add, oob_mode=nisa.oob_mode.skip)
     return out
 

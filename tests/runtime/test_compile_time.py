@@ -26,7 +26,7 @@ def warnings_of(*calls):
         warnings.simplefilter("always")
         for call in calls:
             call()
-    return [str(each.message) for each in caught if "to compile" in str(each.message)]
+    return [str(entry.message) for entry in caught if "to compile" in str(entry.message)]
 
 
 @pytest.mark.parametrize("wrap", [lambda call: call, benchmark], ids=["call", "benchmark"])

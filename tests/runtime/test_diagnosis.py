@@ -73,7 +73,9 @@ def test_packages_that_do_not_go_together(fake_sdk, monkeypatch, chip, nki, comp
     fake_sdk(chip=chip)
     versions = {"nki": nki, "neuronx-cc": compiler, "torch-neuronx": torch}
     monkeypatch.setattr(diagnosis.metadata, "version", versions.get)
-    assert [words in problem for problem in diagnosis.install_problems()] == [True] * bool(words)
+    assert [words in problem for problem in diagnosis.install_problems()] == (
+        [True] if words else []
+    )
 
 
 def test_facts_name_the_host_and_no_other_variable(fake_sdk, monkeypatch):

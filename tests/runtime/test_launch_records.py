@@ -23,7 +23,9 @@ def on_tensors(plan, launch=None):
     import nki
 
     nki.fake.on_tensors = lambda run, args: run(*[getattr(arg, "array", arg) for arg in args])
-    tensors = [each if each is None else Tensor(each) for each in tensor_arguments(plan, [IMAGE])]
+    tensors = [
+        None if array is None else Tensor(array) for array in tensor_arguments(plan, [IMAGE])
+    ]
     with runtime.launching(plan):
         returned = runtime.sdk_kernel(plan)(*tensors, launch or runtime.sdk_launch(plan))
     return kernel_results(plan, returned)[0]
@@ -40,7 +42,7 @@ def test_plans_that_differ_only_in_their_records_get_a_binary_each(fake_sdk):
     for window in [(3, 3), (5, 2), (3, 3)]:
         want = nv.golden.max_pool2d(IMAGE, *window)
         assert_exact(on_tensors(planned(*window)).reshape(want.shape), want)
-    assert [(each["chip"], each["cores"]) for each in sdk.events("compile")] == [("trn2", 2)] * 2
+    assert [(event["chip"], event["cores"]) for event in sdk.events("compile")] == [("trn2", 2)] * 2
     assert not sdk.events("neuron-ls")
 
 

@@ -69,7 +69,7 @@ class Tensor:
                     shape.append(1)
                     strides.append(stride)
             offset += start * stride
-        if len(shape) < 1 + on_chip:
+        if len(shape) < (2 if on_chip else 1):
             shape.append(1)
             strides.append(1)
         return Tensor(self.storage, strided(tuple(shape), tuple(strides)), offset, self.dtype)
@@ -231,7 +231,7 @@ def _slice(index: slice, size: int) -> tuple[int, int, int]:
     step = 1 if index.step is None else index.step
     if not (type(start) is type(stop) is type(step) is int and step >= 1):
         raise KernelError(f"indexing: {index} must hold Python ints, with a step of at least 1")
-    start, stop = start + size * (start < 0), stop + size * (stop < 0)
+    start, stop = start if start >= 0 else start + size, stop if stop >= 0 else stop + size
     if not 0 <= start < stop <= size:
         raise KernelError(f"indexing: {index} must be non-empty and inside a dimension of {size}")
     return start, (stop - start - 1) // step + 1, step

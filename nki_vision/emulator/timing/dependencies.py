@@ -80,7 +80,7 @@ class _Graph:
             if len(earlier) > _DIRECT_WAITS_MAX:
                 earlier = users[group] = self._join_by_engine(earlier)
             for other in earlier:
-                waits.append(2 * other + (engines[other] != in_order))
+                waits.append(2 * other if engines[other] == in_order else 2 * other + 1)
 
     def _join_by_engine(self, nodes: list[int]) -> list[int]:
         by_engine = defaultdict(list)

@@ -50,8 +50,16 @@ def timeline(cores: Sequence[Core]) -> Timeline:
         schedule = _Schedule(core)
         schedule.run()
         finishes.append(max(schedule.moments, default=0.0))
-        for each, start_ns in zip(core.instructions, schedule.starts):
-            events.append(Event(core.index, each.engine, each.name, start_ns, each.duration_ns))
+        for instruction, start_ns in zip(core.instructions, schedule.starts):
+            events.append(
+                Event(
+                    core.index,
+                    instruction.engine,
+                    instruction.name,
+                    start_ns,
+                    instruction.duration_ns,
+                )
+            )
     busy_us = _busy_us(cores[finishes.index(max(finishes))].instructions)
     return Timeline((cost.LAUNCH_NS + max(finishes)) / 1000, len(events), busy_us, tuple(events))
 
@@ -59,12 +67,12 @@ def timeline(cores: Sequence[Core]) -> Timeline:
 def _busy_us(instructions: Sequence[Instruction]) -> dict[str, float]:
     busy_ns = dict.fromkeys(ENGINES, 0.0)
     transfers_ns: defaultdict[int, float] = defaultdict(float)  # by their engines
-    for each in instructions:
-        if each.engine == "dma":
-            busy_ns["dma"] += each.issue_ns
-            transfers_ns[each.dma_engines] += each.engine_ns
+    for instruction in instructions:
+        if instruction.engine == "dma":
+            busy_ns["dma"] += instruction.issue_ns
+            transfers_ns[instruction.dma_engines] += instruction.engine_ns
         else:
-            busy_ns[each.engine] += each.engine_ns
+            busy_ns[instruction.engine] += instruction.engine_ns
     for engine in range(DMA_ENGINES):
         engine_ns = sum(ns for engines, ns in transfers_ns.items() if engines >> engine & 1)
         busy_ns["dma"] = max(busy_ns["dma"], engine_ns)
@@ -92,7 +100,7 @@ class _Schedule:
         for node, waits in enumerate(self.waits):
             for moment in waits:
                 self.followers[moment >> 1].append(node)
-        self.needs = [_resources(core.chip, each) for each in core.instructions]
+        self.needs = [_resources(core.chip, instruction) for instruction in core.instructions]
         self.result_ns = {engine: cost.result_ns(core.chip, engine) for engine in ENGINES}
         self.moments = [0.0] * (2 * len(self.waits))
         self.starts = [0.0] * len(core.instructions)
