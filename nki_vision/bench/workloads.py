@@ -62,8 +62,9 @@ class Workload:
 
     @property
     def samples(self) -> int | None:
-        """How many points a sampling operator reads. Its second input holds their coordinates."""
-        return prod(self.other_shapes[0][:-1]) if self.other_shapes else None
+        """How many points are read, if the second input holds their coordinates."""
+        has_points = self.op in ("grid_sample", "ms_deform_attn", "deform_sample")
+        return prod(self.other_shapes[0][:-1]) if has_points else None
 
     def call(self) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
         """`(fn, args, kwargs)` for `profile` or `benchmark`.

@@ -130,7 +130,7 @@ def bench(
     Runs the listed workloads, or one --shape. On a device, measured figures stand beside the
     modelled ones.
     """
-    given = {k: v for k, v in flags.items() if v not in (None, ()) and v is not False}
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
     chosen = [replace(workload, assume_finite=assume_finite) for workload in choose(filters, given)]
     if names_only:
         click.echo("\n".join(workload.name for workload in chosen))

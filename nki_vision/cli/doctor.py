@@ -11,6 +11,12 @@ from nki_vision.cli.output import say
 from nki_vision.runtime import diagnosis
 from nki_vision.runtime.probes import PROBES
 
+_IN_PYTORCH = {
+    "select_and_scatter": "max_pool2d",
+    "deform_sample": "deform_conv2d",
+    "multi_scale_roi_align": "roi_align",
+}
+
 
 class Finding(NamedTuple):
     status: str
@@ -62,8 +68,7 @@ def _methods(call: RealCall) -> str:
 def _calls() -> Iterator[Finding]:
     calls = doctor_calls()
     for call, (status, detail) in zip(calls, diagnosis.run_checks(calls), strict=True):
-        # select_and_scatter is a max-pool's gradient, which is what PyTorch calls it.
-        skip = [call.op.replace("select_and_scatter", "max_pool2d")]
+        skip = [_IN_PYTORCH.get(call.op, call.op)]
         advice = (
             f"Affects: the calls for which nv.profile names the same method: {_methods(call)}.\n"
             f"What to do: leave them to PyTorch, with accelerate(model, skip={skip})."

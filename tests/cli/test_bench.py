@@ -8,7 +8,8 @@ from PIL import Image
 
 import nki_vision as nv
 from nki_vision import runtime
-from nki_vision.bench import results, workloads
+from nki_vision.bench import cases, results, workloads
+from nki_vision.cli.shape_flags import FAMILIES
 from nki_vision.hardware import TRN1, Target
 
 POOL = "dense_3d-float32-cf-fwd"
@@ -138,6 +139,33 @@ def test_one_shape_by_flags(cli, flags, elements):
     assert result["floor_us"] == pytest.approx(14 + 2 * 6 * elements / 272e3)
 
 
+def as_flags(name, value):
+    flag = name.replace("_", "-")
+    if isinstance(value, bool):
+        return [f"--{flag}" if value else f"--no-{flag}"]
+    return [f"--{flag}={','.join(map(str, row))}" for row in np.atleast_2d(value)]
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_operator_can_be_described_by_flags(cli, name):
+    case = next(
+        case
+        for case in cases.examples()
+        if case.forward.operator.function == FAMILIES[name].function
+    )
+    kwargs = {
+        key: value for key, value in case.kwargs.items() if key != "padding" or value != "SAME"
+    }
+    flags = [flag for item in kwargs.items() for flag in as_flags(*item)]
+    flags += as_flags("shape", case.shapes[0])
+    flags += [flag for shape in case.shapes[1:] for flag in as_flags("other_shape", shape)]
+    done = cli(f"bench --op {name} --json", *flags)
+    assert done.status == 0, done.err
+    (result,) = json.loads(done.out)["results"]
+    assert result["kwargs"] == json.loads(json.dumps(kwargs))
+    assert result["methods"] == [plan.strategy for plan in case.plans(Target(TRN1))]
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
@@ -154,7 +182,10 @@ def test_one_shape_by_flags(cli, flags, elements):
         ("--shape 1,1,8,8 --size 4 --step --backward", "both directions"),
         ("--shape 1,1,8,8 --size 4 --other-shape 1,2", "--other-shape never"),
         ("--shape 1,1,8,8 --op grid_sample", "once for each of grid"),
-        ("--shape 1,1,8,8 --op grid_sample --other-shape 2", "several lengths"),
+        ("--shape 1,1,8,8 --op grid_sample --other-shape 2", "grid"),
+        ("--shape 1,1,8,8.5 --size 4", "whole lengths"),
+        ("--shape 1,1,8,8 --size 4.5", "size"),
+        ("--shape 1,1,8,8 --op select_and_scatter --other-shape 1,1,4,4 --step", "no gradient"),
         ("--trace t.json", "one timeline"),
         ("--plot b.docx", ".png"),
         ("--json nowhere/b.json", "folder does not exist"),
