@@ -21,8 +21,12 @@ def target_of(chip="trn1", cores=1, sbuf_bytes=None):
 
 
 @contextmanager
-def forcing(source=None, held=None, copies=None, splat=None):
-    """Leave the planner one choice, wherever that one applies. Plans are then not to be cached."""
+def forcing(source=None, held=None, copies=None, splat=None, dense=None):
+    """Leave the planner one choice, wherever that one applies. Plans are then not to be cached.
+
+    `dense` is the most levels that matmuls sample, and the most whose gradient they sum.
+    """
+    dense_choices = jobs.dense_choices
     gatherings, accumulators, plan_splat = jobs.gatherings, tables.accumulators, cores.plan_splat
 
     def some_gatherings(*arguments):
@@ -38,7 +42,13 @@ def forcing(source=None, held=None, copies=None, splat=None):
         planned = plan_splat(*arguments) if splat else None
         return planned and planned._replace(ns=-1e12)
 
+    def most_dense(*arguments):
+        options = dense_choices(*arguments)
+        return [o for o in options if len(o.sampled) <= dense[0] and len(o.summed) <= dense[1]][-1:]
+
     with ExitStack() as stack:
+        if dense is not None:
+            stack.enter_context(mock.patch.object(jobs, "dense_choices", most_dense))
         stack.enter_context(mock.patch.object(jobs, "gatherings", some_gatherings))
         stack.enter_context(mock.patch.object(tables, "accumulators", some_accumulators))
         if splat is not None:
@@ -90,13 +100,13 @@ def run_grid(call, needs=None, target=None, last=False):
     return plan, [*images, *(result.reshape(grid.shape) for result in results)]
 
 
-def run_attention(call, needs=None, target=None):
+def run_attention(call, needs=None, target=None, assume_finite=False):
     value, levels, locations, weights, dy = call
     arrays = value, locations, weights
     batch, queries, heads, _, points = weights.shape
     dtypes = [array.dtype for array in arrays]
     request = attention_request(batch, queries, heads, value.shape[-1], levels, points, dtypes)
-    plan = plan_of(request, needs, target)
+    plan = plan_of(replace(request, assume_finite=assume_finite), needs, target)
     results = emulate(plan, arrays if needs is None else (dy, *arrays))
     shapes = [dy] if needs is None else needed(arrays, needs)
     return plan, [result.reshape(like.shape) for result, like in zip(results, shapes, strict=True)]

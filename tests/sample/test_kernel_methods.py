@@ -110,7 +110,8 @@ def test_a_partition_holds_several_items_of_attention():
 def test_heads_share_the_partitions_when_the_queries_are_few():
     call = attention_call(2, 16, 8, 4, [(5, 3), (2, 2)], 2)
     for needs in None, (True, True, True):
-        assert jobs_of(check_attention(call, needs))[0].tiling.across_heads
+        with forcing(dense=(0, 0)):
+            assert jobs_of(check_attention(call, needs))[0].tiling.across_heads
 
 
 def test_planes_that_fit_on_chip_only_one_at_a_time_get_a_pass_each():

@@ -14,17 +14,20 @@ from nki_vision.families.sample.kernels.arithmetic import (
     repeated,
     scalar,
 )
+from nki_vision.families.sample.kernels.dense.dots import load_pixels, pick_dots
+from nki_vision.families.sample.kernels.dense.gradient import start_gradients
 from nki_vision.families.sample.kernels.gather import Gatherer, start_gathering
 from nki_vision.families.sample.kernels.records import IndexLayout, Level, SampleJob, SampleProgram
 from nki_vision.families.sample.kernels.samples import (
     ColumnGroup,
     Samples,
     SampleTensors,
-    attended_weights,
-    groups_of,
+    attention_of,
+    group_of,
     next_samples,
     prepare,
     scaled_weights,
+    usable_attention,
 )
 from nki_vision.families.sample.kernels.scatter import (
     Terms,
@@ -46,7 +49,12 @@ from nki_vision.families.sample.kernels.tiles import (
     tiles_of,
     view,
 )
-from nki_vision.families.sample.kernels.transfers import Stored, load_values, store_values
+from nki_vision.families.sample.kernels.transfers import (
+    Stored,
+    load_values,
+    store_values,
+    transposed,
+)
 from nki_vision.families.sample.kernels.windows import axis_view, level_view, over_window
 
 
@@ -54,6 +62,7 @@ from nki_vision.families.sample.kernels.windows import axis_view, level_view, ov
 class _BackwardPass(nl.NKIObject):
     """What lasts as long as the job. `sums` is empty unless it makes the image's gradient.
 
+    A level that goes by matmuls has its sums in `dense_sums`, and is held on chip in `pixels`.
     If it `attends_gradient`, the attention multiplies the result's gradient and not the weights, so
     that the guard sees their product.
     """
@@ -63,6 +72,8 @@ class _BackwardPass(nl.NKIObject):
     dy: Stored
     gatherer: Gatherer
     sums: list
+    dense_sums: list
+    pixels: list
     attends_gradient: bool
 
 
@@ -82,26 +93,47 @@ def backward(
         Stored(dy_hbm, program.result),
         program.guarded and operands.attention != None,
     )
-    this_pass = _BackwardPass(program, job, dy, gatherer, sums, attends_gradient)
+    dense_sums, pixels = start_gradients(gradients.image, program, job), [None] * len(job.sources)
+    this_pass = _BackwardPass(
+        program, job, dy, gatherer, sums, dense_sums, pixels, attends_gradient
+    )
     for at in range(len(tiles) * program.sweeps):
         samples = next_samples(prepared, tiles, at, operands, program, job)
+        _start_dense(this_pass, samples, operands.image)
         dots = _visit_tile(this_pass, samples) if len(samples.windows) > 0 else []
+        for dense in dense_sums:
+            if dense != None:
+                dense.end_tile(samples.tile)
         if job.of_points:
             _store_point_gradients(gradients, samples, dots, program)
     for level in range(len(sums)):
-        gradient = Stored(gradients.image, program.levels[level].layout)
-        fold_tables(gradient, sums[level].tables, job.accumulators[level], program.static)
+        if sums[level] != None:
+            gradient = Stored(gradients.image, program.levels[level].layout)
+            fold_tables(gradient, sums[level].tables, job.accumulators[level], program.static)
+
+
+def _start_dense(this_pass: _BackwardPass, samples: Samples, image_hbm: nl.NkiTensor) -> None:
+    tile, job, levels = samples.tile, this_pass.job, this_pass.program.levels
+    for level in range(len(job.sources)):
+        if job.sources[level] == None and tile.start.position == job.tiling.box.start.position:
+            this_pass.pixels[level] = load_pixels(image_hbm, levels[level], tile, job)
+    for dense in this_pass.dense_sums:
+        if dense != None:
+            dense.start_tile(samples)
 
 
 def _visit_tile(this_pass: _BackwardPass, samples: Samples) -> list:
     """Add to the image's gradient, if the job makes it. If it gathers, return each level's dot
     products of the taps with the result's gradient, as `[column, pixel]`."""
     tile, program, weights = samples.tile, this_pass.program, []
+    accumulators = this_pass.job.accumulators
     if len(this_pass.sums) > 0 and this_pass.attends_gradient:
-        weights = scaled_weights(samples, program, scalar(samples.unusable, nl.equal, 0.0))
+        weights = scaled_weights(
+            samples, program, scalar(samples.unusable, nl.equal, 0.0), accumulators
+        )
     elif len(this_pass.sums) > 0:
         zeros = constant(tile.partitions, samples.unusable.shape[1], 0.0, nl.float32)
-        weights = attended_weights(samples, program, zeros)
+        weights = scaled_weights(samples, program, usable_attention(samples, zeros), accumulators)
     padding_sb = filled(tile.partitions, tile.items, 0.0, nl.float32)
     blocks = channel_blocks(this_pass.job.tiling)
     dots = _visit_block(this_pass, samples, weights, blocks[0], padding_sb)
@@ -129,17 +161,24 @@ def _visit_block(
         if len(dots) > 0 and program.guarded and is_flat:
             padding = padding_sb[:, nl.ds(run.start * tile.heads, part.items)]
             _dot_with_zeros(padding, dy_sb, item_pairs(part, dy.layout, part.items, block.size))
-        for level in range(len(program.levels)):
-            for group in groups_of(tile, run, block, level, program, job):
-                dy_psum = _by_item(dy_sb, part, dy.layout, group.items, block.size)
-                if len(dots) > 0:
+        for items in spans(0, part.items, job.group):
+            dy_psum, turned_sb = _by_item(dy_sb, part, dy.layout, items, block.size), None
+            for level in range(len(program.levels)):
+                group = group_of(tile, run, items, block, level, program)
+                if len(dots) > 0 and job.sources[level] == None:
+                    if turned_sb == None:
+                        turned_sb = transposed(dy_sb, items, block.size, job.dense.transposes)
+                    pixels_sb, starts_sb = this_pass.pixels[level], samples.source_rows[level]
+                    pick_dots(dots[level], pixels_sb, turned_sb, starts_sb, group, job.dense)
+                elif len(dots) > 0:
                     windows_sb = gatherer.gather(samples, level, group)
                     sum_channels(dots[level], windows_sb, dy_psum, gatherer.is_planar(level), group)
-                if len(weights) > 0:
+                if len(weights) > 0 and weights[level] == None:
+                    this_pass.dense_sums[level].add(samples, dy_psum, group)
+                elif len(weights) > 0:
                     terms = _terms(this_pass, samples, weights[level], dy_psum, level, group)
-                    scatter_add(
-                        this_pass.sums[level], samples.accumulator_rows[level], terms, group
-                    )
+                    rows_sb = samples.accumulator_rows[level]
+                    scatter_add(this_pass.sums[level], rows_sb, terms, group)
     return dots
 
 
@@ -155,10 +194,8 @@ def _terms(
     if not program.guarded:
         return plain_terms(weights, dy_psum, group)
     if this_pass.attends_gradient:
-        points, levels = program.points, len(program.levels)
-        pairs = [[levels * points, items], [1, points], [0, channels]]
-        attention = view(samples.attention, pairs, levels * group.columns.start + level * points)
-        dy = view(dy_psum, [[channels, items], [0, points], [1, channels]])
+        attention = attention_of(samples.attention, program, level, group)
+        dy = view(dy_psum, [[channels, items], [0, program.points], [1, channels]])
         gradient_sb = pairwise(attention, nl.multiply, dy)
     else:
         gradient_sb = cast(dy_psum, nl.float32)

@@ -1,17 +1,21 @@
 """The forward pass of one job."""
 
+import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import filled, nans, pairwise
+from nki_vision.families.sample.kernels.arithmetic import filled, nans
+from nki_vision.families.sample.kernels.dense.forward import start_samplers
 from nki_vision.families.sample.kernels.gather import Gatherer, start_gathering
 from nki_vision.families.sample.kernels.records import SampleJob, SampleProgram
 from nki_vision.families.sample.kernels.samples import (
+    ColumnGroup,
     Samples,
     SampleTensors,
-    attended_weights,
-    groups_of,
+    group_of,
     next_samples,
     prepare,
+    scaled_weights,
+    usable_attention,
 )
 from nki_vision.families.sample.kernels.sums import (
     add_each_pixel,
@@ -36,40 +40,74 @@ def forward(
     tiles = tiles_of(job.tiling, program.static)
     prepared = [prepare(tiles[0], 0, operands, program, job)]
     gatherer = start_gathering(operands.image, program, job)
+    samplers = start_samplers(operands.image, program, job)
     result, totals = Stored(result_hbm, program.result), []
     for at in range(len(tiles) * program.sweeps):
         samples = next_samples(prepared, tiles, at, operands, program, job)
-        totals = _sample_tile(result, samples, totals, program, gatherer)
+        totals = _sample_tile(result, samples, totals, program, gatherer, samplers)
 
 
 def _sample_tile(
-    result: Stored, samples: Samples, earlier: list, program: SampleProgram, gatherer: Gatherer
+    result: Stored,
+    samples: Samples,
+    earlier: list,
+    program: SampleProgram,
+    gatherer: Gatherer,
+    samplers: list,
 ) -> list:
-    """Returns each part's totals. A later sweep adds to those, and the last one stores them."""
-    tile, job, levels = samples.tile, gatherer.job, program.levels
-    weights = attended_weights(samples, program, nans(tile.partitions, samples.unusable.shape[1]))
-    dtype = result.hbm.dtype if len(levels) * program.sweeps == 1 else nl.float32
+    """Returns each part's totals. A later sweep adds to those, and the last one stores them.
+
+    The levels take turns at each group, so that one's matmuls overlap with another's gathers.
+    """
+    tile, job, levels = samples.tile, gatherer.job, len(program.levels)
+    attention_sb = usable_attention(samples, nans(tile.partitions, samples.unusable.shape[1]))
+    weights = scaled_weights(samples, program, attention_sb, job.sources)
+    for sampler in samplers:
+        if sampler != None:
+            sampler.start_tile(samples)
+    dtype = result.hbm.dtype if levels * program.sweeps == 1 else nl.float32
     zero_sb, totals = filled(tile.partitions, 1, 0.0, nl.float32), []
     for block in channel_blocks(job.tiling):
         for run in spans(0, tile.run, job.part):
-            part = part_of(tile, run)
-            total_sb = earlier[len(totals)] if samples.sweep > 0 else None
-            for level in range(len(levels)):
-                sums_sb = nl.ndarray((part.partitions, part.items * block.size), dtype)
-                windows, planar = samples.windows[level], gatherer.is_planar(level)
-                for group in groups_of(tile, run, block, level, program, job):
-                    windows_sb = gatherer.gather(samples, level, group)
-                    if program.guarded:
-                        clear_misses(windows_sb, windows.misses, zero_sb, planar, group)
-                    if len(windows.mixed) > 0:
-                        spoil_mixed(windows_sb, windows.mixed, planar, group)
-                    result_pairs = item_pairs(part, result.layout, group.items.size, block.size)
+            part, sums = part_of(tile, run), []
+            for _ in range(levels):
+                sums.append(nl.ndarray((part.partitions, part.items * block.size), dtype))
+            for items in spans(0, part.items, job.group):
+                result_pairs = item_pairs(part, result.layout, items.size, block.size)
+                for level in range(levels):
+                    group = group_of(tile, run, items, block, level, program)
+                    if samplers[level] != None:
+                        samplers[level].sample(sums[level], attention_sb, tile.heads, group)
+                        continue
+                    windows_sb = _taps(samples, program, gatherer, zero_sb, level, group)
+                    sums_sb, planar = sums[level], gatherer.is_planar(level)
                     if job.by_pixel:
                         add_each_pixel(sums_sb, result_pairs, windows_sb, weights[level], group)
                     else:
                         sum_pixels(sums_sb, result_pairs, windows_sb, weights[level], planar, group)
-                total_sb = sums_sb if total_sb == None else pairwise(total_sb, nl.add, sums_sb)
-            totals.append(total_sb)
+            if samples.sweep > 0:
+                sums.append(earlier[len(totals)])
+            for sums_sb in sums[1:]:
+                nisa.tensor_tensor(sums[0], sums[0], sums_sb, nl.add)
+            totals.append(sums[0])
             if samples.sweep == program.sweeps - 1:
-                store_values(part, result, block, total_sb)
+                store_values(part, result, block, sums[0])
     return totals
+
+
+def _taps(
+    samples: Samples,
+    program: SampleProgram,
+    gatherer: Gatherer,
+    zero_sb: nl.NkiTensor,
+    level: int,
+    group: ColumnGroup,
+) -> nl.NkiTensor:
+    """The group's windows, ready to be weighed."""
+    windows, planar = samples.windows[level], gatherer.is_planar(level)
+    windows_sb = gatherer.gather(samples, level, group)
+    if program.guarded:
+        clear_misses(windows_sb, windows.misses, zero_sb, planar, group)
+    if len(windows.mixed) > 0:
+        spoil_mixed(windows_sb, windows.mixed, planar, group)
+    return windows_sb

@@ -88,8 +88,11 @@ def start_gathering(image_hbm: nl.NkiTensor, program: SampleProgram, job: Sample
     """Build the job's tables."""
     bases, buffers, window = [], [], 0
     for level in range(len(job.sources)):
-        image, table = Stored(image_hbm, program.levels[level].layout), job.sources[level].table
-        bases.append(image_hbm if table == None else build_table(image, table, program.static))
+        source, base_hbm = job.sources[level], image_hbm
+        if source != None and source.table != None:
+            image = Stored(image_hbm, program.levels[level].layout)
+            base_hbm = build_table(image, source.table, program.static)
+        bases.append(base_hbm)
         window = max(window, program.levels[level].window)
     size = job.group * program.points * window * job.tiling.channels
     for _ in range(job.buffers):  # An even size lets 16-bit values be seen as words.

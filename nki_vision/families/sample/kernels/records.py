@@ -187,11 +187,21 @@ class Accumulator(nl.NKIObject):
 
 
 @dataclass(frozen=True)
+class DenseStyle(nl.NKIObject):
+    """How levels go by matmuls. `transposes` is as in a tiling. Vector makes one in every
+    `vector_period` of the passes over PSUM, or none if that is 0, and Scalar the others."""
+
+    transposes: str
+    vector_period: int
+
+
+@dataclass(frozen=True)
 class SampleJob(nl.NKIObject):
     """A pass over some of the queries, heads and channels, `group` queries and heads at a time.
 
     `sources` and `accumulators` have an entry for each level, and are empty if the job gathers no
-    window or makes no gradient of the image. If `of_points`, it makes the other gradients.
+    window or makes no gradient of the image. If `of_points`, it makes the other gradients. An
+    entry of None sends its level through matmuls, and `dense` is None unless there is one.
 
     Windows are gathered into `buffers` tiles in turn, and `ahead` tiles are prepared before their
     turn. The result, or its gradient, moves in parts of a tile that have `part` queries in a
@@ -207,6 +217,7 @@ class SampleJob(nl.NKIObject):
     accumulators: tuple
     of_points: bool
     by_pixel: bool
+    dense: DenseStyle
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,7 @@ from nki_vision.families.sample.kernels.rows import (
     rows_in_partition,
     rows_of_items,
 )
-from nki_vision.families.sample.kernels.tiles import (
-    BoxTile,
-    Span,
-    spans,
-)
+from nki_vision.families.sample.kernels.tiles import BoxTile, Span, view
 from nki_vision.families.sample.kernels.transfers import Stored, load_values
 from nki_vision.families.sample.kernels.windows import (
     level_view,
@@ -55,11 +51,13 @@ class Samples(nl.NKIObject):
     """One sweep of a tile. `attention` and the predicate `unusable` are `[item, level, point]`.
 
     The lists have an entry for each level: the windows, the rows that they are gathered from, and
-    the rows that their gradients are added to.
+    the rows that their gradients are added to. A level that goes by matmuls has None for what it
+    does not need, and its windows' first pixels for the rows of its dot products.
     """
 
     tile: BoxTile
     sweep: int
+    coordinates: nl.NkiTensor
     attention: nl.NkiTensor
     unusable: nl.NkiTensor
     windows: list
@@ -84,27 +82,33 @@ def prepare(
     else:
         attention = Stored(operands.attention, program.attention)
         attention_sb = load_values(tile, attention, Span(0, per_item), nl.float32)
-    samples = Samples(tile, sweep, attention_sb, make_usable(coordinates_sb, program), [], [], [])
+    unusable_sb = make_usable(coordinates_sb, program)
+    samples = Samples(tile, sweep, coordinates_sb, attention_sb, unusable_sb, [], [], [])
     if len(job.sources) + len(job.accumulators) == 0:
         return samples
     images_sb = image_numbers(tile) if tile.images > 1 else None
     with_slopes = job.of_points and program.needs.coordinates and len(job.sources) > 0
     for level in range(len(levels)):
-        placed = place_windows(coordinates_sb, program, level, with_slopes)
-        pixel_sb = first_pixels(placed)
-        if len(job.sources) > 0:
-            source = job.sources[level]
-            if source.on_chip:
-                rows_sb = rows_in_partition(tile, pixel_sb, source.layout, 1, 0)
+        source = job.sources[level] if len(job.sources) > 0 else None
+        accumulator = job.accumulators[level] if len(job.accumulators) > 0 else None
+        source_sb, accumulator_sb, windows = None, None, None
+        if source != None or accumulator != None or job.of_points:
+            placed = place_windows(coordinates_sb, program, level, with_slopes)
+            pixel_sb = first_pixels(placed)
+            if source == None:
+                source_sb = pixel_sb
+            elif source.on_chip:
+                source_sb = rows_in_partition(tile, pixel_sb, source.layout, 1, 0)
             else:
                 row = _row_size(source, program)
-                rows_sb = rows_in_hbm(tile, images_sb, pixel_sb, source.layout, row)
-            samples.source_rows.append(rows_sb)
-        if len(job.accumulators) > 0:
-            table = job.accumulators[level].table
-            rows_sb = rows_in_hbm(tile, images_sb, pixel_sb, table.layout, table.shape[1])
-            samples.accumulator_rows.append(rows_sb)
-        samples.windows.append(weigh_windows(placed, program, with_slopes))
+                source_sb = rows_in_hbm(tile, images_sb, pixel_sb, source.layout, row)
+            if accumulator != None:
+                layout, row = accumulator.table.layout, accumulator.table.shape[1]
+                accumulator_sb = rows_in_hbm(tile, images_sb, pixel_sb, layout, row)
+            windows = weigh_windows(placed, program, with_slopes)
+        samples.source_rows.append(source_sb)
+        samples.accumulator_rows.append(accumulator_sb)
+        samples.windows.append(windows)
     return samples
 
 
@@ -112,7 +116,7 @@ def _prepare_boxes(
     tile: BoxTile, sweep: int, tensors: RoiTensors, program: SampleProgram, job: SampleJob
 ) -> Samples:
     boxes = place_in_boxes(tile, sweep, tensors, program)
-    samples = Samples(tile, sweep, boxes.shares, boxes.unusable, [], [], [])
+    samples = Samples(tile, sweep, None, boxes.shares, boxes.unusable, [], [], [])
     pixel_sb = first_pixels(boxes.placed)
     for source in job.sources:
         row = _row_size(source, program)
@@ -143,29 +147,40 @@ def next_samples(
     return prepared[at]
 
 
-def groups_of(
-    tile: BoxTile, run: Span, channels: Span, level: int, program: SampleProgram, job: SampleJob
-) -> list:
-    """The groups that cover `run` of each partition's queries."""
-    groups = []
-    for items in spans(0, tile.depth * run.size * tile.heads, job.group):
-        first = run.start * tile.heads + items.start
-        columns = Span(first * program.points, items.size * program.points)
-        groups.append(ColumnGroup(tile.partitions, items, columns, channels, program.levels[level]))
-    return groups
+def group_of(
+    tile: BoxTile, run: Span, items: Span, channels: Span, level: int, program: SampleProgram
+) -> ColumnGroup:
+    """Some `items` of the part that has `run` of each partition's queries."""
+    first = run.start * tile.heads + items.start
+    columns = Span(first * program.points, items.size * program.points)
+    return ColumnGroup(tile.partitions, items, columns, channels, program.levels[level])
 
 
-def attended_weights(samples: Samples, program: SampleProgram, if_unusable: nl.NkiTensor) -> list:
-    """Each level's weights, with the attention in those of the first axis."""
+def usable_attention(samples: Samples, if_unusable: nl.NkiTensor) -> nl.NkiTensor:
     attention_sb = cast(samples.attention, nl.float32)
     nisa.tensor_copy_predicated(attention_sb, if_unusable, samples.unusable)
-    return scaled_weights(samples, program, attention_sb)
+    return attention_sb
 
 
-def scaled_weights(samples: Samples, program: SampleProgram, factors_sb: nl.NkiTensor) -> list:
+def attention_of(
+    attention_sb: nl.NkiTensor, program: SampleProgram, level: int, group: ColumnGroup
+) -> nl.NkiTensor:
+    """A view of a group's attention as `[column, channel]`."""
+    points, levels = program.points, len(program.levels)
+    pairs = [[levels * points, group.items.size], [1, points], [0, group.channels.size]]
+    return view(attention_sb, pairs, levels * group.columns.start + level * points)
+
+
+def scaled_weights(
+    samples: Samples, program: SampleProgram, factors_sb: nl.NkiTensor, users: tuple
+) -> list:
+    """The weights of each level that has a user, with the factors in those of the first axis."""
     by_level = []
-    for level in range(len(program.levels)):
-        weights, window = samples.windows[level].weights, program.levels[level].axes[0].window
-        factors = level_view(factors_sb, program, level, 1, 0, window)
-        by_level.append([pairwise(weights[0], nl.multiply, factors)] + weights[1:])
+    for level in range(len(users)):
+        scaled = None
+        if users[level] != None:
+            weights, window = samples.windows[level].weights, program.levels[level].axes[0].window
+            factors = level_view(factors_sb, program, level, 1, 0, window)
+            scaled = [pairwise(weights[0], nl.multiply, factors)] + weights[1:]
+        by_level.append(scaled)
     return by_level

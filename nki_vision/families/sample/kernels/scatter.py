@@ -55,13 +55,16 @@ class Sums(nl.NKIObject):
 
 
 def start_sums(accumulators: tuple, static: bool) -> list:
-    """A `Sums` of zeros for each level."""
+    """A `Sums` of zeros for each level that has an accumulator, and None for the others."""
     by_level = []
     earlier_sb = nl.ndarray((nl.tile_size.pmax, nl.tile_size.pmax), nl.float32)
     nisa.iota(earlier_sb, [[-1, nl.tile_size.pmax]], channel_multiplier=1)
     nisa.tensor_scalar(earlier_sb, earlier_sb, nl.greater, 0.0)
     for accumulator in accumulators:
-        by_level.append(Sums(accumulator, zeroed_tables(accumulator, static), 0, earlier_sb))
+        sums = None
+        if accumulator != None:
+            sums = Sums(accumulator, zeroed_tables(accumulator, static), 0, earlier_sb)
+        by_level.append(sums)
     return by_level
 
 

@@ -68,7 +68,12 @@ def load_values(tile: BoxTile, stored: Stored, channels: Span, dtype: object) ->
         planes = _planes(tile, stored, channels.start + block.start, block.size)
         nisa.dma_copy(planes_sb, planes, dge_mode=descriptors(tile.static))
         by_item = _TransposeSide(tile_sb, block.start, channels.size, 1, block.size)
-        _transpose(by_item, _TransposeSide(planes_sb, 0, 1, tile.run, tile.partitions), tile)
+        _transpose(
+            by_item,
+            _TransposeSide(planes_sb, 0, 1, tile.run, tile.partitions),
+            tile.run,
+            tile.transposes,
+        )
     return tile_sb
 
 
@@ -80,9 +85,25 @@ def store_values(tile: BoxTile, stored: Stored, channels: Span, tile_sb: nl.NkiT
     for block in spans(0, channels.size, nl.tile_size.pmax):
         planes_sb = nl.ndarray((block.size, tile.partitions * tile.run), tile_sb.dtype)
         by_item = _TransposeSide(tile_sb, block.start, channels.size, 1, block.size)
-        _transpose(_TransposeSide(planes_sb, 0, 1, tile.run, tile.partitions), by_item, tile)
+        _transpose(
+            _TransposeSide(planes_sb, 0, 1, tile.run, tile.partitions),
+            by_item,
+            tile.run,
+            tile.transposes,
+        )
         planes = _planes(tile, stored, channels.start + block.start, block.size)
         nisa.dma_copy(planes, planes_sb, dge_mode=descriptors(tile.static))
+
+
+def transposed(tile_sb: nl.NkiTensor, items: Span, channels: int, transposes: str) -> nl.NkiTensor:
+    """`[channel, item, partition]`, for some items of a tile of `[item, channel]`."""
+    partitions = tile_sb.shape[0]
+    turned_sb = nl.ndarray((channels, items.size * partitions), tile_sb.dtype)
+    by_item = _TransposeSide(tile_sb, items.start * channels, channels, 1, channels)
+    _transpose(
+        _TransposeSide(turned_sb, 0, partitions, 1, partitions), by_item, items.size, transposes
+    )
+    return turned_sb
 
 
 def _partition_pairs(tile: BoxTile, layout: IndexLayout) -> list:
@@ -118,13 +139,13 @@ def _planes(tile: BoxTile, stored: Stored, first: int, channels: int) -> nl.NkiT
     return stored.hbm.ap([[layout.strides.channel, channels]] + pairs, offset=offset)
 
 
-def _transpose(dst: _TransposeSide, src: _TransposeSide, tile: BoxTile) -> None:
+def _transpose(dst: _TransposeSide, src: _TransposeSide, positions: int, transposes: str) -> None:
     """On trn1 a transpose is a matmul, which spreads NaN. So what goes through it there is the
     data's bits, 16 at a time, as whole numbers in float32."""
-    as_bits, pmax = tile.transposes == "bits", nl.tile_size.pmax
+    as_bits, pmax = transposes == "bits", nl.tile_size.pmax
     dtype = nl.uint16 if as_bits else src.tile_sb.dtype
     pieces = 2 if as_bits and src.tile_sb.dtype == nl.float32 else 1
-    for bank in spans(0, tile.run, nl.tile_size.psum_bank_fmax // pmax // pieces):
+    for bank in spans(0, positions, nl.tile_size.psum_bank_fmax // pmax // pieces):
         squares, side = bank.size * pieces, src
         if as_bits:
             numbers_sb = nl.ndarray((dst.count, squares * src.count), nl.float32)

@@ -22,13 +22,13 @@ class Scattering(NamedTuple):
     `column` is the cost of the scatter-adds for one column of every level.
     """
 
-    accumulators: tuple[records.Accumulator, ...] = ()
+    accumulators: tuple[records.Accumulator | None, ...] = ()
     tables: Usage = Usage()
     column: Usage = Usage()
 
     @property
     def scratch_bytes(self) -> int:
-        return sum(map(_scratch_bytes, self.accumulators))
+        return sum(map(_scratch_bytes, filter(None, self.accumulators)))
 
 
 def _scratch_bytes(accumulator: records.Accumulator) -> int:
@@ -55,14 +55,20 @@ class Accumulators:
             for level in problem.levels
         ]
 
-    def best(self, channels: int, gathering: Gathering) -> Scattering:
-        """For blocks of `channels`. If no tables fit the scratch that is left, the smallest."""
+    def best(self, channels: int, gathering: Gathering, dense: tuple[int, ...]) -> Scattering:
+        """For blocks of `channels`. If no tables fit the scratch that is left, the smallest.
+
+        The `dense` levels get none.
+        """
         scratch = MAX_SCRATCH_BYTES - gathering.scratch_bytes
-        alternates = bool(gathering.sources) and not gathering.on_chip
+        alternates = bool(gathering.gathered) and not gathering.on_chip
         chosen = Scattering()
         columns = self.columns * ceil_div(self.channels, channels)
         least = [min(_scratch_bytes(option) for option, _ in options) for options in self.options]
         for at, options in enumerate(self.options):
+            if at in dense:
+                chosen = chosen._replace(accumulators=(*chosen.accumulators, None))
+                continue
             room = max(least[at], scratch - chosen.scratch_bytes - sum(least[at + 1 :]))
             priced = [
                 (accumulator, fixed, self._column(accumulator, channels, alternates))

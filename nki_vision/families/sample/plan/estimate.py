@@ -5,6 +5,7 @@ from typing import NamedTuple
 from nki_vision import cost
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.accumulators import Scattering
+from nki_vision.families.sample.plan.dense import DenseLevels
 from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork, is_planar, pixels_of
 from nki_vision.families.sample.plan.sizes import Sizes
 from nki_vision.families.sample.plan.sources import Gathering, gather_ns
@@ -15,7 +16,7 @@ from nki_vision.families.sample.plan.tilings import (
     tiles_of,
 )
 from nki_vision.hardware import GATHER_MAX, MATMUL_MOVING_MAX, PARTITIONS, Chip
-from nki_vision.planning.estimate import Usage, overlapped_ns
+from nki_vision.planning.estimate import Usage, overlapped_ns, total
 from nki_vision.planning.patterns import balanced, ceil_div
 
 # The shares of a tile's preparation that come before its first gather, and after its last.
@@ -31,6 +32,7 @@ class Estimate(NamedTuple):
     scattering: Scattering
     sizes: Sizes
     by_pixel: bool
+    dense: DenseLevels
     chip: Chip
 
     def part(self, tiling: records.BoxTiling) -> int:
@@ -40,14 +42,16 @@ class Estimate(NamedTuple):
     def cost(self, tiling: records.BoxTiling) -> tuple[float, Usage]:
         """The time, and the work. Nothing overlaps the tables, or the first and last arithmetic."""
         usage, part = Usage(), self.part(tiling)
-        sources, channels = self.gathering.sources, self.sizes.channels
+        sources, channels = self.gathering.gathered, self.sizes.channels
         gathers_ns = sum(gather_ns(self.problem, source, channels, self.chip) for source in sources)
         shapes = list(tiles_of(tiling))
         for tiles in shapes:
             visits = tiles.number * self.problem.sweeps
             usage = usage.plus(self._transfers(tiles, part, gathers_ns), visits)
             usage = usage.plus(self._arithmetic(tiles, part, gathers_ns), visits)
-        tables = self.gathering.tables.plus(self.scattering.tables)
+        size = tiling.box.size
+        usage = usage.plus(self.dense.per_image(), size.batch * size.head // shapes[0].heads)
+        tables = total([*self.gathering.tables, self.scattering.tables])
         finding_ns = _FINDING_ROWS * self._preparation(shapes[0]).vector_ns
         ramp_ns = tables.dma_ns + finding_ns / len(self.problem.levels)
         if self.work.of_points:
@@ -75,20 +79,20 @@ class Estimate(NamedTuple):
 
     def _transfers(self, tiles: Tiles, part: int, gathers_ns: float) -> Usage:
         problem = self.problem
-        total = self._values(tiles, part).times(self._blocks * ceil_div(tiles.run, part))
+        usage = self._values(tiles, part).times(self._blocks * ceil_div(tiles.run, part))
         if self.work.is_forward:  # Only the last sweep stores.
-            total = total.times(1 / problem.sweeps)
+            usage = usage.times(1 / problem.sweeps)
         for spec, layout in filter(None, (problem.coordinates, problem.attention)):
             points = moving_values(self.chip, tiles, layout, spec.shape[1], 4)
-            total = total.plus(points, 2 if self.work.of_points else 1)
+            usage = usage.plus(points, 2 if self.work.of_points else 1)
         column = self.scattering.column
         if not self.gathering.on_chip:
-            column = column.plus(Usage(gathers_ns, instructions=len(self.gathering.sources)))
-        return total.plus(column, tiles.items * problem.points * self._blocks)
+            column = column.plus(Usage(gathers_ns, instructions=len(self.gathering.gathered)))
+        return usage.plus(column, tiles.items * problem.points * self._blocks)
 
     def _image_loads(self, tiling: records.BoxTiling) -> Usage:
         """A tile loads its images unless the one before had them in the same partitions."""
-        problem, total = self.problem, Usage()
+        problem, usage = self.problem, Usage()
         layout, strides = problem.image.layout, problem.image.layout.strides
         pixels = strides.position, pixels_of(problem.levels[0])
         channels = strides.channel, tiling.box.size.channel
@@ -98,8 +102,8 @@ class Estimate(NamedTuple):
             for chunks in {cut.chunks for cut in stack.cuts}:
                 tiles = Tiles(1, stack.images, chunks, stack.depth, 0, 0, 1, False, None)
                 load = moving(self.chip, tiles, layout, pattern, problem.itemsize)
-                total = total.plus(load, stack.repeats)
-        return total
+                usage = usage.plus(load, stack.repeats)
+        return usage
 
     def _preparation(self, tiles: Tiles) -> Usage:
         """Finding a tile's windows, and its points' gradients."""
@@ -114,52 +118,74 @@ class Estimate(NamedTuple):
         if self.work.of_points:
             instructions += 10 + taps * taps
             cycles += 4 * taps * taps + 6 * problem.window
-        instructions = 16 + len(problem.levels) * (10 + problem.rank * instructions)
-        cycles *= len(problem.levels) * problem.rank * tiles.items * problem.points
+        levels = len(problem.levels)
+        if not self.work.of_points:
+            levels -= len(self.dense.sampled + self.dense.summed)
+        instructions = 16 + levels * (10 + problem.rank * instructions)
+        cycles *= levels * problem.rank * tiles.items * problem.points
         return self._on_vector(cycles, instructions)
 
     def _arithmetic(self, tiles: Tiles, part: int, gathers_ns: float) -> Usage:
-        problem, sizes, work = self.problem, self.sizes, self.work
-        levels, size = len(problem.levels), problem.window * sizes.channels
-        columns = levels * tiles.items * problem.points * self._blocks
+        problem, sizes = self.problem, self.sizes
+        columns = tiles.items * problem.points * self._blocks
         whole, rest = divmod(tiles.run, part)
         items = tiles.depth * tiles.heads
         groups = whole * ceil_div(part * items, sizes.group) + ceil_div(rest * items, sizes.group)
-        groups *= levels * self._blocks
-        cycles, per_group, per_column, others = 0.0, 0, 0, 0.0
-        if work.is_forward:
-            cycles = size * (1 if self.by_pixel else 2) + 2 * problem.window
-            per_group = problem.rank + (-1 if self.by_pixel else 2)
-            per_column = problem.window if self.by_pixel else 0
-            if problem.guarded:  # Misses are cleared a word at a time.
-                cycles += size * problem.itemsize / 4 + 2 * problem.window
-                per_group += problem.rank
-            if problem.guarded and problem.filter.pads_taps:
-                cycles, per_group = (
-                    cycles + 2 * size * cost.two_input_rate(self.chip, False),
-                    per_group + 4,
-                )
-        elif self.gathering.sources:
-            cycles, per_group = 2 * size + 3 * sizes.channels / problem.points, 3
-        if work.of_image:  # Rows are compared, multiplied by the earlier ones, and reduced.
-            cycles += size + 4 * PARTITIONS
-            per_group += 10 + problem.rank
-            others = columns * (1.25 + 2 * ceil_div(size, MATMUL_MOVING_MAX))
-        if work.of_image and problem.guarded:  # Flags are made, and given to the taps of each sign.
-            signs = 2 if problem.taps > 2 else 1
-            flagged = sizes.channels / (1 if problem.attention else problem.points)
-            cycles += signs * size + 5 * flagged
-            per_group += 7 + 2 * signs
-            others += columns * 2 * signs * ceil_div(size, MATMUL_MOVING_MAX)
-        per_part = (levels + 1) * self._blocks * ceil_div(tiles.run, part)
-        total = self._on_vector(
-            columns * cycles, groups * per_group + columns * per_column + per_part
-        )
-        total = total.plus(Usage(instructions=others)).plus(self._preparation(tiles))
+        groups *= self._blocks
+        per_part = (len(problem.levels) + 1) * self._blocks * ceil_div(tiles.run, part)
+        scattered = len(list(filter(None, self.scattering.accumulators)))
+        usage = self._on_vector(0, per_part).plus(self._preparation(tiles))
+        usage = usage.plus(self._summing(columns, groups), len(self.gathering.gathered))
+        usage = usage.plus(self._scattering(columns, groups), scattered)
+        if self.dense.style:
+            return usage.plus(self.dense.per_tile(tiles, groups))
         if not self.gathering.on_chip:
-            return total
-        instructions = 3 * groups + columns * size / GATHER_MAX
-        return total.plus(Usage(gpsimd_ns=columns * gathers_ns, instructions=instructions))
+            return usage
+        instructions = 3 * groups + columns * problem.window * sizes.channels / GATHER_MAX
+        return usage.plus(Usage(gpsimd_ns=columns * gathers_ns, instructions=instructions))
+
+    def _summing(self, columns: int, groups: int) -> Usage:
+        """The sums over one level's gathered windows."""
+        problem, channels = self.problem, self.sizes.channels
+        size = problem.window * channels
+        if not self.work.is_forward:
+            usage = self._on_vector(
+                columns * (2 * size + 3 * channels / problem.points), 3 * groups
+            )
+            return usage.plus(self._in_psum(columns * size))
+        cycles = size * (1 if self.by_pixel else 2) + 2 * problem.window
+        per_group = problem.rank + (-1 if self.by_pixel else 2)
+        per_column, cleared = problem.window if self.by_pixel else 0, 0.0
+        if problem.guarded:  # Misses are cleared a word at a time.
+            cleared = size * problem.itemsize / 4 + 2 * problem.window
+            per_group += problem.rank
+        if problem.guarded and problem.filter.pads_taps:
+            cycles += 2 * size * cost.two_input_rate(self.chip, False)
+            per_group += 4
+        instructions = groups * per_group + columns * per_column
+        usage = self._on_vector(columns * (cycles + cleared), instructions)
+        return usage.plus(self._in_psum(columns * (size + cleared)))
+
+    def _scattering(self, columns: int, groups: int) -> Usage:
+        """One level's terms. Rows are compared, multiplied by the earlier ones, and reduced."""
+        problem, channels = self.problem, self.sizes.channels
+        size, per_group = problem.window * channels, 10 + problem.rank
+        banks, cycles = ceil_div(size, MATMUL_MOVING_MAX), size + 4 * PARTITIONS
+        others, in_psum = 1.25 + 2 * banks, 2 * size + PARTITIONS
+        if problem.guarded:  # Flags are made, and given to the taps of each sign.
+            signs = 2 if problem.taps > 2 else 1
+            cycles += signs * size + 5 * channels / (1 if problem.attention else problem.points)
+            per_group += 7 + 2 * signs
+            others, in_psum = others + 2 * signs * banks, in_psum + signs * size
+        usage = self._on_vector(columns * cycles, groups * per_group)
+        return usage.plus(Usage(instructions=columns * others)).plus(
+            self._in_psum(columns * in_psum)
+        )
+
+    def _in_psum(self, cycles: float) -> Usage:
+        """On trn1, Vector's passes over PSUM hold up those that Scalar makes for dense levels."""
+        waits = self.chip.is_trn1 and self.dense.style is not None
+        return Usage(scalar_ns=cycles / self.chip.vector_ghz if waits else 0)
 
     def _on_vector(self, cycles: float, instructions: float) -> Usage:
         ns = (cycles + instructions * cost.MIN_CYCLES) / self.chip.vector_ghz

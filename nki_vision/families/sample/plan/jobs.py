@@ -5,6 +5,7 @@ from itertools import chain, product
 
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.accumulators import Accumulators, Scattering
+from nki_vision.families.sample.plan.dense import DenseLevels, dense_choices
 from nki_vision.families.sample.plan.estimate import Estimate
 from nki_vision.families.sample.plan.planned import Offer, Planned, best_offer
 from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork, is_planar
@@ -32,14 +33,16 @@ _BY_PIXEL_CHANNELS_MIN = 48
 
 
 def plan_job(problem: SampleProblem, work: SampleWork, chip: Chip) -> Planned:
-    if sizes_of(problem, work, NO_GATHERING, False, chip) is None:  # before any table is planned
+    if sizes_of(DenseLevels(problem, work, chip), NO_GATHERING, False) is None:  # before any table
         raise _too_many_samples(problem, chip)
     gathers = work.is_forward or (work.of_points and problem.taps > 1)
     accumulators = Accumulators(problem, work.box, chip) if work.of_image else None
+    sources = list(gatherings(problem, work.box, chip)) if gathers else [NO_GATHERING]
     offers = [
         Offer([planned], 1 if gathering.in_rows else _IN_ROWS_PREMIUM)
-        for gathering in (gatherings(problem, work.box, chip) if gathers else [NO_GATHERING])
-        for planned in _jobs(problem, work, gathering, accumulators, chip)
+        for dense in dense_choices(problem, work, chip)
+        for gathering in dict.fromkeys(source.without(dense.sampled) for source in sources)
+        for planned in _jobs(dense, gathering, accumulators)
     ]
     if not offers:
         raise _too_many_samples(problem, chip)
@@ -61,38 +64,43 @@ def _styles(
     channels = work.box.size.channel
     transposable = is_planar(problem.result.layout) and channels >= TRANSPOSED_CHANNELS_MIN
     by_pixel = work.is_forward and channels >= _BY_PIXEL_CHANNELS_MIN
-    by_pixel = by_pixel and not is_planar(gathering.sources[0].layout)
+    by_pixel = by_pixel and any(not is_planar(source.layout) for source in gathering.gathered)
     return product(sorted({False, transposable}), sorted({False, by_pixel}))
 
 
+def _methods(dense: DenseLevels, gathering: Gathering) -> frozenset[str]:
+    methods = {gathering.name} if gathering.gathered else set()
+    if dense.work.of_image and len(dense.summed) < len(dense.problem.levels):
+        methods.add("scatter")
+    if dense.style:
+        methods.add("dense")
+    return frozenset(methods or {"zeros"})
+
+
 def _jobs(
-    problem: SampleProblem,
-    work: SampleWork,
-    gathering: Gathering,
-    accumulators: Accumulators | None,
-    chip: Chip,
+    dense: DenseLevels, gathering: Gathering, accumulators: Accumulators | None
 ) -> Iterator[Planned]:
-    methods = frozenset({gathering.name, "scatter" if work.of_image else ""} - {""} or {"zeros"})
+    problem, work, chip, methods = dense.problem, dense.work, dense.chip, _methods(dense, gathering)
     for transposes, by_pixel in _styles(problem, work, gathering):
-        sizes = sizes_of(problem, work, gathering, transposes, chip)
+        sizes = sizes_of(dense, gathering, transposes)
         if sizes is None:
             continue
         scattering = Scattering()
         if accumulators is not None:
-            scattering = accumulators.best(sizes.channels, gathering)
-        estimate = Estimate(problem, work, gathering, scattering, sizes, by_pixel, chip)
+            scattering = accumulators.best(sizes.channels, gathering, dense.summed)
+        estimate = Estimate(problem, work, gathering, scattering, sizes, by_pixel, dense, chip)
         # Several images in a partition move together, so they must fit one part.
         depth = min(gathering.depth, sizes.part // (work.box.size.position * work.box.size.head))
         carried = transposed_as(chip) if transposes else None
         lengths = (max(1, sizes.tile // divisor) for divisor in _TILE_DIVISORS)
         options = (tilings(work.box, sizes.channels, items, depth, carried) for items in lengths)
         for tiling in dict.fromkeys(chain(*options)):
-            if estimate.part(tiling) > 0:
+            if estimate.part(tiling) > 0 and dense.suits(tiling):
                 job = records.SampleJob(
                     tiling=tiling,
                     part=estimate.part(tiling),
                     group=sizes.group,
-                    buffers=BUFFERS if gathering.sources else 0,
+                    buffers=BUFFERS if gathering.gathered else 0,
                     # Indirect DMA must not pause for a tile's rows. On chip, preparing ahead would
                     # only keep Vector from the indices that GpSimd waits for.
                     ahead=0 if gathering.on_chip and not work.of_image else 1,
@@ -100,6 +108,7 @@ def _jobs(
                     accumulators=scattering.accumulators,
                     of_points=work.of_points,
                     by_pixel=by_pixel,
+                    dense=dense.style,
                 )
                 scratch_bytes = gathering.scratch_bytes + scattering.scratch_bytes
                 yield Planned((job,), (), methods, *estimate.cost(tiling), scratch_bytes)

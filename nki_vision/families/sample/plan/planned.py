@@ -10,11 +10,12 @@ from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork
 from nki_vision.families.sample.plan.sources import MAX_SCRATCH_BYTES
 from nki_vision.hardware import PARTITIONS
 from nki_vision.planning.estimate import Allowance, Usage
+from nki_vision.planning.limits import MAX_INSTRUCTIONS
 from nki_vision.planning.search import TOO_LARGE, Search
 
 # A call may have this many instructions, and this many more for each column, unless a longer
 # program is at least `_LONG_PROGRAM_PREMIUM` times as fast.
-_FORWARD_INSTRUCTIONS, _BACKWARD_INSTRUCTIONS = (3000, 2.5), (6000, 14)
+_FORWARD_INSTRUCTIONS, _BACKWARD_INSTRUCTIONS = (3000, 9), (6000, 16)
 _LONG_PROGRAM_PREMIUM = 2.5
 
 
@@ -47,12 +48,14 @@ class Offer(NamedTuple):
 
 
 def best_offer(problem: SampleProblem, work: SampleWork, offers: Iterable[Offer]) -> int:
-    """Its position. One that overflows the scratch loses to all that overflow it less."""
-    search = Search[int](_allowance(problem, work))
+    """Its position. One that is past a launch's limits loses to all that are less so."""
+    share = prod(vars(work.box.size).values()) / prod(vars(problem.size).values())
+    search = Search[int](_allowance(problem, work, share))
     for at, (cores, premium) in enumerate(offers):
-        overflow = max(core.scratch_bytes for core in cores) / MAX_SCRATCH_BYTES
-        ns = TOO_LARGE * overflow if overflow > 1 else max(core.ns for core in cores)
         instructions = sum(core.usage.instructions for core in cores)
+        scratch_bytes = max(core.scratch_bytes for core in cores)
+        excess = max(scratch_bytes / MAX_SCRATCH_BYTES, instructions / (share * MAX_INSTRUCTIONS))
+        ns = TOO_LARGE * excess if excess > 1 else max(core.ns for core in cores)
         search.offer(strategy(cores), ns, instructions, partial(int, at), premium)
     return search.ranked()[0].build()
 
@@ -61,11 +64,10 @@ def strategy(cores: Sequence[Planned]) -> str:
     return "+".join(sorted({method for core in cores for method in core.methods}))
 
 
-def _allowance(problem: SampleProblem, work: SampleWork) -> Allowance:
-    """The share of the call's instructions that falls to `work`."""
+def _allowance(problem: SampleProblem, work: SampleWork, share: float) -> Allowance:
+    """That `share` of the call's instructions."""
     size = problem.size
     samples = size.batch * size.position * size.head * len(problem.levels) * problem.points
     samples *= problem.sweeps
     fixed, per_column = _FORWARD_INSTRUCTIONS if work.is_forward else _BACKWARD_INSTRUCTIONS
-    share = prod(vars(work.box.size).values()) / prod(vars(size).values())
     return Allowance(share * (fixed + per_column * samples / PARTITIONS), _LONG_PROGRAM_PREMIUM)

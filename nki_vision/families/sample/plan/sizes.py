@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from nki_vision.families.sample.plan.dense import DenseLevels
 from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork
 from nki_vision.families.sample.plan.sources import Gathering
-from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS, PSUM_BANK_BYTES, Chip
+from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS, PSUM_BANK_BYTES
 from nki_vision.planning.patterns import balanced
 
 # While one group is summed, a second is gathered and a third covers the next tile's preparation.
@@ -34,23 +35,17 @@ class Sizes(NamedTuple):
     tile: int
 
 
-def sizes_of(
-    problem: SampleProblem, work: SampleWork, gathering: Gathering, transposes: bool, chip: Chip
-) -> Sizes | None:
+def sizes_of(dense: DenseLevels, gathering: Gathering, transposes: bool) -> Sizes | None:
     """None if not even one query fits."""
-    room = chip.sbuf_bytes - gathering.sbuf_bytes
-    attempts = (_sizes(problem, work, gathering, transposes, room, each) for each in _SHARE_SCALES)
+    room = dense.chip.sbuf_bytes - gathering.sbuf_bytes
+    attempts = (_sizes(dense, gathering, transposes, room, scale) for scale in _SHARE_SCALES)
     return next(filter(None, attempts), None)
 
 
 def _sizes(
-    problem: SampleProblem,
-    work: SampleWork,
-    gathering: Gathering,
-    transposes: bool,
-    room: int,
-    scale: float,
+    dense: DenseLevels, gathering: Gathering, transposes: bool, room: int, scale: float
 ) -> Sizes | None:
+    problem, work = dense.problem, dense.work
     points, window = problem.points, problem.window
     elements = int(scale * _GROUP_SHARE * room) // 4
     channels = min(elements // (points * window), _PSUM_ELEMENTS)
@@ -65,7 +60,7 @@ def _sizes(
         columns = min(columns, 4 * elements // _COMPARISON_BYTES)
     group = max(1, min(columns // points, _PSUM_ELEMENTS // channels))
 
-    buffers = BUFFERS * problem.itemsize if gathering.sources else 0
+    buffers = BUFFERS * problem.itemsize if gathering.gathered else 0
     live = group * points * window * (channels * (buffers + 4) + 3 * 4)
     if work.is_forward:
         live += group * points * window * channels * 4
@@ -74,9 +69,10 @@ def _sizes(
     if work.of_image and problem.guarded:  # flags for each sign, their patterns, and the gradient
         flags = window * (2 if problem.taps > 2 else 1) + 3
         live += group * points * 4 * (flags * channels + PARTITIONS)
+    live += dense.sbuf_bytes(group * points)
     item_bytes = channels * problem.itemsize
     if work.is_forward and len(problem.levels) * problem.sweeps > 1:
-        item_bytes = 3 * 4 * channels  # two levels' sums and their total, in float32
+        item_bytes = max(3, len(problem.levels)) * 4 * channels  # each level's sums, in float32
     if transposes:
         live += PSUM_BANK_BYTES
         item_bytes += PARTITIONS * problem.itemsize

@@ -31,26 +31,36 @@ class Gathering(NamedTuple):
     """
 
     name: str
-    sources: tuple[records.Source, ...]
-    tables: Usage
+    sources: tuple[records.Source | None, ...]
+    tables: tuple[Usage, ...]
     in_rows: bool
     depth: int = PARTITIONS
     sbuf_bytes: int = 0
     scratch_bytes: int = 0
 
     @property
+    def gathered(self) -> list[records.Source]:
+        return list(filter(None, self.sources))
+
+    @property
     def on_chip(self) -> bool:
-        return any(source.on_chip for source in self.sources)
+        return any(source.on_chip for source in self.gathered)
+
+    def without(self, levels: tuple[int, ...]) -> "Gathering":
+        """With None for the sources of those levels, which go by matmuls."""
+        sources = tuple(None if at in levels else source for at, source in enumerate(self.sources))
+        tables = tuple(table for at, table in enumerate(self.tables) if at not in levels)
+        return (self if any(sources) else NO_GATHERING)._replace(sources=sources, tables=tables)
 
 
-NO_GATHERING = Gathering("", (), Usage(), in_rows=True)
+NO_GATHERING = Gathering("", (), (), in_rows=True)
 
 
 def gatherings(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Iterator[Gathering]:
     levels, planar = problem.levels, is_planar(problem.image.layout)
     single = problem.window == 1
     direct = tuple(_source(level, level.layout) for level in levels)
-    yield Gathering("direct", direct, Usage(), in_rows=single and not planar)
+    yield Gathering("direct", direct, (), in_rows=single and not planar)
     for name, held, helps in ("channels-last", 0, planar), ("windows", problem.rank, not single):
         gathering = _from_tables(name, problem, box, held, chip) if helps else None
         if gathering is not None and gathering.scratch_bytes < MAX_SCRATCH_BYTES:
@@ -82,7 +92,7 @@ def _on_chip(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Gathe
     source = _source(problem.levels[0], layout, on_chip=True)
     depth = min(int(_IMAGES_SHARE * chip.sbuf_bytes) // nbytes, box.size.batch // PARTITIONS)
     depth = max(1, depth)
-    return Gathering("on-chip", (source,), Usage(), True, depth, depth * nbytes)
+    return Gathering("on-chip", (source,), (), True, depth, depth * nbytes)
 
 
 def _source(
@@ -101,14 +111,14 @@ def _source(
 def _from_tables(
     name: str, problem: SampleProblem, box: records.IndexBox, held: int, chip: Chip
 ) -> Gathering:
-    sources, total, scratch_bytes = [], Usage(), 0
+    sources, buildings, scratch_bytes = [], [], 0
     for level in problem.levels:
         table, building = tables.window_table(problem, level, problem.images_of(box), held, chip)
         sources.append(_source(level, table.layout, table))
-        total = total.plus(building)
+        buildings.append(building)
         scratch_bytes += prod(table.shape) * problem.itemsize
     in_rows = held > 0 or problem.window == 1
-    return Gathering(name, tuple(sources), total, in_rows, scratch_bytes=scratch_bytes)
+    return Gathering(name, tuple(sources), tuple(buildings), in_rows, scratch_bytes=scratch_bytes)
 
 
 def gather_ns(problem: SampleProblem, source: records.Source, channels: int, chip: Chip) -> float:

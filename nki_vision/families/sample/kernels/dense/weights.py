@@ -1,0 +1,173 @@
+"""The bilinear weight of every pixel of a level for every sample, from one matmul and a relu.
+
+Along an axis, one of a sample's two taps is even and one is odd. So a sample has few *features*:
+its four weights, by the parities of y and x, and for each line of pixels the distance to the tap of
+that line's parity. A pixel's column of the *selector* adds the weight of its parities, and takes
+away the distances of its y and its x. That leaves the weight at a tap, and less than 0 elsewhere.
+"""
+
+from dataclasses import dataclass
+
+import nki.isa as nisa
+import nki.language as nl
+
+from nki_vision.families.sample.kernels.arithmetic import (
+    cast,
+    constant,
+    counting,
+    filled,
+    like,
+    pairwise,
+    repeated,
+    scalar,
+)
+from nki_vision.families.sample.kernels.records import DenseStyle, Level, SampleProgram
+from nki_vision.families.sample.kernels.samples import Samples
+from nki_vision.families.sample.kernels.tiles import Span, spans, view
+from nki_vision.families.sample.kernels.windows import axis_view, level_view, position
+
+_WEIGHTS = 4  # They are the first features.
+_NOWHERE = -3.0  # a position that has no tap
+
+
+@dataclass(frozen=True)
+class Selector(nl.NKIObject):
+    """`matrix_sb` is `[feature, pixel]`, with zeros up to a multiple of 128 pixels.
+
+    `lines` has each axis's span of features, and `bias_sb` minus the number of each of those.
+    """
+
+    matrix_sb: nl.NkiTensor
+    lines: list
+    bias_sb: nl.NkiTensor
+    identity_sb: nl.NkiTensor
+
+
+@dataclass(frozen=True)
+class ParityTaps(nl.NKIObject):
+    """A tile's samples in one level: `weights` as `[column, parity of y, parity of x]`, and for
+    each axis the `lines` of its taps, numbered as features, as `[column, parity]`."""
+
+    weights: nl.NkiTensor
+    lines: list
+
+
+def make_selector(level: Level, values: object) -> Selector:
+    """For values of that dtype. Beside 16 bits a weight is float16, which has more digits."""
+    dtype, pmax = nl.float32 if values == nl.float32 else nl.float16, nl.tile_size.pmax
+    height, width = level.axes[0].size, level.axes[1].size
+    along_y = Span(_WEIGHTS, height + height % 2)
+    along_x = Span(along_y.start + along_y.size, width + width % 2)
+    features = along_x.start + along_x.size
+    matrix_sb = filled(features, padded_pixels(level), 0.0, dtype)
+    pixels = matrix_sb[:, 0 : height * width]
+    _mark(pixels, [[-1, height], [0, width]], along_y.start, -1.0)
+    _mark(pixels, [[0, height], [-1, width]], along_x.start, -1.0)
+    for y in range(min(2, height)):
+        for x in range(min(2, width)):
+            alike = view(
+                matrix_sb,
+                [[2 * width, (height + 1 - y) // 2], [2, (width + 1 - x) // 2]],
+                y * width + x,
+            )
+            _mark(alike, [[0, alike.size // features]], 2 * y + x, 1.0)
+    bias_sb = nl.ndarray((features, 1), nl.float32)
+    nisa.iota(bias_sb, [[0, 1]], channel_multiplier=-1)
+    nisa.memset(bias_sb[0:_WEIGHTS, :], 0.0)
+    identity_sb = filled(pmax, pmax, 0.0, dtype)
+    _mark(identity_sb, [[-1, pmax]], 0, 1.0)
+    return Selector(matrix_sb, [along_y, along_x], bias_sb, identity_sb)
+
+
+def padded_pixels(level: Level) -> int:
+    pmax = nl.tile_size.pmax
+    return (level.axes[0].size * level.axes[1].size + pmax - 1) // pmax * pmax
+
+
+def _mark(dst: nl.NkiTensor, pattern: list, first: int, value: float) -> None:
+    """Write `value` in partition `first` less the pattern's count."""
+    nisa.affine_select(dst, pattern, 1, dst, value, cmp_op=nl.not_equal, offset=-first)
+
+
+def parity_taps(
+    samples: Samples, program: SampleProgram, level: int, selector: Selector
+) -> ParityTaps:
+    """The nearest pixel of each parity is a tap. One outside the image is no feature's line."""
+    partitions, columns = samples.tile.partitions, samples.tile.items * program.points
+    axes, dtype = program.levels[level].axes, selector.matrix_sb.dtype
+    in_each_column, tents, lines = [[0, columns], [1, 2]], [], []
+    for at in range(2):
+        coordinates = axis_view(samples.coordinates, program, level, at)
+        u_sb, _ = position(coordinates, axes[at], program.filter, False)
+        unusable = level_view(samples.unusable, program, level, 1, 0)
+        nowhere = constant(partitions, columns, _NOWHERE, nl.float32)
+        nisa.tensor_copy_predicated(u_sb, nowhere, unusable)
+        parities = view(counting(partitions, [[1, 2]], 0, nl.float32), in_each_column)
+        away_sb = pairwise(repeated(u_sb, 2), nl.subtract, parities)
+        pairs_sb = cast(scalar(away_sb, nl.multiply, 0.5, dtype=nl.int32), nl.float32)
+        nisa.scalar_tensor_tensor(away_sb, pairs_sb, nl.multiply, -2.0, nl.add, away_sb)
+        nisa.activation(away_sb, nl.abs, away_sb)
+        tents.append(scalar(away_sb, nl.multiply, -1.0, nl.add, 1.0))
+        firsts_sb = counting(partitions, [[1, 2]], selector.lines[at].start, nl.float32)
+        lines.append(like(pairs_sb, dtype))
+        firsts = view(firsts_sb, in_each_column)
+        nisa.scalar_tensor_tensor(lines[at], pairs_sb, nl.multiply, 2.0, nl.add, firsts)
+    along_x = view(tents[1], [[2, columns], [0, 2], [1, 2]])
+    return ParityTaps(pairwise(repeated(tents[0], 2), nl.multiply, along_x, dtype), lines)
+
+
+def bundles(columns: int) -> list:
+    """The columns whose samples fill a PSUM bank together."""
+    return spans(0, columns, nl.tile_size.psum_bank_fmax // nl.tile_size.pmax)
+
+
+def spread_taps(selector: Selector, taps: ParityTaps, columns: Span) -> nl.NkiTensor:
+    """`[column, feature]`: the weights, and for each line the tap of its parity."""
+    features = selector.matrix_sb.shape[0]
+    spread_sb = nl.ndarray((taps.weights.shape[0], columns.size * features), taps.weights.dtype)
+    weights = taps.weights[:, nl.ds(columns.start * _WEIGHTS, columns.size * _WEIGHTS)]
+    nisa.tensor_copy(view(spread_sb, [[features, columns.size], [1, _WEIGHTS]]), weights)
+    for at in range(2):
+        lines = selector.lines[at]
+        pairs = [[2, columns.size], [0, lines.size // 2], [1, 2]]
+        dst = view(spread_sb, [[features, columns.size], [1, lines.size]], lines.start)
+        nisa.tensor_copy(dst, view(taps.lines[at], pairs, 2 * columns.start))
+    return spread_sb
+
+
+def features_of(selector: Selector, spread_sb: nl.NkiTensor, bundle: Span) -> nl.NkiTensor:
+    """`[feature, column, partition]`. Everything is finite, so a matmul can transpose it."""
+    features, partitions = selector.matrix_sb.shape[0], spread_sb.shape[0]
+    turned_psum = nl.ndarray((features, bundle.size * partitions), nl.float32, buffer=nl.psum)
+    for at in range(bundle.size):
+        nisa.nc_matmul(
+            turned_psum[:, nl.ds(at * partitions, partitions)],
+            spread_sb[:, nl.ds((bundle.start + at) * features, features)],
+            selector.identity_sb[0:partitions, 0:partitions],
+            accumulate=False,
+        )
+    features_sb = like(turned_psum, spread_sb.dtype)
+    nisa.activation(features_sb, nl.abs, turned_psum, bias=selector.bias_sb)
+    return features_sb
+
+
+def is_vectors_turn(style: DenseStyle, turn: int) -> bool:
+    return style.vector_period > 0 and (turn + 1) % style.vector_period == 0
+
+
+def rectified(stationary: list, moving: nl.NkiTensor, dtype: object, on_vector: bool) -> list:
+    """relu of each product. Two share an instruction, which saves its start."""
+    bank, size = nl.tile_size.psum_bank_fmax, moving.shape[1]
+    partitions = stationary[0].shape[1]
+    products_psum = nl.ndarray((partitions, len(stationary) * bank), nl.float32, buffer=nl.psum)
+    weights_sb, weights = nl.ndarray((partitions, len(stationary) * size), dtype), []
+    for at in range(len(stationary)):
+        product = products_psum[:, nl.ds(at * bank, size)]
+        nisa.nc_matmul(product, stationary[at], moving, accumulate=False)
+        weights.append(weights_sb[:, nl.ds(at * size, size)])
+    products = view(products_psum, [[bank, len(stationary)], [1, size]])
+    if on_vector:
+        nisa.tensor_scalar(weights_sb, products, nl.maximum, 0.0)
+    else:
+        nisa.activation(weights_sb, nl.relu, products)
+    return weights
