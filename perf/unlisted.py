@@ -3,8 +3,9 @@
 python -m perf.unlisted      # from the checkout's root: their modelled latency on trn1, in us
 """
 
+from nki_vision.bench.results import gather
 from nki_vision.bench.workloads import Workload
-from nki_vision.cli.bench import gather, show
+from nki_vision.cli.bench import show
 from tests.support.layouts import DATA_FORMATS, FIRST, LAST
 
 
