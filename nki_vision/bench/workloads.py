@@ -16,6 +16,7 @@ import nki_vision as nv
 from nki_vision.bench.cases import Case
 from nki_vision.hardware import Target
 from nki_vision.planning.plan import Plan
+from nki_vision.specification.arguments import spread
 
 VERSION = 1
 
@@ -24,7 +25,7 @@ VERSION = 1
 class Workload:
     """A named `Case`. `shape` is its first input's, and `other_shapes` those of any others.
 
-    `suite` is "benchmarks", "models" for calls traced from real models, "training" or "sampling".
+    `suite` is "benchmarks", "models" (traced calls), "training", "sampling" or "detection".
     `budget_us` bounds the modelled latency on one trn1 core. `aws_us` and `aws_trn2_us` are the
     modelled latencies of the kernel in aws-neuron/nki-library on one core of trn1 and of trn2.
     `device_budget_us` is a bound on measured p99 that AWS published for the same case.
@@ -62,9 +63,13 @@ class Workload:
 
     @property
     def samples(self) -> int | None:
-        """How many points are read, if the second input holds their coordinates."""
-        has_points = self.op in ("grid_sample", "ms_deform_attn", "deform_sample")
-        return prod(self.other_shapes[0][:-1]) if has_points else None
+        """How many points a sampling operator reads, unless that depends on the data."""
+        if self.op in ("grid_sample", "ms_deform_attn", "deform_sample"):
+            return prod(self.other_shapes[0][:-1])
+        if (ratio := self.kwargs.get("sampling_ratio", 0)) > 0:
+            bins = prod(spread(self.kwargs["output_size"], 2))
+            return self.other_shapes[0][0] * bins * ratio**2
+        return None
 
     def call(self) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
         """`(fn, args, kwargs)` for `profile` or `benchmark`.
@@ -74,7 +79,7 @@ class Workload:
         if self.direction == "step":
             return self.case.run, (self.case.arrays(),), {}
         fn, kwargs = next(self.case.invocations(nv, self.case.arrays()))
-        options = {*self.kwargs, "data_format", "assume_finite"}
+        options = {*self.kwargs, "output_mask", "data_format", "assume_finite"}
         leading = takewhile(lambda name: name in kwargs.keys() - options, signature(fn).parameters)
         return fn, tuple([kwargs.pop(name) for name in leading]), kwargs
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nki_vision.families.sample.checks import check_flat
 from nki_vision.families.sample.plan.planner import plan_deform_sample
 from nki_vision.families.sample.plan.problem import DeformSample
 from nki_vision.hardware import TensorSpec
@@ -21,10 +22,7 @@ from nki_vision.specification.operator import AsGiven, Example, Image, Operator,
 
 def _work(given: Given, needs: tuple[bool, ...] | None) -> Work:
     op, positions, mask = given.op, given.tensors["positions"], given.tensors["mask"]
-    if given.rank != 2:
-        raise ArgumentValueError(
-            f"{op}: the input has shape {given.shape}, and needs 2 spatial axes; pass images."
-        )
+    check_flat(given)
     queries, groups = positions.shape[1:3] if len(positions.shape) == 4 else (0, 0)
     if (
         positions.shape != (given.batch, queries, groups, 2)

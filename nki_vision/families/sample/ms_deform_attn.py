@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nki_vision.families.sample.checks import pairs
 from nki_vision.families.sample.plan.planner import (
     plan_ms_deform_attn,
     plan_ms_deform_attn_backward,
@@ -12,33 +13,15 @@ from nki_vision.families.sample.plan.planner import (
 from nki_vision.families.sample.plan.problem import DeformableAttention
 from nki_vision.hardware import TensorSpec
 from nki_vision.specification.arguments import (
-    ArgumentTypeError,
     ArgumentValueError,
     Given,
     check_beside,
     check_gradient,
-    integer,
 )
 from nki_vision.specification.arrays import run
 from nki_vision.specification.operator import AsGiven, Example, Operator, Work, like_inputs
 
 Levels = Sequence[Sequence[int]]
-
-
-def pairs(op: str, name: str, value: Any, least: int, meaning: str) -> tuple[tuple[int, int], ...]:
-    """An option with two integers for each level."""
-    stated, way_out = (
-        f"{op}: {name}={value!r}",
-        f"pass {meaning} for each level, such as [(80, 80), (40, 40)].",
-    )
-    if not isinstance(value, tuple) or any(type(level) is not tuple for level in value):
-        raise ArgumentTypeError(f"{stated} is not a sequence of pairs; {way_out}")
-    sizes = [integer(op, name, size) for level in value for size in level]
-    if {len(level) for level in value} != {2} or min(sizes) < least:
-        raise ArgumentValueError(
-            f"{stated} does not give pairs of sizes of at least {least}; {way_out}"
-        )
-    return value
 
 
 def _levels(op: str, spatial_shapes: Any, pixels: int) -> tuple[tuple[int, int], ...]:

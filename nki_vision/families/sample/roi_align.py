@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nki_vision.families.sample.ms_deform_attn import Levels, pairs
+from nki_vision.families.sample.checks import check_flat, pairs
+from nki_vision.families.sample.ms_deform_attn import Levels
 from nki_vision.families.sample.plan.planner import plan_roi_align
 from nki_vision.families.sample.plan.rois import RoiAlign, RoiLevel
 from nki_vision.hardware import FLOAT32, TensorSpec
@@ -63,10 +64,6 @@ def _work(
     max_ratio: Ints | None,
 ) -> Work:
     op, boxes, named = given.op, given.tensors["boxes"], given.tensors.get("levels")
-    if given.rank != 2:
-        raise ArgumentValueError(
-            f"{op}: the input has shape {given.shape}, and needs 2 spatial axes; pass images."
-        )
     if len(boxes.shape) != 2 or boxes.shape[1] != 5:
         raise ArgumentValueError(
             f"{op}: boxes has shape {boxes.shape}, and needs 5 columns; pass a row of (item, x1, "
@@ -112,6 +109,7 @@ def _check(
     max_ratio: Ints | None = None,
 ) -> Work:
     """`max_ratio` bounds an adaptive ratio, and a box that needs more may be NaN."""
+    check_flat(given)
     level = RoiLevel((0, 0), given.spatial, _scale(given.op, "spatial_scale", spatial_scale))
     return _work(given, (level,), output_size, sampling_ratio, aligned, max_ratio)
 
@@ -127,6 +125,7 @@ def _check_levels(
     max_ratio: Ints | None = None,
 ) -> Work:
     op = given.op
+    check_flat(given)
     shapes = pairs(op, "spatial_shapes", spatial_shapes, 1, "(height, width)")
     starts = pairs(op, "corners", corners, 0, "(top, left)")
     scales = [_scale(op, "spatial_scales", scale) for scale in spread(spatial_scales, 1)]
