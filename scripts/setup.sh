@@ -45,6 +45,7 @@ pip_install() {
 install_torch() {
     has torch || pip_install torch==2.13.0 # the release whose results we match
     has transformers || pip_install transformers
+    has accelerate || pip_install accelerate
 }
 
 check_python() {

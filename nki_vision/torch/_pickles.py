@@ -28,7 +28,7 @@ def name_after(module: str, values: Iterable[Any]) -> None:
 
 def routed_forward(module: nn.Module, own_forward: Any) -> Any:
     """Version 0.1 stored this call as a module's `forward`. Route it once it has its attributes."""
-    stock = type(module)
+    stock: Any = type(module)
 
     def set_state(module: nn.Module, state: dict[str, Any]) -> None:
         object.__setattr__(module, "__class__", stock)

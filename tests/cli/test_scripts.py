@@ -88,4 +88,5 @@ def test_other_runs_install_pytorch(machine, args):
 def test_an_installed_sdk_and_pytorch_are_pinned(machine):
     machine.give(torch="2.9.0", nki="0.5.0", neuronx_cc="2.26", numpy="1.26.4", rich="12")
     pins = "neuronx_cc==2.26 nki==0.5.0 numpy==1.26.4 torch==2.9.0"
-    assert machine.run("test")[:-1] == [f"pip .[test] {pins}", f"pip transformers {pins}"]
+    wanted = ".[test]", "transformers", "accelerate"
+    assert machine.run("test")[:-1] == [f"pip {name} {pins}" for name in wanted]

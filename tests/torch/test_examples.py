@@ -53,7 +53,7 @@ def test_a_pretrained_model_gives_pytorchs_answers(name, size, operators, launch
         output = run_example("pretrained", name, "--size", str(size))
     errors = [float(each) for each in re.findall(r"differs from stock PyTorch by (\S+)", output)]
     assert len(errors) == 2 and max(errors) < 1e-4, output
-    assert re.findall(r"(\w+) +[\dx]+ +float32 +1 +nki_vision", output) == operators
+    assert re.findall(r"(\w+) +\S+ +[\dx]+ +[\dx]+ +float32 +1 +nki_vision", output) == operators
     assert len(plans) == launches
 
 

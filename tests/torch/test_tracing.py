@@ -143,6 +143,15 @@ def test_a_graph_break():
     assert len(plans) == 3 and not torch.overrides.has_torch_function((X,))
 
 
+def test_calls_made_eagerly_after_a_graph_break_keep_their_own_functions():
+    def function(x):
+        torch._check_tensor_all(x > -9)  # It reads several attributes of one tensor.
+        return F.avg_pool2d(x, 2)
+
+    model, _ = compiled(nvt.accelerate(Lambda(function)), fullgraph=False)
+    assert_close(model(X), function(X))
+
+
 def test_checkpointing_in_a_graph():
     model = Lambda(lambda x: checkpoint(lambda x: F.avg_pool2d(net(x), 2), x, use_reentrant=False))
     model.net = net = Net()

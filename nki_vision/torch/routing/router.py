@@ -88,7 +88,7 @@ class Router(TorchFunctionMode):
         """The result of `stock(*args, **kwargs)`, for which `request` stands."""
         request.options["assume_finite"] = self.scope.assume_finite
         reason = self.exclusion(request)
-        if reason is None and request.tensors[0].is_cpu and _would_claim_a_core():
+        if reason is None and request.tensors[0].device.type == "cpu" and _would_claim_a_core():
             reason = _ON_THE_HOST
         reason = reason or request.refusal()
         result = request.run(as_stock=True) if reason is None else stock(*args, **kwargs)
@@ -172,5 +172,7 @@ def _retire_routers() -> None:
         router.retired = True
 
 
+# After a graph break Dynamo would compile it as a frame, and reuse that for another `func`.
+private.compile_only_inlined(Router.__torch_function__)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_retire_routers)

@@ -20,6 +20,7 @@ from nki_vision.torch.reports.log import LOG, CallLog
 from nki_vision.torch.routing import fusions
 from nki_vision.torch.routing.fast_paths import FAST_PATHS
 from nki_vision.torch.routing.patches import Lease
+from nki_vision.torch.routing.relatives import STOCK_LAYERS
 from nki_vision.torch.routing.router import Router, RoutingScope, active_router
 from nki_vision.torch.tracing.checkpoints import ROUTED
 
@@ -63,7 +64,8 @@ class Accelerated:
         """The stock class is not told, as it may register its subclasses or ask things of them."""
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        rebuild, args, *rest = super().__reduce_ex__(protocol)
+        reduced: Any = super().__reduce_ex__(protocol)
+        rebuild, args, *rest = reduced
         ours, stock = type(self), _stock_class(type(self))
         parts = [stock if part is ours else part for part in (rebuild, *args)]
         return rebuilt, (vars(self).get(LOG), *parts), *rest
@@ -99,6 +101,19 @@ class AcceleratedGraph(Accelerated):
             self.__class__ = ours
 
 
+class EqualToStock(type):
+    """Quantisation, FLOP counters and attribution look PyTorch's pooling layers up by their type.
+
+    Not for other classes: FSDP keeps a subclass of each in such a table, and would drop ours.
+    """
+
+    def __eq__(cls, other: object) -> bool:
+        return isinstance(other, type) and _stock_class(cls) is _stock_class(other)
+
+    def __hash__(cls) -> int:
+        return type.__hash__(_stock_class(cls))
+
+
 def route(module: nn.Module, log: ModuleLog) -> nn.Module:
     vars(module)[LOG] = log
     kind = type(module)
@@ -121,8 +136,8 @@ def unroute(module: nn.Module) -> nn.Module:
     """What others have since wrapped around ours stays, and does nothing without the log."""
     vars(module).pop(LOG, None)
     object.__setattr__(module, "__class__", _stock_class(type(module)))
-    own = vars(module).get("forward")
-    if isinstance(own, MethodType) and _is_routed(own):
+    own: Any = vars(module).get("forward")
+    if _is_routed(own) and getattr(own, "__self__", None) is module:
         vars(module)["forward"] = MethodType(own.__wrapped__, module)
     return module
 
@@ -133,8 +148,10 @@ def rebuilt(log: ModuleLog | None, rebuild: Callable[..., nn.Module], *args: Any
     return module if log is None else route(module, log)
 
 
-def _stock_class(kind: type) -> type:
-    return kind.__bases__[1] if kind.__bases__[0] in (Accelerated, AcceleratedGraph) else kind
+def _stock_class(kind: type) -> Any:
+    return (
+        kind.__bases__[1] if kind.__bases__[:1] in ((Accelerated,), (AcceleratedGraph,)) else kind
+    )
 
 
 def _subclass(stock: Any, classes: ModelClasses) -> type:
@@ -143,7 +160,8 @@ def _subclass(stock: Any, classes: ModelClasses) -> type:
         names["forward"] = _routed(stock, "forward", fusions.fused_forward(stock))
         names["__call__"] = _routed(stock, "__call__")
         first = AcceleratedGraph if issubclass(stock, torch.fx.GraphModule) else Accelerated
-        classes.by_stock[stock] = type(stock)(stock.__name__, (first, stock), names)
+        metaclass = EqualToStock if stock.__module__ in STOCK_LAYERS else type(stock)
+        classes.by_stock[stock] = metaclass(stock.__name__, (first, stock), names)
     return classes.by_stock[stock]
 
 

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch._dynamo.eval_frame import set_code_exec_strategy
+from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch._guards import TracingContext
 from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch._ops import OpOverload, OpOverloadPacket
@@ -34,6 +36,11 @@ transforms_are_active = torch._C._are_functorch_transforms_active
 script_as_builtin = torch.jit._builtins._register_builtin
 spare_backend_name = torch._C._get_privateuse1_backend_name
 torch_functions_disabled = torch._C.DisableTorchFunction
+
+
+def compile_only_inlined(function: Any) -> None:
+    """Dynamo still traces it as part of a caller. Called eagerly, it and its callees stay so."""
+    set_code_exec_strategy(function.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
 
 
 def has_saved_tensor_hooks() -> bool:

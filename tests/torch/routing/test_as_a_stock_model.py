@@ -4,6 +4,7 @@ import copy
 import enum
 import pickle
 import pickletools
+import socket
 
 import pytest
 
@@ -11,7 +12,8 @@ pytest.importorskip("torch")
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import distributed, nn
+from torch.distributed.fsdp import fully_shard
 from torch.nn.utils import parametrize
 
 import nki_vision as nv
@@ -30,6 +32,7 @@ from tests.torch.helpers import (
     nothing_is_active,
     our_ops,
     ran,
+    with_gradient,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -116,6 +119,34 @@ def test_quantisation_finds_its_layers():
         return quantization.convert(model)(X)
 
     assert torch.equal(quantised(nvt.accelerate), quantised(lambda model: model))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_fx_quantisation_finds_the_pools():
+    from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
+
+    def quantised(prepare):
+        model = prepare(nn.Sequential(Net().stem, nn.AdaptiveAvgPool2d(2)).eval())
+        model = quantize_fx.prepare_fx(model, get_default_qconfig_mapping(), (X,))
+        model(X)
+        return quantize_fx.convert_fx(model)
+
+    ours, stock = quantised(nvt.accelerate), quantised(lambda model: model)
+    assert ours.code == stock.code
+    assert_close(ours(X), stock(X))
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_fully_sharded(first, monkeypatch):
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", loopback)
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        model = fully_shard(nvt.accelerate(Net())) if first else nvt.accelerate(fully_shard(Net()))
+        assert_close(with_gradient(model, X), with_gradient(Net(), X))
+        assert ran(model) == ONE_PASS and launches(nvt.restore(model), X) == 0
+    finally:
+        distributed.destroy_process_group()
 
 
 class Tokens(nn.TransformerEncoder):

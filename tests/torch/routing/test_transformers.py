@@ -46,8 +46,7 @@ class Layer(torch.nn.Module):
         else:
             config = transformers.AutoConfig.for_model(kind, **DECODER, **settings, **changes)
             self.attention, self.references = make(config), BOXES
-        takes_a_list = kind != "oneformer"
-        self.levels = {"spatial_shapes_list": LEVELS} if takes_a_list else {}
+        self.levels = {"spatial_shapes_list": LEVELS}
         if kind != "mask2former":
             self.levels["spatial_shapes"] = torch.tensor(LEVELS)
 
