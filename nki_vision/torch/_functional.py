@@ -9,7 +9,8 @@ from typing import Any
 from torch import Tensor
 
 from nki_vision.families.max_pool.xla_windows import window_rank
-from nki_vision.specification.arguments import Ints
+from nki_vision.specification.arguments import Ints, plain
+from nki_vision.specification.windows import Sizes
 from nki_vision.torch.routing.router import run_directly
 from nki_vision.torch.routing.routes import FUNCTIONS
 
@@ -18,7 +19,9 @@ OutputSize = int | Sequence[int | None] | None
 
 
 def _call(name: str, assume_finite: bool, *args: Any) -> Any:
-    return run_directly(FUNCTIONS[name](*args, assume_finite=assume_finite))
+    request = FUNCTIONS[name](*args)
+    request.options["assume_finite"] = plain(assume_finite)
+    return run_directly(request)
 
 
 def interpolate(
@@ -215,6 +218,66 @@ def adaptive_avg_pool3d(
     return _call("adaptive_avg_pool3d", assume_finite, input, output_size)
 
 
+def adaptive_max_pool1d(
+    input: Tensor, output_size: Sizes, return_indices: bool = False, *, assume_finite: bool = False
+) -> Any:
+    """`torch.nn.functional.adaptive_max_pool1d`, on the kernels."""
+    return _call("adaptive_max_pool1d", assume_finite, input, output_size, return_indices)
+
+
+def adaptive_max_pool2d(
+    input: Tensor, output_size: Sizes, return_indices: bool = False, *, assume_finite: bool = False
+) -> Any:
+    """`torch.nn.functional.adaptive_max_pool2d`, on the kernels."""
+    return _call("adaptive_max_pool2d", assume_finite, input, output_size, return_indices)
+
+
+def adaptive_max_pool3d(
+    input: Tensor, output_size: Sizes, return_indices: bool = False, *, assume_finite: bool = False
+) -> Any:
+    """`torch.nn.functional.adaptive_max_pool3d`, on the kernels."""
+    return _call("adaptive_max_pool3d", assume_finite, input, output_size, return_indices)
+
+
+def lp_pool1d(
+    input: Tensor,
+    norm_type: float | Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
+    *,
+    assume_finite: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.lp_pool1d`, with its sums on the kernels."""
+    return _call("lp_pool1d", assume_finite, input, norm_type, kernel_size, stride, ceil_mode)
+
+
+def lp_pool2d(
+    input: Tensor,
+    norm_type: float | Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
+    *,
+    assume_finite: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.lp_pool2d`, with its sums on the kernels."""
+    return _call("lp_pool2d", assume_finite, input, norm_type, kernel_size, stride, ceil_mode)
+
+
+def lp_pool3d(
+    input: Tensor,
+    norm_type: float | Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
+    *,
+    assume_finite: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.lp_pool3d`, with its sums on the kernels."""
+    return _call("lp_pool3d", assume_finite, input, norm_type, kernel_size, stride, ceil_mode)
+
+
 def select_and_scatter(
     operand: Tensor,
     source: Tensor,
@@ -262,3 +325,35 @@ def ms_deform_attn(
         attention_weights,
         spatial_shapes,
     )
+
+
+def roi_align(
+    input: Tensor,
+    boxes: Tensor | Sequence[Tensor],
+    output_size: Ints,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    *,
+    assume_finite: bool = False,
+) -> Tensor:
+    """`torchvision.ops.roi_align`, on the kernels. An adaptive ratio reads the boxes back."""
+    options = output_size, spatial_scale, sampling_ratio, aligned
+    return _call("roi_align", assume_finite, input, boxes, *options)
+
+
+def deform_conv2d(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = (1, 1),
+    padding: Ints = (0, 0),
+    dilation: Ints = (1, 1),
+    mask: Tensor | None = None,
+    *,
+    assume_finite: bool = False,
+) -> Tensor:
+    """`torchvision.ops.deform_conv2d`: the kernels sample, and PyTorch applies the weights."""
+    options = stride, padding, dilation, mask
+    return _call("deform_conv2d", assume_finite, input, offset, weight, bias, *options)

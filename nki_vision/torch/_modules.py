@@ -36,6 +36,7 @@ class _OnKernels(nn.Module):
 
 _MAX = "kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices"
 _AVG = "kernel_size", "stride", "padding", "ceil_mode", "count_include_pad"
+_LP = "norm_type", "kernel_size", "stride", "ceil_mode"
 _RESIZE = "size", "scale_factor", "mode", "align_corners", "recompute_scale_factor"
 
 
@@ -100,6 +101,48 @@ class AdaptiveAvgPool3d(_OnKernels, nn.AdaptiveAvgPool3d):
 
     def forward(self, input: Tensor) -> Tensor:
         return self._run(functional.adaptive_avg_pool3d, input, ("output_size",))
+
+
+class AdaptiveMaxPool1d(_OnKernels, nn.AdaptiveMaxPool1d):
+    """`torch.nn.AdaptiveMaxPool1d`, on the kernels."""
+
+    def forward(self, input: Tensor) -> Any:
+        return self._run(functional.adaptive_max_pool1d, input, ("output_size", "return_indices"))
+
+
+class AdaptiveMaxPool2d(_OnKernels, nn.AdaptiveMaxPool2d):
+    """`torch.nn.AdaptiveMaxPool2d`, on the kernels."""
+
+    def forward(self, input: Tensor) -> Any:
+        return self._run(functional.adaptive_max_pool2d, input, ("output_size", "return_indices"))
+
+
+class AdaptiveMaxPool3d(_OnKernels, nn.AdaptiveMaxPool3d):
+    """`torch.nn.AdaptiveMaxPool3d`, on the kernels."""
+
+    def forward(self, input: Tensor) -> Any:
+        return self._run(functional.adaptive_max_pool3d, input, ("output_size", "return_indices"))
+
+
+class LPPool1d(_OnKernels, nn.LPPool1d):
+    """`torch.nn.LPPool1d`, on the kernels."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._run(functional.lp_pool1d, input, _LP)
+
+
+class LPPool2d(_OnKernels, nn.LPPool2d):
+    """`torch.nn.LPPool2d`, on the kernels."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._run(functional.lp_pool2d, input, _LP)
+
+
+class LPPool3d(_OnKernels, nn.LPPool3d):
+    """`torch.nn.LPPool3d`, on the kernels."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._run(functional.lp_pool3d, input, _LP)
 
 
 class Upsample(_OnKernels, nn.Upsample):

@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import nki_vision.torch as nvt
+from nki_vision.torch.ops.binders import BINDERS
+from nki_vision.torch.routing.router import run_directly
 from tests.contract.calls import FIRST, FORWARD, images
 
 # Those that `accelerate` routes.
@@ -26,8 +28,12 @@ def accelerated(function):
 
 
 def function_of(module, case, **changes):
-    """The case as a function of its tensors."""
-    function, names = getattr(module, case.op), list(case.forward.operator.inputs)
+    """The case as a function of its tensors. An op that only serves others has no function."""
+
+    def op(**arguments):
+        return run_directly(BINDERS[case.op](**arguments))
+
+    function, names = getattr(module, case.op, op), list(case.forward.operator.inputs)
     return lambda *tensors: function(**dict(zip(names, tensors)), **{**case.kwargs, **changes})
 
 
@@ -35,7 +41,13 @@ def tensors_of(case, channels_last=False):
     tensors = {name: torch.from_numpy(array) for name, array in case.arrays(seed=0).items()}
     for name in images(case) & tensors.keys() if channels_last else ():
         tensors[name] = tensors[name].movedim(1, -1).contiguous().movedim(-1, 1)
-    return [tensor.requires_grad_() for tensor in tensors.values()]
+    operator = case.forward.operator
+    wanted = operator.differentiable or operator.inputs
+    return [tensor.requires_grad_(name in wanted) for name, tensor in tensors.items()]
+
+
+def leaves(tensors):
+    return [tensor for tensor in tensors if tensor.requires_grad]
 
 
 def as_tuple(results):
@@ -46,8 +58,8 @@ def with_gradients(function, tensors):
     """The results, and the gradient of each tensor for a random upstream one."""
     results = as_tuple(function(*tensors))
     upstream = torch.randn(results[0].shape, generator=torch.Generator().manual_seed(1))
-    gradients = torch.autograd.grad(results[0], tensors, upstream.to(results[0].dtype))
-    return [each.detach() for each in (*results, *gradients)]
+    gradients = torch.autograd.grad(results[0], leaves(tensors), upstream.to(results[0].dtype))
+    return [tensor.detach() for tensor in (*results, *gradients)]
 
 
 def assert_same(got, want):

@@ -28,8 +28,9 @@ def test_either_storage_order_runs_with_no_copy_and_is_kept(case, layout, store,
     arrays, follow = case.arrays(seed=0), images(case)
     arrays |= {name: store(arrays[name], layout) for name in follow & arrays.keys()}
     results = checked(case, arrays)
-    for stored, array in zip(launched, arrays.values(), strict=True):
-        assert stored.flags.c_contiguous and np.shares_memory(stored, array)
+    reads = [name for step in case.public_calls[0].steps for name in step.reads]
+    for name, stored in zip(reads, launched, strict=True):
+        assert stored.flags.c_contiguous and np.shares_memory(stored, arrays.get(name, stored))
     if all(other_order(arrays[name], layout).flags.c_contiguous for name in follow & arrays.keys()):
         return  # One pixel is stored alike in both orders, so there is none to keep.
     for name, result in results.items():

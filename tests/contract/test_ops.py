@@ -16,7 +16,7 @@ import nki_vision as nv
 import nki_vision.torch as nvt
 from nki_vision import runtime
 from nki_vision.bench.cases import Case
-from nki_vision.specification.operator import OPERATORS
+from nki_vision.specification.operator import OPERATORS, Work
 from nki_vision.torch.ops.gradients import SECOND_DERIVATIVES
 from tests.contract import calls
 from tests.contract.calls import FIRST, FORWARD, each
@@ -27,6 +27,7 @@ from tests.contract.tensors import (
     as_tuple,
     assert_same,
     function_of,
+    leaves,
     tensors_of,
     with_gradients,
 )
@@ -59,7 +60,7 @@ def op_arguments(request):
             for create_graph in (False, True):
                 total = as_tuple(function(*tensors))[0].sum()
                 if case.forward.operator.gradient:
-                    torch.autograd.grad(total, tensors, create_graph=create_graph)
+                    torch.autograd.grad(total, leaves(tensors), create_graph=create_graph)
         x = torch.ones(2, 3, 4, 4, requires_grad=True)
         torch.ops.nki_vision.interpolate_by_data(x, *BY_DATA).sum().backward()
     return spy.seen
@@ -69,7 +70,7 @@ def op_arguments(request):
 def test_opcheck(name, op_arguments):
     differentiable = bool(OPERATORS[name].gradient) or name in SECOND_DERIVATIVES
     args = [
-        torch.randn_like(arg).requires_grad_(differentiable)
+        torch.rand_like(arg).requires_grad_(differentiable)
         if isinstance(arg, torch.Tensor) and arg.is_floating_point()
         else arg
         for arg in op_arguments[name]
@@ -80,7 +81,7 @@ def test_opcheck(name, op_arguments):
 
 @pytest.mark.parametrize("channels_last", [False, True])
 @each([*calls.with_gradients(FORWARD), POOL_IN_TRAINING])
-def test_results_and_gradients_are_goldens_in_one_launch_each(case, channels_last):
+def test_results_and_gradients_are_goldens_in_the_launches_of_a_step(case, channels_last):
     tensors = tensors_of(case, channels_last)
     with runtime.recording() as plans:
         got = with_gradients(function_of(nvt, case), tensors)
@@ -88,10 +89,10 @@ def test_results_and_gradients_are_goldens_in_one_launch_each(case, channels_las
     upstream = torch.randn(got[0].shape, generator=torch.Generator().manual_seed(1))
     want = step.expected(nv.golden, case.arrays(seed=0) | {"grad_output": upstream.numpy()})
     assert_same(got, [torch.from_numpy(each) for each in want.values()])
-    assert len(plans) == 2
+    assert len(plans) == len(step.plans(runtime.current_target()))
 
 
-@each([case for case in calls.with_gradients(FIRST) if len(case.shapes) > 1])
+@each([case for case in calls.with_gradients(FIRST) if len(case.needs) > 1])
 def test_a_gradient_that_nobody_needs_is_not_computed(case):
     function, tensors = function_of(nvt, case), tensors_of(case)
     _, *every = with_gradients(function, tensors)
@@ -125,7 +126,7 @@ def test_an_empty_batch(case):
     result = function_of(nvt, empty)(*tensors)
     assert result.shape == empty.forward.results["output"].shape
     if case.forward.operator.gradient:
-        assert_same(torch.autograd.grad(result.sum(), tensors), tuple(tensors))
+        assert_same(torch.autograd.grad(result.sum(), leaves(tensors)), tuple(leaves(tensors)))
 
 
 @each(FORWARD)
@@ -160,7 +161,8 @@ def test_a_fault_of_ours_never_becomes_a_fallback(case, place, error, monkeypatc
         raise error("min() arg is an empty sequence")
 
     def with_faulty_planner(given, **options):
-        return check(given, **options)._replace(plan=fault)
+        check(given, **options)
+        return Work(fault)
 
     operator = case.forward.operator
     operator = operator.backward if place == "gradient's planner" else operator

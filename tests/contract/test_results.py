@@ -1,4 +1,4 @@
-"""Every operator gives golden's results, in one launch, in each dtype and layout."""
+"""Every operator gives golden's results in each dtype and layout."""
 
 import inspect
 from dataclasses import replace
@@ -33,7 +33,7 @@ def test_against_golden(case, dtype, layout):
     case = replace(case, dtype=dtype, layout=layout)
     with runtime.recording() as plans:
         checked(case, case.arrays(seed=0))
-    assert plans == case.plans(runtime.current_target()) and len(plans) == 1
+    assert plans == case.plans(runtime.current_target())
 
 
 @pytest.mark.parametrize(("chip", "cores"), TARGETS)
@@ -43,7 +43,7 @@ def test_a_training_step_on_every_chip(case, chip, cores):
     arrays = step.arrays(seed=0)
     with emulating(chip, cores) as plans:
         assert_golden(step, arrays, step.run(arrays))
-    assert len(plans) == 2
+    assert len(plans) == sum(len(call.steps) for call in step.public_calls)
 
 
 @each(with_gradients(FORWARD))

@@ -138,7 +138,7 @@ def test_only_real_copies_have_rows(x, function, want):
 
 def test_calls_that_launch_nothing_have_no_row():
     def function(x):
-        return F.interpolate(x, x.shape[2:]), F.max_pool2d(x.double(), 2), F.lp_pool2d(x, 2, 2)
+        return F.interpolate(x, x.shape[2:]), F.max_pool2d(x.double(), 2), F.pixel_shuffle(x, 1)
 
     def checkpointed(x):
         return checkpoint(F.avg_pool2d, x.clone().requires_grad_(), 2, use_reentrant=False)

@@ -25,6 +25,7 @@ from nki_vision.specification.arguments import Given, check_gradient
 from nki_vision.specification.arrays import run
 from nki_vision.specification.operator import (
     Composition,
+    Example,
     Image,
     Operator,
     Step,
@@ -125,6 +126,11 @@ ADAPTIVE_MAX_POOL = replace(
     check=partial(_compose, MAX_POOL),
     shapes=adapted,
     with_indices=ADAPTIVE_MAX_POOL_WITH_INDICES,
+    examples=(
+        Example(((2, 3, 10, 11),), {"output_size": (4, None)}),
+        Example(((2, 3, 13),), {"output_size": 5, "return_indices": True}),
+        Example(((2, 3, 5, 6, 7),), {"output_size": (1, 3, 2)}),
+    ),
 )
 ADAPTIVE_MAX_POOL_BACKWARD = Operator(
     name="adaptive_max_pool_backward",

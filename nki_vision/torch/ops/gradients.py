@@ -93,6 +93,9 @@ class SecondDerivative(NamedTuple):
 # These have no kernel of their own, and are made of PyTorch's functions and our other ops.
 SECOND_DERIVATIVES = {
     "max_pool_backward": SecondDerivative(pool_derivatives.of_max_pool_backward, ("input",)),
+    "adaptive_max_pool_backward": SecondDerivative(
+        pool_derivatives.of_adaptive_max_pool_backward, ("input",)
+    ),
     "select_and_scatter": SecondDerivative(pool_derivatives.of_select_and_scatter, ("operand",)),
     "grid_sample_backward": SecondDerivative(
         sample_derivatives.of_grid_sample_backward, ("grad_output", "input", "grid")

@@ -14,9 +14,9 @@ Ops = Mapping[str, Any]
 Grads = tuple[Tensor, Tensor]
 
 
-def _at_winners(ops: Ops, values: Tensor, input: Tensor, rank: int, *window: Any) -> Tensor:
-    """For each window of `input`, the element of `values` where its maximum lies."""
-    _, indices = ops["max_pool_with_indices"](input.detach(), rank, *window)
+def _at_winners(pool: Any, values: Tensor, input: Tensor, rank: int, *window: Any) -> Tensor:
+    """For each window of `input`, the element of `values` where `pool` finds its maximum."""
+    _, indices = pool(input.detach(), rank, *window)
     # Of PyTorch's ways to flatten, only `reshape` passes under `is_grads_batched`.
     planes = values.reshape(*values.shape[:-rank], prod(input.shape[-rank:]))
     return planes.gather(-1, indices.flatten(-rank)).reshape(indices.shape)
@@ -24,13 +24,18 @@ def _at_winners(ops: Ops, values: Tensor, input: Tensor, rank: int, *window: Any
 
 def of_max_pool_backward(ops: Ops, grad: Tensor, options: dict[str, Any]) -> Grads:
     input = options.pop("input")
-    picked = _at_winners(ops, grad, input, *options.values())
+    picked = _at_winners(ops["max_pool_with_indices"], grad, input, *options.values())
     if max(options["dilation"]) > 1:
         # A dilated window can lie wholly in padding, and then has no winner.
         exact = options | {"assume_finite": False}
         empty = ops["max_pool"](torch.zeros_like(input), *exact.values()).isinf()
         picked = picked.masked_fill(empty, 0)
     return torch.zeros_like(input), picked
+
+
+def of_adaptive_max_pool_backward(ops: Ops, grad: Tensor, options: dict[str, Any]) -> Grads:
+    input, pool = options.pop("input"), ops["adaptive_max_pool_with_indices"]
+    return torch.zeros_like(input), _at_winners(pool, grad, input, *options.values())
 
 
 def _last_axis_first(low: Sequence[int], high: Sequence[int]) -> list[int]:
@@ -51,5 +56,6 @@ def of_select_and_scatter(ops: Ops, grad: Tensor, options: dict[str, Any]) -> Gr
     far = [side - part for side, part in zip(low, near)]
     spread = F.pad(grad, _last_axis_first(near, [0] * rank), mode="replicate")
     spread = F.pad(spread, _last_axis_first(far, high))
-    picked = _at_winners(ops, spread, padded, rank, sizes, strides, [0] * rank, [1] * rank, False)
+    window = sizes, strides, [0] * rank, [1] * rank, False
+    picked = _at_winners(ops["max_pool_with_indices"], spread, padded, rank, *window)
     return torch.zeros_like(operand), picked

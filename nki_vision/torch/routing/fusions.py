@@ -12,7 +12,7 @@ from functools import cache, partial, wraps
 from typing import Any, NamedTuple
 
 from nki_vision.torch.ops.requests import OpRequest
-from nki_vision.torch.routing import attention
+from nki_vision.torch.routing import attention, boxes
 from nki_vision.torch.routing.patches import Patch
 from nki_vision.torch.routing.router import active_router
 from nki_vision.torch.tracing.context import unobserved
@@ -33,6 +33,7 @@ class Fusion(NamedTuple):
 # By the name of the module's class.
 FUSED_MODULES = {
     "MultiScaleDeformableAttention": Fusion(attention.of_a_module, attention.agrees_as_a_module),
+    "MultiScaleRoIAlign": Fusion(boxes.of_a_pyramid, boxes.is_torchvisions),
 }
 # By the name under which a module's `forward` finds the function.
 FUSED_FUNCTIONS = {

@@ -9,57 +9,23 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nki_vision.families.sample.grid_sample import MODES, PADDING_MODES
-from nki_vision.specification.arguments import ArgumentTypeError
-from nki_vision.torch.ops.catalogue import CATALOGUE, Listing
-from nki_vision.torch.ops.custom_ops import OPS
+from nki_vision.specification.operator import RANKS
+from nki_vision.torch.ops.binders import BINDERS
 from nki_vision.torch.ops.requests import OpRequest
-from nki_vision.torch.tracing import factors, private, symbols
+from nki_vision.torch.routing import boxes, deformable
+from nki_vision.torch.routing.lp_pool import lp_pool
+from nki_vision.torch.tracing import private
 
 Routes = dict[Any, Callable[..., OpRequest]]
 
-
-class Binder:
-    """Binds the arguments of one function, which are those of its operator, as a request."""
-
-    def __init__(self, listing: Listing, rank: int | None) -> None:
-        self.listing, self.rank, operator = listing, rank, listing.operator
-        self.name = operator.function.format(rank=rank)
-        self.op = OPS[operator.name]
-        self.with_indices = operator.with_indices and OPS[operator.with_indices.name]
-        self.inputs = tuple(operator.inputs)
-        self.parameters = *self.inputs, *operator.options, "return_indices"
-        self.defaults = {
-            name: None if option.default is option.empty else option.default
-            for name, option in operator.options.items()
-        } | {"assume_finite": False}
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> OpRequest:
-        options = {**self.defaults, **dict(zip(self.parameters, args)), **kwargs}
-        if "self" in options:  # as `torch.ops.aten` calls it
-            options["input"] = options.pop("self")
-        tensors = tuple([options.pop(name, None) for name in self.inputs])
-        for name, tensor in zip(self.inputs, tensors):
-            if not isinstance(tensor, Tensor):
-                raise ArgumentTypeError(
-                    f"{self.name}: {name} is a {type(tensor).__name__}, and must be a "
-                    "torch.Tensor; convert it with torch.as_tensor, or use nki_vision itself for "
-                    "NumPy arrays."
-                )
-        name, op = self.name, self.op
-        if self.with_indices and options.pop("return_indices", False):
-            name, op = f"{name}_with_indices", self.with_indices
-        options = symbols.plain_options(options)
-        if options.get("scale_factor") is not None and torch.compiler.is_compiling():
-            op_name, options = factors.for_a_graph(tensors[0], options)
-            op = OPS[op_name]
-        return OpRequest(name, self.listing, op, self.rank, tensors, options)
-
-
+# By the name that `nki_vision.torch`, a report and `skip` have for it.
 FUNCTIONS: dict[str, Callable[..., OpRequest]] = {
-    name: Binder(listing, rank)
-    for listing in CATALOGUE
-    for name, rank in listing.operator.functions.items()
+    **BINDERS,
+    **{f"lp_pool{rank}d": partial(lp_pool, rank) for rank in RANKS},
+    "roi_align": boxes.roi_align,
+    "deform_conv2d": deformable.deform_conv2d,
 }
+del FUNCTIONS["multi_scale_roi_align"], FUNCTIONS["deform_sample"]  # which serve those two
 
 _aten = torch.ops.aten
 _interpolate = FUNCTIONS["interpolate"]
@@ -75,7 +41,11 @@ def _by_name() -> Routes:
     for name, route in FUNCTIONS.items():
         spellings: Routes = {name: route, f"{name}_with_indices": partial(_with_indices, route)}
         for spelling, bind in spellings.items():
-            for space in (F, torch, private.nn_functions, _aten):
+            if hasattr(F, spelling):
+                routes[getattr(F, spelling)] = bind
+            if name.startswith("adaptive_max_pool"):  # Outside F, it always gives indices.
+                bind = spellings[f"{name}_with_indices"]
+            for space in (torch, private.nn_functions, _aten):
                 if hasattr(space, spelling):
                     routes[getattr(space, spelling)] = bind
             if hasattr(_aten, spelling):
@@ -145,3 +115,5 @@ def _sampling() -> Routes:
 
 # By function; or by "namespace.name", for the op of a library that may be imported after us.
 ROUTES = _by_name() | _upsampling() | _sampling()
+ROUTES["torchvision.roi_align"] = boxes.of_torchvisions_op
+ROUTES["torchvision.deform_conv2d"] = deformable.of_torchvisions_op

@@ -58,10 +58,10 @@ def test_a_block_routes_its_calls_and_their_gradients():
     with nvt.accelerated() as calls:
         assert len(calls) == 0
         y = Net()(x)
-        F.adaptive_max_pool2d(x, 1)
+        F.pixel_shuffle(x, 1)
     assert nothing_is_active() and launches(y.sum().backward) == 2
     assert_close(y.detach(), Net()(X).detach())
-    assert ran(calls) == IN_A_BLOCK and list(left(calls)) == ["adaptive_max_pool2d"]
+    assert ran(calls) == IN_A_BLOCK and list(left(calls)) == ["pixel_shuffle"]
     assert calls == nvt.report(calls) == copy.deepcopy(calls) != () and str(calls) == str(
         nvt.report(calls)
     )

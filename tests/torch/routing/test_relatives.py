@@ -29,7 +29,6 @@ RELATIVES = [
     ("roi_align", lambda x: vision.roi_align.default(input=x)),
     ("ps_roi_pool", lambda x: vision.ps_roi_pool(x)),
     ("deform_conv2d", lambda x: vision.deform_conv2d(x)),
-    ("adaptive_max_pool2d", lambda x: aten.adaptive_max_pool2d.default(x, [2, 2])[0]),
     ("max_unpool2d", lambda x: F.max_unpool2d(x, torch.arange(99).view(9, 11).expand(IMAGE), 2)),
     ("pixel_unshuffle", lambda x: F.pixel_unshuffle(x[..., :8, :8], 2)),
 ]
