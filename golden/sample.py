@@ -26,12 +26,21 @@ def _sample(image: np.ndarray, all_taps: Iterable[Tap]) -> np.ndarray:
 def _sample_backward(
     gradient: np.ndarray, image: np.ndarray, all_taps: Iterable[Tap]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The gradients of the image and of the points."""
-    of_image, of_points = np.zeros(image.shape), []
+    """The gradients of the image and of the points.
+
+    The order of the sums is PyTorch's, which decides where an infinity becomes NaN.
+    """
+    of_image, slopes = np.zeros(image.shape), []
     for tap in all_taps:
         adds = tap.inside & (tap.weight != 0)
         np.add.at(of_image, tap.pixel[adds], (tap.weight[:, None] * gradient)[adds])
-        of_points.append(tap.slopes * (_read(image, tap) * gradient).sum(axis=1, keepdims=True))
+        slopes.append((tap.inside[:, None], tap.slopes[:, None] * _read(image, tap)[..., None]))
+    if len(slopes) == 4:  # a bilinear image
+        return of_image, (sum(slope for _, slope in slopes) * gradient[..., None]).sum(axis=1)
+    of_points = []
+    for inside, slope in slopes:
+        meets = inside | (slope.shape[-1] == 2)  # A volume skips the taps outside it.
+        of_points.append((slope * np.where(meets, gradient, 0)[..., None]).sum(axis=1))
     return of_image, np.sum(of_points, axis=0)
 
 

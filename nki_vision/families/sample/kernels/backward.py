@@ -36,7 +36,11 @@ from nki_vision.families.sample.kernels.scatter import (
     scatter_add,
     start_sums,
 )
-from nki_vision.families.sample.kernels.sums import sum_channels
+from nki_vision.families.sample.kernels.sums import (
+    clear_misses,
+    sum_channels,
+    sum_pixels_then_channels,
+)
 from nki_vision.families.sample.kernels.tables import fold_tables
 from nki_vision.families.sample.kernels.tiles import (
     BoxTile,
@@ -55,7 +59,13 @@ from nki_vision.families.sample.kernels.transfers import (
     store_values,
     transposed,
 )
-from nki_vision.families.sample.kernels.windows import axis_view, level_view, over_window
+from nki_vision.families.sample.kernels.windows import (
+    Windows,
+    axis_view,
+    level_view,
+    over_window,
+    spoiling_shares,
+)
 
 
 @dataclass(frozen=True)
@@ -63,8 +73,6 @@ class _BackwardPass(nl.NKIObject):
     """What lasts as long as the job. `sums` is empty unless it makes the image's gradient.
 
     A level that goes by matmuls has its sums in `dense_sums`, and is held on chip in `pixels`.
-    If it `attends_gradient`, the attention multiplies the result's gradient and not the weights, so
-    that the guard sees their product.
     """
 
     program: SampleProgram
@@ -74,7 +82,6 @@ class _BackwardPass(nl.NKIObject):
     sums: list
     dense_sums: list
     pixels: list
-    attends_gradient: bool
 
 
 def backward(
@@ -89,14 +96,9 @@ def backward(
     prepared = [prepare(tiles[0], 0, operands, program, job)]
     gatherer = start_gathering(operands.image, program, job)
     sums = start_sums(job.accumulators, program.static) if len(job.accumulators) > 0 else []
-    dy, attends_gradient = (
-        Stored(dy_hbm, program.result),
-        program.guarded and operands.attention != None,
-    )
+    dy = Stored(dy_hbm, program.result)
     dense_sums, pixels = start_gradients(gradients.image, program, job), [None] * len(job.sources)
-    this_pass = _BackwardPass(
-        program, job, dy, gatherer, sums, dense_sums, pixels, attends_gradient
-    )
+    this_pass = _BackwardPass(program, job, dy, gatherer, sums, dense_sums, pixels)
     for at in range(len(tiles) * program.sweeps):
         samples = next_samples(prepared, tiles, at, operands, program, job)
         _start_dense(this_pass, samples, operands.image)
@@ -124,10 +126,11 @@ def _start_dense(this_pass: _BackwardPass, samples: Samples, image_hbm: nl.NkiTe
 
 def _visit_tile(this_pass: _BackwardPass, samples: Samples) -> list:
     """Add to the image's gradient, if the job makes it. If it gathers, return each level's dot
-    products of the taps with the result's gradient, as `[column, pixel]`."""
+    products of the taps with the result's gradient, as `[column, pixel]`. With `pixels_first`,
+    return instead the sums that are made of those, as `[column, sum]`."""
     tile, program, weights = samples.tile, this_pass.program, []
     accumulators = this_pass.job.accumulators
-    if len(this_pass.sums) > 0 and this_pass.attends_gradient:
+    if len(this_pass.sums) > 0 and program.attends_apart:
         weights = scaled_weights(
             samples, program, scalar(samples.unusable, nl.equal, 0.0), accumulators
         )
@@ -141,8 +144,8 @@ def _visit_tile(this_pass: _BackwardPass, samples: Samples) -> list:
         more = _visit_block(this_pass, samples, weights, block, padding_sb)
         for level in range(len(dots)):
             nisa.tensor_tensor(dots[level], dots[level], more[level], nl.add)
-    for level in range(len(dots)):
-        _clear_misses(dots[level], padding_sb, samples.windows[level].misses, program.levels[level])
+    for level in range(0 if program.pixels_first else len(dots)):
+        _pad_misses(dots[level], padding_sb, samples.windows[level].misses, program.levels[level])
     return dots
 
 
@@ -151,14 +154,18 @@ def _visit_block(
 ) -> list:
     """`_visit_tile` for one block of channels."""
     tile, program, job, dy = samples.tile, this_pass.program, this_pass.job, this_pass.dy
-    gatherer, dots, is_flat = this_pass.gatherer, [], len(program.levels[0].axes) == 2
+    dots, is_flat = [], len(program.levels[0].axes) == 2
     for level in range(len(job.sources)):
-        size = tile.items * program.points * program.levels[level].window
-        dots.append(nl.ndarray((tile.partitions, size), nl.float32))
+        width = program.levels[level].window
+        if program.pixels_first:
+            width = len(
+                _factors(samples.windows[level].weights, samples.windows[level].slopes, program)
+            )
+        dots.append(nl.ndarray((tile.partitions, tile.items * program.points * width), nl.float32))
     for run in spans(0, tile.run, job.part):
         part = part_of(tile, run)
         dy_sb = load_values(part, dy, block, dy.hbm.dtype)
-        if len(dots) > 0 and program.guarded and is_flat:
+        if len(dots) > 0 and program.guarded and is_flat and not program.pixels_first:
             padding = padding_sb[:, nl.ds(run.start * tile.heads, part.items)]
             _dot_with_zeros(padding, dy_sb, item_pairs(part, dy.layout, part.items, block.size))
         for items in spans(0, part.items, job.group):
@@ -171,8 +178,7 @@ def _visit_block(
                     pixels_sb, starts_sb = this_pass.pixels[level], samples.source_rows[level]
                     pick_dots(dots[level], pixels_sb, turned_sb, starts_sb, group, job.dense)
                 elif len(dots) > 0:
-                    windows_sb = gatherer.gather(samples, level, group)
-                    sum_channels(dots[level], windows_sb, dy_psum, gatherer.is_planar(level), group)
+                    _dot_windows(dots[level], this_pass, samples, dy_psum, level, group)
                 if len(weights) > 0 and weights[level] == None:
                     this_pass.dense_sums[level].add(samples, dy_psum, group)
                 elif len(weights) > 0:
@@ -180,6 +186,36 @@ def _visit_block(
                     rows_sb = samples.accumulator_rows[level]
                     scatter_add(this_pass.sums[level], rows_sb, terms, group)
     return dots
+
+
+def _dot_windows(
+    dots_sb: nl.NkiTensor,
+    this_pass: _BackwardPass,
+    samples: Samples,
+    dy_psum: nl.NkiTensor,
+    level: int,
+    group: ColumnGroup,
+) -> None:
+    windows_sb = this_pass.gatherer.gather(samples, level, group)
+    windows, planar = samples.windows[level], this_pass.gatherer.is_planar(level)
+    if not this_pass.program.pixels_first:
+        sum_channels(dots_sb, windows_sb, dy_psum, planar, group)
+        return
+    zero_sb = filled(group.partitions, 1, 0.0, nl.float32)
+    clear_misses(windows_sb, windows.misses, zero_sb, planar, group)
+    factors = _factors(windows.weights, windows.slopes, this_pass.program)
+    for at in range(len(factors)):
+        pairs, first = [[len(factors), group.columns.size]], group.columns.start * len(factors)
+        sums = view(dots_sb, pairs, first + at)
+        sum_pixels_then_channels(sums, windows_sb, factors[at], dy_psum, planar, group)
+
+
+def _factors(weights: list, slopes: list, program: SampleProgram) -> list:
+    """For the gradient of each coordinate, and then of the attention, a tile for each axis."""
+    factors = []
+    for axis in range(len(slopes)):
+        factors.append(weights[:axis] + [slopes[axis]] + weights[axis + 1 :])
+    return factors + [weights] if program.needs.attention else factors
 
 
 def _terms(
@@ -193,7 +229,7 @@ def _terms(
     program, channels, items = this_pass.program, group.channels.size, group.items.size
     if not program.guarded:
         return plain_terms(weights, dy_psum, group)
-    if this_pass.attends_gradient:
+    if program.attends_apart:
         attention = attention_of(samples.attention, program, level, group)
         dy = view(dy_psum, [[channels, items], [0, program.points], [1, channels]])
         gradient_sb = pairwise(attention, nl.multiply, dy)
@@ -222,7 +258,7 @@ def _dot_with_zeros(padding: nl.NkiTensor, dy_sb: nl.NkiTensor, pairs: list) -> 
     nisa.scalar_tensor_tensor(padding, sums_sb, nl.multiply, 0.0, nl.add, padding)
 
 
-def _clear_misses(
+def _pad_misses(
     dots_sb: nl.NkiTensor, padding_sb: nl.NkiTensor, misses: list, level: Level
 ) -> None:
     columns = Span(0, dots_sb.shape[1] // level.window)
@@ -240,14 +276,15 @@ def _store_point_gradients(
     if gradients.coordinates != None:
         sums_sb = filled(partitions, size * rank, 0.0, nl.float32)
         for level in range(len(dots)):
-            windows = samples.windows[level]
             for axis in range(rank):
-                factors = list(windows.weights)
-                factors[axis] = windows.slopes[axis]
                 sums = axis_view(sums_sb, program, level, axis)
-                _sum_weighted(sums, dots[level], factors, program.levels[level])
+                _point_sums(sums, dots[level], samples.windows[level], axis, level, program)
         if len(dots) > 0:
-            sums_sb = pairwise(sums_sb, nl.multiply, repeated(samples.attention, rank))
+            attention_sb = samples.attention
+            if program.attends_apart:  # An infinite one meets channels of both signs, for NaN.
+                zeros_sb = scalar(attention_sb, nl.multiply, 0.0)
+                attention_sb = pairwise(attention_sb, nl.add, zeros_sb)
+            sums_sb = pairwise(sums_sb, nl.multiply, repeated(attention_sb, rank))
             unusable = repeated(samples.unusable, rank)
             nisa.tensor_copy_predicated(sums_sb, nans(partitions, size * rank), unusable)
         coordinates = Stored(gradients.coordinates, program.coordinates)
@@ -256,14 +293,31 @@ def _store_point_gradients(
         sums_sb = nl.ndarray((partitions, size), nl.float32)
         for level in range(len(dots)):
             sums = level_view(sums_sb, program, level, 1, 0)
-            _sum_weighted(sums, dots[level], samples.windows[level].weights, program.levels[level])
+            windows = samples.windows[level]
+            _point_sums(sums, dots[level], windows, len(windows.slopes), level, program)
         nisa.tensor_copy_predicated(sums_sb, nans(partitions, size), samples.unusable)
         attention = Stored(gradients.attention, program.attention)
         store_values(tile, attention, Span(0, size // tile.items), sums_sb)
 
 
-def _sum_weighted(dst: nl.NkiTensor, dots_sb: nl.NkiTensor, factors: list, level: Level) -> None:
-    columns = Span(0, dots_sb.shape[1] // level.window)
-    weights_sb = over_window(factors, level, columns, nl.multiply, nl.float32, nl.sbuf)
-    pairs = [[level.window, columns.size], [1, level.window]]
-    reduce_last(dst, nl.add, pairwise(dots_sb, nl.multiply, weights_sb), pairs)
+def _point_sums(
+    dst: nl.NkiTensor,
+    dots_sb: nl.NkiTensor,
+    windows: Windows,
+    at: int,
+    level: int,
+    program: SampleProgram,
+) -> None:
+    """Each sample's sum for number `at` of the `_factors`."""
+    factors, own = _factors(windows.weights, windows.slopes, program), program.levels[level]
+    columns = Span(0, dst.size // dst.shape[0])
+    if program.pixels_first:
+        nisa.tensor_copy(dst, view(dots_sb, [[len(factors), columns.size]], at))
+        return
+    weights_sb = over_window(factors[at], own, columns, nl.multiply, nl.float32, nl.sbuf)
+    terms_sb = pairwise(dots_sb, nl.multiply, weights_sb)
+    if len(windows.mixed) > 0:
+        mixed = _factors(windows.mixed, windows.mixed_slopes, program)[at]
+        little_sb = pairwise(terms_sb, nl.multiply, spoiling_shares(mixed, own, columns))
+        terms_sb = pairwise(terms_sb, nl.add, little_sb)
+    reduce_last(dst, nl.add, terms_sb, [[own.window, columns.size], [1, own.window]])

@@ -3,7 +3,7 @@
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import filled, nans
+from nki_vision.families.sample.kernels.arithmetic import cast, filled, nans
 from nki_vision.families.sample.kernels.dense.forward import start_samplers
 from nki_vision.families.sample.kernels.gather import Gatherer, start_gathering
 from nki_vision.families.sample.kernels.records import SampleJob, SampleProgram
@@ -29,6 +29,7 @@ from nki_vision.families.sample.kernels.tiles import (
     part_of,
     spans,
     tiles_of,
+    view,
 )
 from nki_vision.families.sample.kernels.transfers import Stored, store_values
 
@@ -61,7 +62,9 @@ def _sample_tile(
     """
     tile, job, levels = samples.tile, gatherer.job, len(program.levels)
     attention_sb = usable_attention(samples, nans(tile.partitions, samples.unusable.shape[1]))
-    weights = scaled_weights(samples, program, attention_sb, job.sources)
+    weights = (
+        [] if program.attends_apart else scaled_weights(samples, program, attention_sb, job.sources)
+    )
     for sampler in samplers:
         if sampler != None:
             sampler.start_tile(samples)
@@ -73,18 +76,23 @@ def _sample_tile(
             for _ in range(levels):
                 sums.append(nl.ndarray((part.partitions, part.items * block.size), dtype))
             for items in spans(0, part.items, job.group):
-                result_pairs = item_pairs(part, result.layout, items.size, block.size)
+                pairs = item_pairs(part, result.layout, items.size, block.size)
                 for level in range(levels):
                     group = group_of(tile, run, items, block, level, program)
                     if samplers[level] != None:
                         samplers[level].sample(sums[level], attention_sb, tile.heads, group)
                         continue
                     windows_sb = _taps(samples, program, gatherer, zero_sb, level, group)
+                    if program.attends_apart:
+                        factors = samples.windows[level].weights
+                        attention = _attention(attention_sb, program, level, group)
+                    else:
+                        factors, attention = weights[level], None
                     sums_sb, planar = sums[level], gatherer.is_planar(level)
                     if job.by_pixel:
-                        add_each_pixel(sums_sb, result_pairs, windows_sb, weights[level], group)
+                        add_each_pixel(sums_sb, pairs, windows_sb, factors, attention, group)
                     else:
-                        sum_pixels(sums_sb, result_pairs, windows_sb, weights[level], planar, group)
+                        sum_pixels(sums_sb, pairs, windows_sb, factors, attention, planar, group)
             if samples.sweep > 0:
                 sums.append(earlier[len(totals)])
             for sums_sb in sums[1:]:
@@ -93,6 +101,17 @@ def _sample_tile(
             if samples.sweep == program.sweeps - 1:
                 store_values(part, result, block, sums[0])
     return totals
+
+
+def _attention(
+    attention_sb: nl.NkiTensor, program: SampleProgram, level: int, group: ColumnGroup
+) -> nl.NkiTensor:
+    """A tile with that of each of the group's columns."""
+    points, levels = program.points, len(program.levels)
+    pairs = [[levels * points, group.items.size], [1, points]]
+    return cast(
+        view(attention_sb, pairs, levels * group.columns.start + level * points), nl.float32
+    )
 
 
 def _taps(

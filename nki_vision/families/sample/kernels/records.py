@@ -259,6 +259,8 @@ class SampleProgram(nl.NKIObject):
     With `rois`, boxes place them. Otherwise coordinates do, which list x first if `x_first`. If
     `unit_range`, those run from 0 to 1 across an image and not from -1. A sample is NaN if one is
     NaN, or beyond a `reach` that is not None. Unless `guarded`, all other values are finite.
+    If it `attends_apart`, the attention can be infinite, and so is kept out of the taps' weights.
+    With `pixels_first`, the points' gradients sum over a window before they meet the result's.
     `result` is the layout of the result and of its gradient. If `static`, the runtime builds the
     descriptors of the plain transfers at load.
     """
@@ -272,6 +274,8 @@ class SampleProgram(nl.NKIObject):
     unit_range: bool
     reach: float
     guarded: bool
+    attends_apart: bool
+    pixels_first: bool
     image_shape: tuple
     result_shape: tuple
     result: IndexLayout

@@ -7,15 +7,14 @@ Weights and gradients are broadcast from PSUM, which on trn1 doubles Vector's ra
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import like, pairwise, repeated, scalar
+from nki_vision.families.sample.kernels.arithmetic import like, pairwise, repeated
 from nki_vision.families.sample.kernels.samples import ColumnGroup
-from nki_vision.families.sample.kernels.tiles import merged, reduce_last, view
-from nki_vision.families.sample.kernels.windows import over_window
+from nki_vision.families.sample.kernels.tiles import Span, merged, reduce_last, view
+from nki_vision.families.sample.kernels.windows import over_window, spoiling_shares
 
 # A sum over pixels is strided, at half rate. With more channels than this, Vector would then fall
 # behind the gathers, so Scalar first puts each channel's terms side by side.
 _STRIDED_CHANNELS_MAX = 16
-_VANISHING = 1e-9  # A float is unchanged by this share of itself.
 
 
 def clear_misses(
@@ -37,9 +36,7 @@ def clear_misses(
 
 
 def spoil_mixed(buffer_sb: nl.NkiTensor, mixed: list, planar: bool, group: ColumnGroup) -> None:
-    """Turn an infinite pixel into NaN where it has taps of both signs, by taking a little of it."""
-    mixed_sb = over_window(mixed, group.level, group.columns, nl.maximum, nl.float32, nl.sbuf)
-    shares_sb = scalar(mixed_sb, nl.multiply, -2 * _VANISHING, nl.add, _VANISHING)
+    shares_sb = spoiling_shares(mixed, group.level, group.columns)
     little_sb = _times(buffer_sb, _in_each_channel(shares_sb, planar, group, group.channels.size))
     windows = buffer_sb[0 : group.partitions, 0 : little_sb.shape[1]]
     nisa.tensor_tensor(windows, windows, little_sb, nl.add)
@@ -50,10 +47,14 @@ def sum_pixels(
     result_pairs: list,
     buffer_sb: nl.NkiTensor,
     weights: list,
+    attention: nl.NkiTensor,
     planar: bool,
     group: ColumnGroup,
 ) -> None:
-    """Write each item's weighted sum over its windows. `result_pairs` are `[item, channel]`."""
+    """Write each item's weighted sum over its windows. `result_pairs` are `[item, channel]`.
+
+    Unless it is None, the group's `attention` multiplies each window's sum.
+    """
     channels, items = group.channels.size, group.items
     weights_psum = over_window(
         weights, group.level, group.columns, nl.multiply, nl.float32, nl.psum
@@ -75,6 +76,14 @@ def sum_pixels(
         turned_sb = like(terms_sb, nl.float32)
         nisa.activation(turned_sb, nl.copy, view(terms_sb, pairs))
         terms_sb, pairs = turned_sb, [[terms, items.size * channels], [1, terms]]
+    if attention != None:
+        window, step, points = group.level.window, pairs[-1][0], terms // group.level.window
+        samples_sb = nl.ndarray((group.partitions, group.columns.size * channels), nl.float32)
+        by_point = pairs[:-1] + [[window * step, points], [step, window]]
+        reduce_last(samples_sb, nl.add, terms_sb, by_point)
+        factors = view(attention, [[points, items.size], [0, channels], [1, points]])
+        terms_sb = pairwise(samples_sb, nl.multiply, factors)
+        pairs = [[points, items.size * channels], [1, points]]
     reduce_last(view(result_sb, result_pairs, first), nl.add, terms_sb, pairs)
 
 
@@ -83,23 +92,54 @@ def add_each_pixel(
     result_pairs: list,
     buffer_sb: nl.NkiTensor,
     weights: list,
+    attention: nl.NkiTensor,
     group: ColumnGroup,
 ) -> None:
     """As `sum_pixels`, in half the cycles, but with an instruction for each pixel."""
-    partitions, channels = group.partitions, group.channels.size
+    channels, window = group.channels.size, group.level.window
     weights_sb = over_window(weights, group.level, group.columns, nl.multiply, nl.float32, nl.sbuf)
-    terms = weights_sb.shape[1] // group.items.size
+    values_sb, terms = buffer_sb, weights_sb.shape[1] // group.items.size
+    if attention != None:
+        values_sb = nl.ndarray((group.partitions, group.columns.size * channels), nl.float32)
+        for column in range(group.columns.size):
+            sample = values_sb[:, nl.ds(column * channels, channels)]
+            _add_scaled(sample, buffer_sb, weights_sb, Span(column * window, window))
+        weights_sb, terms = attention, terms // window
     for item in range(group.items.size):
         result = view(result_sb, result_pairs[1:], (group.items.start + item) * result_pairs[0][0])
-        sum_psum = nl.ndarray((partitions, channels), nl.float32, buffer=nl.psum)
-        for term in range(terms):
-            at = item * terms + term
-            pixel = buffer_sb[0:partitions, nl.ds(at * channels, channels)]
-            dst, weight = result if term == terms - 1 else sum_psum, weights_sb[:, nl.ds(at, 1)]
-            if term == 0:
-                nisa.activation(dst, nl.copy, pixel, scale=weight)
-            else:
-                nisa.scalar_tensor_tensor(dst, pixel, nl.multiply, weight, nl.add, sum_psum)
+        _add_scaled(result, values_sb, weights_sb, Span(item * terms, terms))
+
+
+def _add_scaled(
+    result: nl.NkiTensor, values_sb: nl.NkiTensor, weights_sb: nl.NkiTensor, terms: Span
+) -> None:
+    partitions, channels = result.shape
+    sum_psum = nl.ndarray((partitions, channels), nl.float32, buffer=nl.psum)
+    for term in range(terms.size):
+        at = terms.start + term
+        values = values_sb[0:partitions, nl.ds(at * channels, channels)]
+        dst, weight = result if term == terms.size - 1 else sum_psum, weights_sb[:, nl.ds(at, 1)]
+        if term == 0:
+            nisa.activation(dst, nl.copy, values, scale=weight)
+        else:
+            nisa.scalar_tensor_tensor(dst, values, nl.multiply, weight, nl.add, sum_psum)
+
+
+def sum_pixels_then_channels(
+    dst: nl.NkiTensor,
+    buffer_sb: nl.NkiTensor,
+    factors: list,
+    gradient_psum: nl.NkiTensor,
+    planar: bool,
+    group: ColumnGroup,
+) -> None:
+    """Write the dot product of each weighed window with its gradient. An item has one point."""
+    channels, items = group.channels.size, Span(0, group.items.size)
+    sums_sb = like(gradient_psum, nl.float32)
+    alone = ColumnGroup(group.partitions, items, group.columns, group.channels, group.level)
+    pairs = [[channels, items.size], [1, channels]]
+    sum_pixels(sums_sb, pairs, buffer_sb, factors, None, planar, alone)
+    reduce_last(dst, nl.add, pairwise(sums_sb, nl.multiply, gradient_psum), pairs)
 
 
 def sum_channels(

@@ -29,8 +29,7 @@ from nki_vision.kernels.guard import LARGEST
 
 # From this far outside an axis no filter has a tap in it, so positions further out are all alike.
 _OUTSIDE = 3
-# As polynomials, which of bicubic's taps have negative weights, and which positive.
-_OUTER_TAPS, _INNER_TAPS = ((1.0,), (0.0,), (0.0,), (1.0,)), ((0.0,), (1.0,), (1.0,), (0.0,))
+_VANISHING = 1e-9  # A float is unchanged by this share of itself.
 
 
 @dataclass(frozen=True)
@@ -52,14 +51,15 @@ class Windows(nl.NKIObject):
     """One level's windows, as a `[column, pixel of the window]` tile for each axis: the `weights`,
     their derivatives by the coordinate, and 1 where a pixel is no tap.
 
-    Where padding can put taps of both signs on one pixel, `mixed` is 1 at such pixels. An
-    infinity that meets both gives NaN, which the sum of their weights would not.
+    Where padding can put taps of both signs on one pixel, `mixed` is 1 at such pixels, and
+    `mixed_slopes` likewise. An infinity that meets both gives NaN, which their sum would not.
     """
 
     weights: list
     slopes: list
     misses: list
     mixed: list
+    mixed_slopes: list
 
 
 def make_usable(coordinates_sb: nl.NkiTensor, program: SampleProgram) -> nl.NkiTensor:
@@ -114,18 +114,21 @@ def place_windows(
 
 
 def weigh_windows(placed: list, program: SampleProgram, with_slopes: bool) -> Windows:
-    windows, taps = Windows([], [], [], []), len(program.filter.weights)
+    windows, taps = Windows([], [], [], [], []), len(program.filter.weights)
+    mixes = program.guarded and program.filter.pads_taps
     for along in placed:
         places_sb = pairwise(along.taps, nl.subtract, repeated(along.start, taps))
         hits_sb = _hits(places_sb, taps, along.axis.window)
         windows.misses.append(scalar(reduced(nl.maximum, hits_sb, taps, nl.float32), nl.equal, 0.0))
-        windows.weights.append(_by_pixel(hits_sb, along.fraction, program.filter.weights))
-        if program.guarded and program.filter.pads_taps:
-            outer_sb = _by_pixel(hits_sb, along.fraction, _OUTER_TAPS)
-            inner_sb = _by_pixel(hits_sb, along.fraction, _INNER_TAPS)
-            windows.mixed.append(pairwise(outer_sb, nl.logical_and, inner_sb))
+        terms_sb = _on_pixels(hits_sb, along.fraction, program.filter.weights)
+        windows.weights.append(reduced(nl.add, terms_sb, taps, nl.float32))
+        if mixes:
+            windows.mixed.append(_has_both_signs(terms_sb, taps))
         if with_slopes:
-            slope_sb = _by_pixel(hits_sb, along.fraction, program.filter.slopes)
+            terms_sb = _on_pixels(hits_sb, along.fraction, program.filter.slopes)
+            slope_sb = reduced(nl.add, terms_sb, taps, nl.float32)
+            if mixes:
+                windows.mixed_slopes.append(_has_both_signs(terms_sb, taps))
             if along.gain != None:
                 slope_sb = pairwise(slope_sb, nl.multiply, repeated(along.gain, along.axis.window))
             scale = 2 * along.axis.scale if program.unit_range else along.axis.scale
@@ -206,8 +209,10 @@ def _hits(places_sb: nl.NkiTensor, taps: int, window: int) -> nl.NkiTensor:
     return pairwise(places, nl.equal, view(pixels_sb, [[0, columns], [1, window * taps]]))
 
 
-def _by_pixel(hits_sb: nl.NkiTensor, fraction_sb: nl.NkiTensor, polynomials: tuple) -> nl.NkiTensor:
-    """For each pixel of the window, the sum of the polynomials of the taps that fall on it."""
+def _on_pixels(
+    hits_sb: nl.NkiTensor, fraction_sb: nl.NkiTensor, polynomials: tuple
+) -> nl.NkiTensor:
+    """`[column, pixel of the window, tap]`: the tap's polynomial where it hits, and 0 elsewhere."""
     partitions, columns = fraction_sb.shape
     taps = len(polynomials)
     values_sb = nl.ndarray((partitions, columns * taps), nl.float32)
@@ -215,7 +220,20 @@ def _by_pixel(hits_sb: nl.NkiTensor, fraction_sb: nl.NkiTensor, polynomials: tup
         _evaluate(view(values_sb, [[taps, columns]], tap), polynomials[tap], fraction_sb)
     window = hits_sb.shape[1] // (columns * taps)
     values = view(values_sb, [[taps, columns], [0, window], [1, taps]])
-    return reduced(nl.add, pairwise(hits_sb, nl.multiply, values), taps, nl.float32)
+    return pairwise(hits_sb, nl.multiply, values)
+
+
+def _has_both_signs(terms_sb: nl.NkiTensor, taps: int) -> nl.NkiTensor:
+    most_sb = reduced(nl.maximum, terms_sb, taps, nl.float32)
+    least_sb = reduced(nl.minimum, terms_sb, taps, nl.float32)
+    return scalar(pairwise(most_sb, nl.multiply, least_sb), nl.less, 0.0)
+
+
+def spoiling_shares(mixed: list, level: Level, columns: Span) -> nl.NkiTensor:
+    """`[column, pixel]`. Adding this share of itself to a value turns an infinity into NaN where
+    taps are mixed, and changes nothing else."""
+    mixed_sb = over_window(mixed, level, columns, nl.maximum, nl.float32, nl.sbuf)
+    return scalar(mixed_sb, nl.multiply, -2 * _VANISHING, nl.add, _VANISHING)
 
 
 def _evaluate(dst: nl.NkiTensor, coefficients: tuple, x_sb: nl.NkiTensor) -> None:

@@ -148,6 +148,10 @@ class Estimate(NamedTuple):
         """The sums over one level's gathered windows."""
         problem, channels = self.problem, self.sizes.channels
         size = problem.window * channels
+        if not self.work.is_forward and problem.pixels_first:
+            sums = problem.rank + (1 if problem.attention else 0)
+            cycles = size * problem.itemsize / 4 + sums * (2 * size + 2 * channels + 8) + channels
+            return self._on_vector(columns * cycles, (3 + 6 * sums) * groups)
         if not self.work.is_forward:
             usage = self._on_vector(
                 columns * (2 * size + 3 * channels / problem.points), 3 * groups
@@ -159,6 +163,10 @@ class Estimate(NamedTuple):
         if problem.guarded:  # Misses are cleared a word at a time.
             cleared = size * problem.itemsize / 4 + 2 * problem.window
             per_group += problem.rank
+        if problem.attends_apart and self.by_pixel:
+            per_column += 1
+        elif problem.attends_apart:
+            cycles, per_group = cycles + 3 * channels, per_group + 2
         if problem.guarded and problem.filter.pads_taps:
             cycles += 2 * size * cost.two_input_rate(self.chip, False)
             per_group += 4

@@ -70,4 +70,6 @@ def _allowance(problem: SampleProblem, work: SampleWork, share: float) -> Allowa
     samples = size.batch * size.position * size.head * len(problem.levels) * problem.points
     samples *= problem.sweeps
     fixed, per_column = _FORWARD_INSTRUCTIONS if work.is_forward else _BACKWARD_INSTRUCTIONS
+    if problem.rois:  # Its windows are wide, and its columns few.
+        per_column *= 2
     return Allowance(share * (fixed + per_column * samples / PARTITIONS), _LONG_PROGRAM_PREMIUM)

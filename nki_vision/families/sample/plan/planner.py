@@ -124,6 +124,8 @@ def _program(
         unit_range=problem.units == "fraction",
         reach=problem.reach,
         guarded=problem.guarded,
+        attends_apart=problem.attends_apart,
+        pixels_first=problem.pixels_first,
         image_shape=problem.image.spec.shape,
         result_shape=problem.result.spec.shape,
         result=problem.result.layout,

@@ -110,6 +110,15 @@ class SampleProblem(NamedTuple):
         """How many times a query takes `points` samples."""
         return prod(axis.sweeps for axis in self.rois.axes) if self.rois else 1
 
+    @property
+    def attends_apart(self) -> bool:
+        return self.guarded and self.attention is not None
+
+    @property
+    def pixels_first(self) -> bool:
+        """PyTorch's order for bilinear images, which decides between an infinity and NaN."""
+        return self.guarded and (self.taps, self.rank) == (2, 2) and self.units != "fraction"
+
     def images_of(self, box: records.IndexBox) -> records.IndexBox:
         """`box`, with the items of the batch that its queries can read."""
         if self.rois is None:

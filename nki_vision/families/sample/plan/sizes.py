@@ -62,7 +62,7 @@ def _sizes(
 
     buffers = BUFFERS * problem.itemsize if gathering.gathered else 0
     live = group * points * window * (channels * (buffers + 4) + 3 * 4)
-    if work.is_forward:
+    if work.is_forward or (work.of_points and problem.pixels_first):
         live += group * points * window * channels * 4
     if work.of_image:
         live += (group * points + 1) * _COMPARISON_BYTES + 4 * window * channels
@@ -97,7 +97,7 @@ def _column_bytes(problem: SampleProblem, work: SampleWork) -> int:
     rank, taps = problem.rank, problem.taps
     kept = 4 + (3 if work.of_points else 2) * rank * taps
     if problem.guarded and problem.filter.pads_taps:
-        kept += rank * taps
+        kept += 2 * rank * taps
     in_use = 1 + taps + (2 * problem.window + 2 * rank if work.of_points else 0)
     loaded = 3 * rank
     passing = max(2 * taps * taps + 8 * taps + 8 + rank * (taps + 3), 3 * problem.window)

@@ -22,6 +22,7 @@ from nki_vision.families.sample.plan.tilings import (
 )
 from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS, SCATTER_ADD_ROW_BYTES_MIN, Chip
 from nki_vision.planning.estimate import Usage
+from nki_vision.planning.limits import MAX_INSTRUCTIONS
 from nki_vision.planning.patterns import Pattern, balanced, ceil_div
 
 # A copy's largest tile takes this share of SBUF. Two are live at once, and the next two load.
@@ -30,7 +31,8 @@ _TILE_SHARE = 1 / 5
 _CHANNEL_BLOCKS = (256, 128, 64, 32)
 # A transposing copy has long runs in any case, and short tiles overlap its three stages.
 _TRANSPOSED_RUN = 24
-# It takes 1.5 instructions for 32 KiB, so it is for small images, whose planes make short runs.
+# It takes 1.5 instructions for 32 KiB, so it is for small images, whose planes make short runs,
+# and for roi_align, whose time the copy would otherwise double.
 _TRANSPOSES_MAX = 1200
 # Runs of 16 KiB reach 98% of the bandwidth.
 _ZEROS_SHARE = 1 / 11
@@ -73,7 +75,9 @@ def window_table(
 
     starts = _with_positions(box, pixels_of(level) - rows.span)
     transposable = is_planar(level.layout) and rows.pixels == 1
-    tiling, total = _best_copy(starts, level, rows, item_bytes, copying, transposable, chip)
+    tiling, total = _best_copy(
+        problem, starts, level, rows, item_bytes, copying, transposable, chip
+    )
     table = records.ScratchTable(shape, layout, rows.lines, rows.width, tiling)
     return table, total
 
@@ -105,7 +109,7 @@ def accumulators(
 
     pixels = _with_positions(box, pixels_of(level))
     tiling, fold = _best_copy(
-        pixels, level, rows, item_bytes, folding, is_planar(level.layout), chip
+        problem, pixels, level, rows, item_bytes, folding, is_planar(level.layout), chip
     )
     table = records.ScratchTable(shape, layout, rows.lines, rows.width, tiling)
     zeros = min(int(_ZEROS_SHARE * chip.sbuf_bytes) // 4, ceil_div(prod(shape), PARTITIONS))
@@ -156,6 +160,7 @@ def _row_pattern(
 
 
 def _best_copy(
+    problem: SampleProblem,
     box: records.IndexBox,
     level: records.Level,
     rows: RowShape,
@@ -183,7 +188,8 @@ def _best_copy(
                 (tiling, _over_tiles(tiling, tile_cost))
                 for tiling in tilings(box, block, items, transposes=transposed_as(chip))
             )
-            options += [option for option in priced if option[1].instructions <= _TRANSPOSES_MAX]
+            allowed = MAX_INSTRUCTIONS if problem.rois else _TRANSPOSES_MAX
+            options += [option for option in priced if option[1].instructions <= allowed]
     if is_planar(level.layout) and box.size.head > 1:  # A partition holds planes of one head.
         options = [option for option in options if option[0].across_heads]
     return min(options, key=lambda option: option[1].dma_ns)
