@@ -7,9 +7,10 @@ import pickle
 import pytest
 
 pytest.importorskip("torch")
-transformers = pytest.importorskip("transformers", minversion="5")
+pytest.importorskip("transformers", minversion="5")
 
 import torch
+import transformers
 
 import nki_vision.torch as nvt
 from nki_vision import runtime
