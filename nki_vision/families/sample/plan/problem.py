@@ -117,7 +117,7 @@ class SampleProblem(NamedTuple):
     @property
     def pixels_first(self) -> bool:
         """PyTorch's order for bilinear images, which decides between an infinity and NaN."""
-        return self.guarded and (self.taps, self.rank) == (2, 2) and self.units != "fraction"
+        return self.guarded and (self.taps, self.rank) == (2, 2) and self.units == "grid"
 
     def images_of(self, box: records.IndexBox) -> records.IndexBox:
         """`box`, with the items of the batch that its queries can read."""
