@@ -14,6 +14,7 @@ from nki_vision.families.sample.kernels.arithmetic import (
     repeated,
     scalar,
 )
+from nki_vision.families.sample.kernels.dense.arena import Arena, make_arena
 from nki_vision.families.sample.kernels.dense.dots import load_pixels, pick_dots
 from nki_vision.families.sample.kernels.dense.gradient import start_gradients
 from nki_vision.families.sample.kernels.gather import Gatherer, start_gathering
@@ -82,6 +83,7 @@ class _BackwardPass(nl.NKIObject):
     sums: list
     dense_sums: list
     pixels: list
+    arena: Arena
 
 
 def backward(
@@ -97,8 +99,12 @@ def backward(
     gatherer = start_gathering(operands.image, program, job)
     sums = start_sums(job.accumulators, program.static) if len(job.accumulators) > 0 else []
     dy = Stored(dy_hbm, program.result)
-    dense_sums, pixels = start_gradients(gradients.image, program, job), [None] * len(job.sources)
-    this_pass = _BackwardPass(program, job, dy, gatherer, sums, dense_sums, pixels)
+    arena = None if job.dense == None else make_arena(job.dense)
+    dense_sums, pixels = (
+        start_gradients(gradients.image, program, job, arena),
+        [None] * len(job.sources),
+    )
+    this_pass = _BackwardPass(program, job, dy, gatherer, sums, dense_sums, pixels, arena)
     for at in range(len(tiles) * program.sweeps):
         samples = next_samples(prepared, tiles, at, operands, program, job)
         _start_dense(this_pass, samples, operands.image)
@@ -176,7 +182,7 @@ def _visit_block(
                     if turned_sb == None:
                         turned_sb = transposed(dy_sb, items, block.size, job.dense.transposes)
                     pixels_sb, starts_sb = this_pass.pixels[level], samples.source_rows[level]
-                    pick_dots(dots[level], pixels_sb, turned_sb, starts_sb, group, job.dense)
+                    pick_dots(dots[level], pixels_sb, turned_sb, starts_sb, group, this_pass.arena)
                 elif len(dots) > 0:
                     _dot_windows(dots[level], this_pass, samples, dy_psum, level, group)
                 if len(weights) > 0 and weights[level] == None:

@@ -41,10 +41,12 @@ def forward(
     tiles = tiles_of(job.tiling, program.static)
     prepared = [prepare(tiles[0], 0, operands, program, job)]
     gatherer = start_gathering(operands.image, program, job)
-    samplers = start_samplers(operands.image, program, job)
+    samplers = start_samplers(operands.image.dtype, program, job)
     result, totals = Stored(result_hbm, program.result), []
     for at in range(len(tiles) * program.sweeps):
         samples = next_samples(prepared, tiles, at, operands, program, job)
+        for sampler in samplers:
+            sampler.start_tile(operands.image, prepared, at, job)
         totals = _sample_tile(result, samples, totals, program, gatherer, samplers)
 
 
@@ -65,9 +67,6 @@ def _sample_tile(
     weights = (
         [] if program.attends_apart else scaled_weights(samples, program, attention_sb, job.sources)
     )
-    for sampler in samplers:
-        if sampler != None:
-            sampler.start_tile(samples)
     dtype = result.hbm.dtype if levels * program.sweeps == 1 else nl.float32
     zero_sb, totals = filled(tile.partitions, 1, 0.0, nl.float32), []
     for block in channel_blocks(job.tiling):
@@ -77,11 +76,12 @@ def _sample_tile(
                 sums.append(nl.ndarray((part.partitions, part.items * block.size), dtype))
             for items in spans(0, part.items, job.group):
                 pairs = item_pairs(part, result.layout, items.size, block.size)
+                for sampler in samplers:
+                    sampler.sample(group_of(tile, run, items, block, sampler.level, program))
                 for level in range(levels):
-                    group = group_of(tile, run, items, block, level, program)
-                    if samplers[level] != None:
-                        samplers[level].sample(sums[level], attention_sb, tile.heads, group)
+                    if job.sources[level] == None:
                         continue
+                    group = group_of(tile, run, items, block, level, program)
                     windows_sb = _taps(samples, program, gatherer, zero_sb, level, group)
                     if program.attends_apart:
                         factors = samples.windows[level].weights
@@ -93,6 +93,9 @@ def _sample_tile(
                         add_each_pixel(sums_sb, pairs, windows_sb, factors, attention, group)
                     else:
                         sum_pixels(sums_sb, pairs, windows_sb, factors, attention, planar, group)
+                for sampler in samplers:
+                    group = group_of(tile, run, items, block, sampler.level, program)
+                    sampler.attend(sums[sampler.level], attention_sb, group)
             if samples.sweep > 0:
                 sums.append(earlier[len(totals)])
             for sums_sb in sums[1:]:

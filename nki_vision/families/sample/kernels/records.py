@@ -189,10 +189,12 @@ class Accumulator(nl.NKIObject):
 @dataclass(frozen=True)
 class DenseStyle(nl.NKIObject):
     """How levels go by matmuls. `transposes` is as in a tiling. Vector makes one in every
-    `vector_period` of the passes over PSUM, or none if that is 0, and Scalar the others."""
+    `vector_period` of the passes for weights, or none if that is 0, and Scalar the others.
+    Their results go to an arena of `arena_words` of 32 bits."""
 
     transposes: str
     vector_period: int
+    arena_words: int
 
 
 @dataclass(frozen=True)

@@ -9,24 +9,18 @@ import numpy as np
 from nki_vision import cost
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork, pixels_of
-from nki_vision.families.sample.plan.tilings import Tiles, transposed_as
-from nki_vision.hardware import (
-    BFLOAT16,
-    FLOAT32,
-    GATHER_MAX,
-    MATMUL_MOVING_MAX,
-    PARTITIONS,
-    Chip,
-)
+from nki_vision.families.sample.plan.tilings import transposed_as
+from nki_vision.hardware import BFLOAT16, FLOAT32, GATHER_MAX, MATMUL_MOVING_MAX, PARTITIONS, Chip
 from nki_vision.planning.estimate import Usage, total
 from nki_vision.planning.patterns import ceil_div
 from nki_vision.planning.search import ladder
 
-_BUNDLE = MATMUL_MOVING_MAX // PARTITIONS  # columns whose weights one matmul makes
-# From trn2, Vector may read PSUM while Scalar does, and takes one in this many of its passes.
-_VECTOR_PERIOD = 4
-# Finding a tile's taps in one level: its instructions, and Vector's cycles for a column.
-_TAP_INSTRUCTIONS, _TAP_CYCLES = 30, 60
+_BUNDLE = MATMUL_MOVING_MAX // PARTITIONS  # the columns whose weights one matmul makes
+_PASS = 2 * MATMUL_MOVING_MAX  # the elements that one instruction takes from PSUM
+# From trn2, Vector may read PSUM while Scalar does. Forward, it has time for one pass in this many.
+_VECTOR_PERIOD = 8
+# Finding a tile's taps in one level: the instructions, and Vector's cycles for a column.
+_TAP_INSTRUCTIONS, _TAP_CYCLES = 27, 65
 
 
 class DenseLevels(NamedTuple):
@@ -38,146 +32,144 @@ class DenseLevels(NamedTuple):
     sampled: tuple[int, ...] = ()
     summed: tuple[int, ...] = ()
 
-    @property
-    def style(self) -> records.DenseStyle | None:
-        if not self.sampled + self.summed:
-            return None
-        period = 0 if self.chip.is_trn1 else _VECTOR_PERIOD
-        return records.DenseStyle(transposed_as(self.chip), period)
+    def __bool__(self) -> bool:
+        return bool(self.sampled or self.summed)
+
+    def style(self, columns: int) -> records.DenseStyle:
+        """For groups of so many columns. The arena has room for two of the largest need."""
+        pixels = PARTITIONS * max(map(_chunks, self._levels(self.sampled)), default=0)
+        nbytes = pixels * (self.problem.itemsize * _BUNDLE if self.work.is_forward else 4)
+        if self.summed:
+            nbytes = max(nbytes, self._dtype.itemsize * MATMUL_MOVING_MAX * columns)
+        return records.DenseStyle(transposed_as(self.chip), self._vector_period, 2 * nbytes // 4)
 
     def suits(self, tiling: records.BoxTiling) -> bool:
         """All partitions of a tile meet one image: all its heads forward, and one in backward."""
         size = tiling.box.size
-        alone = all(stack.images == stack.depth == 1 for stack in tiling.stacks)
         heads = 1 if tiling.across_heads else size.head
-        return not self.style or (
-            alone and heads == self._heads and tiling.channels == size.channel
-        )
+        is_alone = all(stack.images == stack.depth == 1 for stack in tiling.stacks)
+        return is_alone and heads == self.heads and tiling.channels == size.channel
 
     def sbuf_bytes(self, columns: int) -> int:
-        """With groups of this many columns. Of what passes, two levels' worth is counted."""
-        itemsize, channels, size = self.problem.itemsize, self.work.box.size.channel, self._size
-        kept, passing = 0, [0]
+        """For the levels, their selectors and the arena, and for a group of so many columns."""
+        itemsize, nbytes = self.problem.itemsize, 4 * self.style(columns).arena_words
+        in_chunk = self.heads * (self._size + self.work.box.size.channel)
         for level in self._levels(self.sampled):
-            pixels = _chunks(level) * PARTITIONS
-            if self.work.is_forward:
-                kept += itemsize * (pixels + _chunks(level) * self._heads * (size + channels))
-                in_column = 4 * (size + channels) + itemsize * _features(level)
-                passing.append(itemsize * _BUNDLE * pixels + columns * in_column)
-            else:
-                kept += itemsize * (pixels + _chunks(level) * channels)
-                passing.append(4 * pixels + itemsize * columns * PARTITIONS)
+            nbytes += itemsize * _chunks(level) * (PARTITIONS + in_chunk)
         for level in self._levels(self.summed):
-            kept += _chunks(level) * (itemsize * PARTITIONS + 4 * size)
-            pixels = min(MATMUL_MOVING_MAX, _chunks(level) * PARTITIONS)
-            in_column = self._summed_dtype.itemsize * (pixels + size) + 2 * itemsize * PARTITIONS
-            passing.append(columns * in_column // 2)
-        return kept + 2 * max(passing)
+            nbytes += _chunks(level) * (itemsize * PARTITIONS + 4 * self._size)
+        in_column = 4 * self._size * (1 + len(self._weighed)) + 2 * itemsize * PARTITIONS
+        return nbytes + columns * in_column
+
+    def column_bytes(self) -> int:
+        """For each column of a tile, and of the next one."""
+        return 2 * self.problem.itemsize * sum(map(_features, self._weighed))
 
     def per_image(self) -> Usage:
-        """Loading the levels and preparing them, or finishing their gradients and storing those."""
-        channels = self._heads * self.work.box.size.channel
-        chunks = sum(map(_chunks, self._levels(self.sampled + self.summed)))
-        run_bytes, runs = channels * self.problem.itemsize, chunks * PARTITIONS
-        dma_ns = cost.dma_engine_ns(self.chip, runs, run_bytes, PARTITIONS)
-        instructions = 8 * len(self.sampled + self.summed)
-        if not self.work.is_forward:
-            instructions += 1.5 * sum(map(_chunks, self._levels(self.sampled)))
-        on_vector = self._on("vector", 2 * chunks * self._heads * self._size)
-        return on_vector.plus(Usage(dma_ns, instructions=instructions, runs=runs))
+        """Loading and preparing the levels, and finishing and storing their gradients."""
+        levels = self._levels(self.sampled + self.summed)
+        chunks, channels = sum(map(_chunks, levels)), self.heads * self.work.box.size.channel
+        runs, run_bytes = chunks * PARTITIONS, channels * self.problem.itemsize
+        moving = Usage(cost.dma_engine_ns(self.chip, runs, run_bytes, PARTITIONS), runs=runs)
+        usage = moving.plus(
+            self._on("vector", 3 * self.heads * self._size * chunks, 8 * len(levels))
+        )
+        if self.work.is_forward:
+            return usage
+        return usage.plus(self._turning, sum(map(_chunks, self._levels(self.sampled))))
 
-    def per_tile(self, tiles: Tiles, groups: int) -> Usage:
-        columns = tiles.items * self.problem.points
-        bundles = groups * ceil_div(ceil_div(columns, groups), _BUNDLE)
-        usages = [Usage()]
-        for level in self._levels(self.sampled if self.work.is_forward else self.summed):
-            usages.append(self._on("vector", columns * (_TAP_CYCLES + _features(level))))
-            usages.append(Usage(instructions=_TAP_INSTRUCTIONS + 8 * groups))
-            usages.append(self._matmul(self.problem.image.spec.dtype, tiles.chunks).times(columns))
-            usages.append(self._on("scalar", tiles.chunks * columns / bundles).times(bundles))
-            if self.work.is_forward:
-                usages.append(self._samples(level, tiles.chunks, columns, bundles))
-            else:
-                usages.append(self._gradient(level, columns, groups))
-        if not self.work.is_forward:
-            usages += [self._dots(level, tiles, groups) for level in self._levels(self.sampled)]
+    def per_tile(self, items: int, groups: int) -> Usage:
+        columns, usages = items * self.problem.points, [Usage()]
+        for level in self._weighed:
+            cycles = columns * (_TAP_CYCLES + _features(level))
+            usages.append(self._on("vector", cycles, _TAP_INSTRUCTIONS + 5 * groups))
+            usages.append(self._weighing(level).times(columns))
+            if self.summed:
+                usages.append(self._on("vector", self._size).times(groups * _chunks(level)))
+        if self.sampled and not self.work.is_forward:
+            usages += [self._dots(level).times(items) for level in self._levels(self.sampled)]
+            usages += [self._turning.times(items), self._on("vector", 0, 2 * groups)]
         return total(usages)
 
-    def _samples(self, level: records.Level, partitions: int, columns: int, bundles: int) -> Usage:
-        dtype, chunks = self.problem.image.spec.dtype, _chunks(level)
-        samples, pairs = partitions * columns / bundles, ceil_div(chunks, 2)
-        bundle = self._matmul(dtype, samples).times(chunks)
-        bundle = bundle.plus(self._from_psum(samples * chunks / pairs), pairs)
-        column = self._on("scalar", self._size).plus(self._matmul(dtype, self._size), chunks)
+    def _weighing(self, level: records.Level) -> Usage:
+        """One column's features and weights, and their product with the level or the gradient."""
+        chunks, dtype = _chunks(level), self.problem.image.spec.dtype
+        usage = self._matmul(dtype, PARTITIONS).plus(self._matmul(self._dtype, self._size), chunks)
+        usage = usage.plus(self._on("scalar", MATMUL_MOVING_MAX), 1 / _BUNDLE)
+        usage = usage.plus(self._filling(chunks * MATMUL_MOVING_MAX), 1 / _BUNDLE)
+        if self.summed:
+            return usage.plus(self._on("vector", 2 * self._size, 0))
         rate = cost.two_input_rate(self.chip, False)
-        passes = 2 + rate + (2 + 2 * rate if self.problem.guarded else 0)
-        joining = self._on("vector", columns * passes * self.work.box.size.channel)
-        return joining.plus(bundle, bundles).plus(column, columns)
+        passes = 2 + rate * (3 if self.problem.guarded else 1)
+        joining = self._on("vector", passes * self.work.box.size.channel, 0)
+        return usage.plus(joining).plus(self._on("scalar", self._size))
 
-    def _gradient(self, level: records.Level, columns: int, groups: int) -> Usage:
-        chunks, blocks = _chunks(level), ceil_div(_chunks(level), _BUNDLE)
-        pixels = chunks * PARTITIONS / blocks
-        column = self._matmul(self.problem.image.spec.dtype, pixels).times(blocks)
-        column = column.plus(self._from_psum(2 * pixels), blocks / 2)
-        column = column.plus(self._matmul(self._summed_dtype, self._size), chunks)
-        terms = self._on("vector", 2 * columns * self._size)
-        return terms.plus(column, columns).plus(self._vector_on_psum(self._size), groups * chunks)
+    def _dots(self, level: records.Level) -> Usage:
+        picking = self._on("gpsimd", cost.gather_cycles(self.problem.points * level.window))
+        return picking.plus(self._filling(pixels_of(level)))
 
-    def _dots(self, level: records.Level, tiles: Tiles, groups: int) -> Usage:
-        pixels, dtype = pixels_of(level), self.problem.image.spec.dtype
-        blocks = ceil_div(pixels, MATMUL_MOVING_MAX)
-        pairs, taps = ceil_div(blocks, 2), self.problem.points * level.window
-        item = self._on("gpsimd", cost.gather_cycles(taps))
-        item = item.plus(self._matmul(dtype, pixels / blocks), blocks)
-        item = item.plus(self._from_psum(pixels / pairs), pairs)
-        item = item.plus(self._vector_on_psum(PARTITIONS), 1.5 / len(self.sampled))  # to turn dy
-        return item.times(tiles.items).plus(self._on("vector", 3 * PARTITIONS), groups)
-
-    def _levels(self, numbers: tuple[int, ...]) -> list[records.Level]:
-        return [self.problem.levels[at] for at in numbers]
+    def _filling(self, elements: int) -> Usage:
+        """Making so many elements of the arena in PSUM, and taking them from there."""
+        banks, passes = ceil_div(elements, MATMUL_MOVING_MAX), ceil_div(elements, _PASS)
+        usage = self._matmul(self.problem.image.spec.dtype, elements / banks).times(banks)
+        share = 1 / self._vector_period if self._vector_period else 0
+        usage = usage.plus(self._on("scalar", elements, passes), 1 - share)
+        return usage.plus(self._on("vector", elements, passes), share)
 
     @property
-    def _heads(self) -> int:
-        return self.work.box.size.head if self.work.is_forward else 1
-
-    @property
-    def _size(self) -> int:
-        """A pixel's channels and their flags."""
-        return self.work.box.size.channel * (3 if self.problem.guarded else 1)
-
-    @property
-    def _summed_dtype(self) -> np.dtype[Any]:
-        return BFLOAT16 if self.problem.image.spec.dtype == BFLOAT16 else FLOAT32
+    def _turning(self) -> Usage:
+        """Transposing 128 items of a head. On trn1 each 16 bits go as a float32."""
+        if not self.chip.is_trn1:
+            return self._matmul(BFLOAT16, PARTITIONS).plus(self._on("scalar", PARTITIONS, 0.25))
+        square = self._matmul(FLOAT32, PARTITIONS).plus(self._on("scalar", 2 * PARTITIONS, 0.5))
+        return square.times(self.problem.itemsize / 2)
 
     def _matmul(self, dtype: np.dtype[Any], moving: float) -> Usage:
         ns = cost.matmul_cycles(dtype, PARTITIONS, moving) / self.chip.tensor_ghz
         return Usage(tensor_ns=ns, instructions=1)
 
-    def _on(self, engine: str, cycles: float) -> Usage:
-        return Usage(instructions=1, **{f"{engine}_ns": cost.compute_ns(self.chip, engine, cycles)})
+    def _on(self, engine: str, cycles: float, instructions: float = 1) -> Usage:
+        cycles += instructions * cost.overhead_cycles(self.chip, engine)
+        ns = {f"{engine}_ns": cycles / self.chip.clock_ghz(engine)}
+        return Usage(instructions=instructions, **ns)
 
-    def _from_psum(self, cycles: float) -> Usage:
-        share = 0 if self.chip.is_trn1 else 1 / _VECTOR_PERIOD
-        return self._on("scalar", cycles).times(1 - share).plus(self._on("vector", cycles), share)
+    def _levels(self, numbers: tuple[int, ...]) -> list[records.Level]:
+        return [self.problem.levels[at] for at in numbers]
 
-    def _vector_on_psum(self, cycles: float) -> Usage:
-        """On trn1 it keeps Scalar from PSUM."""
-        usage = self._on("vector", cycles)
-        return usage._replace(scalar_ns=usage.vector_ns) if self.chip.is_trn1 else usage
+    @property
+    def _weighed(self) -> list[records.Level]:
+        return self._levels(self.sampled if self.work.is_forward else self.summed)
+
+    @property
+    def heads(self) -> int:
+        return self.work.box.size.head if self.work.is_forward else 1
+
+    @property
+    def _size(self) -> int:
+        """A pixel's channels, and their flags."""
+        return self.work.box.size.channel * (3 if self.problem.guarded else 1)
+
+    @property
+    def _dtype(self) -> np.dtype[Any]:
+        """Of what the weights multiply."""
+        dtype = self.problem.image.spec.dtype
+        return dtype if self.work.is_forward or dtype == BFLOAT16 else FLOAT32
+
+    @property
+    def _vector_period(self) -> int:
+        return _VECTOR_PERIOD if self.work.is_forward and not self.chip.is_trn1 else 0
 
 
 def dense_choices(problem: SampleProblem, work: SampleWork, chip: Chip) -> Iterator[DenseLevels]:
     """No level first, and then more and more of the smallest."""
-    channels = work.box.size.channel
-    if problem.units != "fraction" or problem.rois or channels > PARTITIONS:
-        yield DenseLevels(problem, work, chip)
-        return
     by_size = sorted(range(len(problem.levels)), key=lambda at: pixels_of(problem.levels[at]))
-    weighed = [at for at in by_size if _features(problem.levels[at]) <= PARTITIONS]
-    sampled = weighed if work.is_forward else by_size
-    if not work.is_forward and (not work.of_points or problem.points * problem.window > GATHER_MAX):
-        sampled = []
-    for levels in product(_prefixes(sampled), _prefixes(weighed if work.of_image else [])):
+    if problem.units != "fraction" or work.box.size.channel > PARTITIONS:
+        by_size = []
+    weighable = [at for at in by_size if _features(problem.levels[at]) <= PARTITIONS]
+    sampled = weighable if work.is_forward else []
+    if work.of_points and problem.points * problem.window <= GATHER_MAX:
+        sampled = by_size
+    for levels in product(_prefixes(sampled), _prefixes(weighable if work.of_image else [])):
         yield DenseLevels(problem, work, chip, *levels)
 
 

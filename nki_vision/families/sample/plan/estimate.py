@@ -21,6 +21,9 @@ from nki_vision.planning.patterns import balanced, ceil_div
 
 # The shares of a tile's preparation that come before its first gather, and after its last.
 _FINDING_ROWS, _SUMMING_SLOPES = 0.5, 0.4
+# How far timelines show Vector and the passes of dense levels to wait for each other. On trn1 they
+# share a port to PSUM.
+_DENSE_EXPOSED = {True: 0.35, False: 0.25}
 
 
 class Estimate(NamedTuple):
@@ -50,7 +53,8 @@ class Estimate(NamedTuple):
             usage = usage.plus(self._transfers(tiles, part, gathers_ns), visits)
             usage = usage.plus(self._arithmetic(tiles, part, gathers_ns), visits)
         size = tiling.box.size
-        usage = usage.plus(self.dense.per_image(), size.batch * size.head // shapes[0].heads)
+        if self.dense:
+            usage = usage.plus(self.dense.per_image(), size.batch * size.head // self.dense.heads)
         tables = total([*self.gathering.tables, self.scattering.tables])
         finding_ns = _FINDING_ROWS * self._preparation(shapes[0]).vector_ns
         ramp_ns = tables.dma_ns + finding_ns / len(self.problem.levels)
@@ -65,6 +69,12 @@ class Estimate(NamedTuple):
             stacks = sum(stack.repeats for stack in tiling.stacks)
             waits_ns += loads.dma_ns / (stacks if overlap else 1)
         compute_ns = usage.compute_ns(self.chip) + waits_ns
+        if self.dense:
+            vector_ns = usage._replace(tensor_ns=0, scalar_ns=0).compute_ns(self.chip)
+            matmuls_ns = max(usage.tensor_ns, usage.scalar_ns)
+            compute_ns = overlapped_ns(
+                matmuls_ns, vector_ns, waits_ns, _DENSE_EXPOSED[self.chip.is_trn1]
+            )
         return overlapped_ns(usage.dma_ns, compute_ns, ramp_ns, exposed=0), usage.plus(tables)
 
     @property
@@ -137,8 +147,8 @@ class Estimate(NamedTuple):
         usage = self._on_vector(0, per_part).plus(self._preparation(tiles))
         usage = usage.plus(self._summing(columns, groups), len(self.gathering.gathered))
         usage = usage.plus(self._scattering(columns, groups), scattered)
-        if self.dense.style:
-            return usage.plus(self.dense.per_tile(tiles, groups))
+        if self.dense:
+            return usage.plus(self.dense.per_tile(tiles.items, groups))
         if not self.gathering.on_chip:
             return usage
         instructions = 3 * groups + columns * problem.window * sizes.channels / GATHER_MAX
@@ -156,7 +166,7 @@ class Estimate(NamedTuple):
             usage = self._on_vector(
                 columns * (2 * size + 3 * channels / problem.points), 3 * groups
             )
-            return usage.plus(self._in_psum(columns * size))
+            return usage
         cycles = size * (1 if self.by_pixel else 2) + 2 * problem.window
         per_group = problem.rank + (-1 if self.by_pixel else 2)
         per_column, cleared = problem.window if self.by_pixel else 0, 0.0
@@ -172,28 +182,21 @@ class Estimate(NamedTuple):
             per_group += 4
         instructions = groups * per_group + columns * per_column
         usage = self._on_vector(columns * (cycles + cleared), instructions)
-        return usage.plus(self._in_psum(columns * (size + cleared)))
+        return usage
 
     def _scattering(self, columns: int, groups: int) -> Usage:
         """One level's terms. Rows are compared, multiplied by the earlier ones, and reduced."""
         problem, channels = self.problem, self.sizes.channels
         size, per_group = problem.window * channels, 10 + problem.rank
         banks, cycles = ceil_div(size, MATMUL_MOVING_MAX), size + 4 * PARTITIONS
-        others, in_psum = 1.25 + 2 * banks, 2 * size + PARTITIONS
+        others = 1.25 + 2 * banks
         if problem.guarded:  # Flags are made, and given to the taps of each sign.
             signs = 2 if problem.taps > 2 else 1
             cycles += signs * size + 5 * channels / (1 if problem.attention else problem.points)
             per_group += 7 + 2 * signs
-            others, in_psum = others + 2 * signs * banks, in_psum + signs * size
+            others += 2 * signs * banks
         usage = self._on_vector(columns * cycles, groups * per_group)
-        return usage.plus(Usage(instructions=columns * others)).plus(
-            self._in_psum(columns * in_psum)
-        )
-
-    def _in_psum(self, cycles: float) -> Usage:
-        """On trn1, Vector's passes over PSUM hold up those that Scalar makes for dense levels."""
-        waits = self.chip.is_trn1 and self.dense.style is not None
-        return Usage(scalar_ns=cycles / self.chip.vector_ghz if waits else 0)
+        return usage.plus(Usage(instructions=columns * others))
 
     def _on_vector(self, cycles: float, instructions: float) -> Usage:
         ns = (cycles + instructions * cost.MIN_CYCLES) / self.chip.vector_ghz

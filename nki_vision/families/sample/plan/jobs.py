@@ -72,7 +72,7 @@ def _methods(dense: DenseLevels, gathering: Gathering) -> frozenset[str]:
     methods = {gathering.name} if gathering.gathered else set()
     if dense.work.of_image and len(dense.summed) < len(dense.problem.levels):
         methods.add("scatter")
-    if dense.style:
+    if dense:
         methods.add("dense")
     return frozenset(methods or {"zeros"})
 
@@ -95,7 +95,7 @@ def _jobs(
         lengths = (max(1, sizes.tile // divisor) for divisor in _TILE_DIVISORS)
         options = (tilings(work.box, sizes.channels, items, depth, carried) for items in lengths)
         for tiling in dict.fromkeys(chain(*options)):
-            if estimate.part(tiling) > 0 and dense.suits(tiling):
+            if estimate.part(tiling) > 0 and (not dense or dense.suits(tiling)):
                 job = records.SampleJob(
                     tiling=tiling,
                     part=estimate.part(tiling),
@@ -108,7 +108,7 @@ def _jobs(
                     accumulators=scattering.accumulators,
                     of_points=work.of_points,
                     by_pixel=by_pixel,
-                    dense=dense.style,
+                    dense=dense.style(sizes.group * problem.points) if dense else None,
                 )
                 scratch_bytes = gathering.scratch_bytes + scattering.scratch_bytes
                 yield Planned((job,), (), methods, *estimate.cost(tiling), scratch_bytes)

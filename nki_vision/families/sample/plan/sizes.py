@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from nki_vision.families.sample.plan.dense import DenseLevels
-from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork
 from nki_vision.families.sample.plan.sources import Gathering
 from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS, PSUM_BANK_BYTES
 from nki_vision.planning.patterns import balanced
@@ -20,6 +19,8 @@ _GROUP_COLUMNS, _ON_CHIP_GROUP_COLUMNS = 24, 128
 _GROUPS_MIN, _GROUP_COLUMNS_MIN = 16, 2
 # Preparing a tile takes about 70 instructions a level, which this many columns make negligible.
 _TILE_COLUMNS = 256
+# Beside matmuls, Vector must never be busy for long, and SBUF must have room for work ahead.
+_DENSE_GROUP_COLUMNS, _DENSE_TILE_COLUMNS = 12, 32
 # A group's weights, misses and gradients each take at most two banks of PSUM.
 _PSUM_ELEMENTS = 2 * PSUM_BANK_BYTES // 4
 # For each column of a scatter-add: which of its rows are the same, and which of those are earlier.
@@ -52,6 +53,8 @@ def _sizes(
     channels = balanced(work.box.size.channel, max(1, channels))
     columns = _ON_CHIP_GROUP_COLUMNS if gathering.on_chip else _GROUP_COLUMNS
     columns = min(columns, elements // (window * channels), _PSUM_ELEMENTS // window)
+    if dense:
+        columns = min(columns, _DENSE_GROUP_COLUMNS)
     size = work.box.size
     in_job = size.batch * size.position * size.head * points // PARTITIONS
     if not gathering.on_chip:
@@ -69,7 +72,6 @@ def _sizes(
     if work.of_image and problem.guarded:  # flags for each sign, their patterns, and the gradient
         flags = window * (2 if problem.taps > 2 else 1) + 3
         live += group * points * 4 * (flags * channels + PARTITIONS)
-    live += dense.sbuf_bytes(group * points)
     item_bytes = channels * problem.itemsize
     if work.is_forward and len(problem.levels) * problem.sweeps > 1:
         item_bytes = max(3, len(problem.levels)) * 4 * channels  # each level's sums, in float32
@@ -77,11 +79,14 @@ def _sizes(
         live += PSUM_BANK_BYTES
         item_bytes += PARTITIONS * problem.itemsize
     tile = max(1, _TILE_COLUMNS // points)
+    if dense:
+        live += dense.sbuf_bytes(group * points)
+        tile = max(dense.heads, _DENSE_TILE_COLUMNS // points)
     part = min(tile, int(scale * _PART_SHARE * room) // item_bytes, MAX_FREE_STRIDE // channels)
     part = max(1, part)
     left = int(_LIVE_SHARE * room) - live - part * item_bytes
     totals_bytes = 4 * size.channel if work.is_forward and problem.sweeps > 1 else 0
-    tile = min(tile, left // (points * _column_bytes(problem, work) + totals_bytes))
+    tile = min(tile, left // (points * _column_bytes(dense) + totals_bytes))
     if transposes:  # Only a whole tile lies in long runs.
         tile = min(tile, part)
     if tile < 1 or points * window > _PSUM_ELEMENTS:
@@ -89,11 +94,12 @@ def _sizes(
     return Sizes(channels, group, part, tile)
 
 
-def _column_bytes(problem: SampleProblem, work: SampleWork) -> int:
+def _column_bytes(dense: DenseLevels) -> int:
     """The SBUF that a column of every level takes in two tiles, as one is prepared and one used.
 
     The terms count the kernel's float32 tiles at their fullest.
     """
+    problem, work = dense.problem, dense.work
     rank, taps = problem.rank, problem.taps
     kept = 4 + (3 if work.of_points else 2) * rank * taps
     if problem.guarded and problem.filter.pads_taps:
@@ -101,4 +107,7 @@ def _column_bytes(problem: SampleProblem, work: SampleWork) -> int:
     in_use = 1 + taps + (2 * problem.window + 2 * rank if work.of_points else 0)
     loaded = 3 * rank
     passing = max(2 * taps * taps + 8 * taps + 8 + rank * (taps + 3), 3 * problem.window)
-    return 4 * (len(problem.levels) * (2 * kept + max(in_use, loaded)) + passing)
+    return (
+        4 * (len(problem.levels) * (2 * kept + max(in_use, loaded)) + passing)
+        + dense.column_bytes()
+    )

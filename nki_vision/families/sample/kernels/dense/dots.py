@@ -8,9 +8,9 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.families.sample.kernels.arithmetic import counting, pairwise
+from nki_vision.families.sample.kernels.dense.arena import Arena
 from nki_vision.families.sample.kernels.dense.planes import load_level
-from nki_vision.families.sample.kernels.dense.weights import is_vectors_turn
-from nki_vision.families.sample.kernels.records import DenseStyle, Level, SampleJob
+from nki_vision.families.sample.kernels.records import Level, SampleJob
 from nki_vision.families.sample.kernels.samples import ColumnGroup
 from nki_vision.families.sample.kernels.tiles import BoxTile, Span, channel_blocks, spans, view
 from nki_vision.families.sample.kernels.transfers import transposed
@@ -32,7 +32,7 @@ def pick_dots(
     dy_sb: nl.NkiTensor,
     starts_sb: nl.NkiTensor,
     group: ColumnGroup,
-    style: DenseStyle,
+    arena: Arena,
 ) -> None:
     """Write `[column, pixel of the window]`. `dy_sb` is the group's `[channel, item, partition]`,
     and `starts_sb` has the first pixel of each of the tile's windows."""
@@ -45,7 +45,7 @@ def pick_dots(
     index_sb = pairwise(starts, nl.add, steps, nl.uint32)
     taps = index_sb.shape[1] // group.items.size
     for item in range(group.items.size):
-        all_sb = nl.ndarray((partitions, pixels), nl.float32)
+        all_sb = arena.take(partitions, pixels, nl.float32)
         dy = dy_sb[:, nl.ds(item * partitions, partitions)]
         for part in spans(0, pixels, 2 * bank):
             dots_psum = nl.ndarray((partitions, part.size), nl.float32, buffer=nl.psum)
@@ -53,9 +53,6 @@ def pick_dots(
                 values = pixels_sb[:, nl.ds(part.start + piece.start, piece.size)]
                 dst = dots_psum[:, nl.ds(piece.start, piece.size)]
                 nisa.nc_matmul(dst, dy, values, accumulate=False)
-            if is_vectors_turn(style, part.start // (2 * bank)):
-                nisa.tensor_copy(all_sb[:, nl.ds(part.start, part.size)], dots_psum)
-            else:
-                nisa.activation(all_sb[:, nl.ds(part.start, part.size)], nl.copy, dots_psum)
+            nisa.activation(all_sb[:, nl.ds(part.start, part.size)], nl.copy, dots_psum)
         dots = dots_sb[:, nl.ds(columns.start * window + item * taps, taps)]
         nisa.nc_n_gather(dots, all_sb, index_sb[:, nl.ds(item * taps, taps)])

@@ -19,7 +19,7 @@ from nki_vision.families.sample.kernels.tiles import (
     spans,
     view,
 )
-from nki_vision.kernels.guard import HUGE, clear, flag, patch
+from nki_vision.kernels.guard import clear, flag, patch
 from nki_vision.kernels.transfers import descriptors
 
 
@@ -65,18 +65,25 @@ def split_planes(planes_sb: nl.NkiTensor, planes: int) -> None:
         clear(planes_sb[:, 0:size])
 
 
+def scale_flags(flags: nl.NkiTensor, scale: float) -> None:
+    if scale != 1:
+        nisa.tensor_scalar(flags, flags, nl.multiply, scale)
+
+
 def in_each_plane(planes_sb: nl.NkiTensor, planes: int, at: int, channels: int) -> nl.NkiTensor:
     """The channels of entry number `at`."""
     return view(planes_sb, [[planes_sb.shape[1] // planes, planes], [1, channels]], at * channels)
 
 
-def joined_planes(sums_sb: nl.NkiTensor, planes: int, channels: int) -> nl.NkiTensor:
-    """`[entry, channel]`, from float32 sums as `[entry, plane, channel]`, which are overwritten."""
+def joined_planes(sums_sb: nl.NkiTensor, planes: int, channels: int, scale: float) -> nl.NkiTensor:
+    """`[entry, channel]`, from float32 sums as `[entry, plane, channel]`, which are overwritten.
+
+    The counts are first multiplied by `scale`, which with that of their flags makes `HUGE`.
+    """
     entries = [planes * channels, sums_sb.shape[1] // (planes * channels)]
     pairs = [entries, [1, channels]]
     sums = view(sums_sb, pairs)
     if planes > 1:
-        counts = view(sums_sb, [entries, [1, 2 * channels]], channels)
-        nisa.tensor_scalar(counts, counts, nl.multiply, HUGE)
+        scale_flags(view(sums_sb, [entries, [1, 2 * channels]], channels), scale)
         patch(sums, sums, view(sums_sb, pairs, channels), view(sums_sb, pairs, 2 * channels))
     return sums

@@ -21,7 +21,8 @@ from nki_vision.families.sample.kernels.arithmetic import (
     repeated,
     scalar,
 )
-from nki_vision.families.sample.kernels.records import DenseStyle, Level, SampleProgram
+from nki_vision.families.sample.kernels.dense.arena import Arena
+from nki_vision.families.sample.kernels.records import Level, SampleProgram
 from nki_vision.families.sample.kernels.samples import Samples
 from nki_vision.families.sample.kernels.tiles import Span, spans, view
 from nki_vision.families.sample.kernels.windows import axis_view, level_view, position
@@ -41,15 +42,6 @@ class Selector(nl.NKIObject):
     lines: list
     bias_sb: nl.NkiTensor
     identity_sb: nl.NkiTensor
-
-
-@dataclass(frozen=True)
-class ParityTaps(nl.NKIObject):
-    """A tile's samples in one level: `weights` as `[column, parity of y, parity of x]`, and for
-    each axis the `lines` of its taps, numbered as features, as `[column, parity]`."""
-
-    weights: nl.NkiTensor
-    lines: list
 
 
 def make_selector(level: Level, values: object) -> Selector:
@@ -89,50 +81,44 @@ def _mark(dst: nl.NkiTensor, pattern: list, first: int, value: float) -> None:
     nisa.affine_select(dst, pattern, 1, dst, value, cmp_op=nl.not_equal, offset=-first)
 
 
-def parity_taps(
+def spread_taps(
     samples: Samples, program: SampleProgram, level: int, selector: Selector
-) -> ParityTaps:
-    """The nearest pixel of each parity is a tap. One outside the image is no feature's line."""
+) -> nl.NkiTensor:
+    """A tile's `[column, feature]`: the weights, and for each line the tap of its parity.
+
+    That is the nearest pixel of the parity. Outside the image it is no line's number.
+    """
     partitions, columns = samples.tile.partitions, samples.tile.items * program.points
-    axes, dtype = program.levels[level].axes, selector.matrix_sb.dtype
-    in_each_column, tents, lines = [[0, columns], [1, 2]], [], []
+    features, dtype = selector.matrix_sb.shape[0], selector.matrix_sb.dtype
+    spread_sb, tents = nl.ndarray((partitions, columns * features), dtype), []
+    in_each_column = [[0, columns], [1, 2]]
+    parities = view(counting(partitions, [[1, 2]], 0, nl.float32), in_each_column)
     for at in range(2):
+        axis, lines = program.levels[level].axes[at], selector.lines[at]
         coordinates = axis_view(samples.coordinates, program, level, at)
-        u_sb, _ = position(coordinates, axes[at], program.filter, False)
-        unusable = level_view(samples.unusable, program, level, 1, 0)
-        nowhere = constant(partitions, columns, _NOWHERE, nl.float32)
-        nisa.tensor_copy_predicated(u_sb, nowhere, unusable)
-        parities = view(counting(partitions, [[1, 2]], 0, nl.float32), in_each_column)
+        u_sb, _ = position(coordinates, axis, program.filter, False)
+        if at == 0:
+            nowhere = constant(partitions, columns, _NOWHERE, nl.float32)
+            unusable = level_view(samples.unusable, program, level, 1, 0)
+            nisa.tensor_copy_predicated(u_sb, nowhere, unusable)
         away_sb = pairwise(repeated(u_sb, 2), nl.subtract, parities)
         pairs_sb = cast(scalar(away_sb, nl.multiply, 0.5, dtype=nl.int32), nl.float32)
         nisa.scalar_tensor_tensor(away_sb, pairs_sb, nl.multiply, -2.0, nl.add, away_sb)
-        nisa.activation(away_sb, nl.abs, away_sb)
-        tents.append(scalar(away_sb, nl.multiply, -1.0, nl.add, 1.0))
-        firsts_sb = counting(partitions, [[1, 2]], selector.lines[at].start, nl.float32)
-        lines.append(like(pairs_sb, dtype))
-        firsts = view(firsts_sb, in_each_column)
-        nisa.scalar_tensor_tensor(lines[at], pairs_sb, nl.multiply, 2.0, nl.add, firsts)
+        nisa.scalar_tensor_tensor(away_sb, away_sb, nl.multiply, -1.0, nl.minimum, away_sb)
+        tents.append(scalar(away_sb, nl.add, 1.0))
+        taps_sb = scalar(pairs_sb, nl.multiply, 2.0, nl.add, float(lines.start))
+        taps_sb = pairwise(taps_sb, nl.add, parities, dtype)
+        dst = view(spread_sb, [[features, columns], [1, lines.size]], lines.start)
+        nisa.tensor_copy(dst, view(taps_sb, [[2, columns], [0, lines.size // 2], [1, 2]]))
     along_x = view(tents[1], [[2, columns], [0, 2], [1, 2]])
-    return ParityTaps(pairwise(repeated(tents[0], 2), nl.multiply, along_x, dtype), lines)
-
-
-def bundles(columns: int) -> list:
-    """The columns whose samples fill a PSUM bank together."""
-    return spans(0, columns, nl.tile_size.psum_bank_fmax // nl.tile_size.pmax)
-
-
-def spread_taps(selector: Selector, taps: ParityTaps, columns: Span) -> nl.NkiTensor:
-    """`[column, feature]`: the weights, and for each line the tap of its parity."""
-    features = selector.matrix_sb.shape[0]
-    spread_sb = nl.ndarray((taps.weights.shape[0], columns.size * features), taps.weights.dtype)
-    weights = taps.weights[:, nl.ds(columns.start * _WEIGHTS, columns.size * _WEIGHTS)]
-    nisa.tensor_copy(view(spread_sb, [[features, columns.size], [1, _WEIGHTS]]), weights)
-    for at in range(2):
-        lines = selector.lines[at]
-        pairs = [[2, columns.size], [0, lines.size // 2], [1, 2]]
-        dst = view(spread_sb, [[features, columns.size], [1, lines.size]], lines.start)
-        nisa.tensor_copy(dst, view(taps.lines[at], pairs, 2 * columns.start))
+    weights = view(spread_sb, [[features, columns], [1, _WEIGHTS]])
+    nisa.tensor_tensor(weights, repeated(tents[0], 2), along_x, nl.multiply)
     return spread_sb
+
+
+def bundles(columns: Span) -> list:
+    """The columns whose samples fill a PSUM bank together."""
+    return spans(columns.start, columns.size, nl.tile_size.psum_bank_fmax // nl.tile_size.pmax)
 
 
 def features_of(selector: Selector, spread_sb: nl.NkiTensor, bundle: Span) -> nl.NkiTensor:
@@ -151,23 +137,16 @@ def features_of(selector: Selector, spread_sb: nl.NkiTensor, bundle: Span) -> nl
     return features_sb
 
 
-def is_vectors_turn(style: DenseStyle, turn: int) -> bool:
-    return style.vector_period > 0 and (turn + 1) % style.vector_period == 0
-
-
-def rectified(stationary: list, moving: nl.NkiTensor, dtype: object, on_vector: bool) -> list:
-    """relu of each product. Two share an instruction, which saves its start."""
-    bank, size = nl.tile_size.psum_bank_fmax, moving.shape[1]
-    partitions = stationary[0].shape[1]
-    products_psum = nl.ndarray((partitions, len(stationary) * bank), nl.float32, buffer=nl.psum)
-    weights_sb, weights = nl.ndarray((partitions, len(stationary) * size), dtype), []
-    for at in range(len(stationary)):
-        product = products_psum[:, nl.ds(at * bank, size)]
-        nisa.nc_matmul(product, stationary[at], moving, accumulate=False)
-        weights.append(weights_sb[:, nl.ds(at * size, size)])
-    products = view(products_psum, [[bank, len(stationary)], [1, size]])
-    if on_vector:
-        nisa.tensor_scalar(weights_sb, products, nl.maximum, 0.0)
-    else:
-        nisa.activation(weights_sb, nl.relu, products)
+def weights_of(stationary: list, moving: nl.NkiTensor, dtype: object, arena: Arena) -> list:
+    """relu of each product, of features and selector in either order. Two share a pass."""
+    bank, size, weights = nl.tile_size.psum_bank_fmax, moving.shape[1], []
+    for pair in spans(0, len(stationary), 2):
+        partitions = stationary[0].shape[1]
+        products_psum = nl.ndarray((partitions, pair.size * bank), nl.float32, buffer=nl.psum)
+        pair_sb = arena.take(partitions, pair.size * size, dtype)
+        for at in range(pair.size):
+            product = products_psum[:, nl.ds(at * bank, size)]
+            nisa.nc_matmul(product, stationary[pair.start + at], moving, accumulate=False)
+            weights.append(pair_sb[:, nl.ds(at * size, size)])
+        arena.rectify(pair_sb, view(products_psum, [[bank, pair.size], [1, size]]))
     return weights
