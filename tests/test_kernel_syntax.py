@@ -158,10 +158,13 @@ class Walker(ast.NodeVisitor):
                 for part in ast.walk(node)
                 if isinstance(part, ast.Attribute) and isinstance(part.ctx, ast.Store)
             }
+        functions = [node for node in definitions if isinstance(node, ast.FunctionDef)]
+        # Another module's entry point may share its name with a plain function.
+        plain = {node.name for node in functions if not node.decorator_list}
         self.entry_points = {
             node.name
-            for node in definitions
-            if isinstance(node, ast.FunctionDef) and node.decorator_list
+            for node in functions
+            if node.decorator_list and (node in tree.body or node.name not in plain)
         }
         self.visit(tree)
 

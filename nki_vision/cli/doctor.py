@@ -57,7 +57,7 @@ def _backend() -> Iterator[Finding]:
 
 def _probes() -> Iterator[Finding]:
     for probe, (status, detail) in zip(PROBES, diagnosis.run_checks(PROBES), strict=True):
-        advice = f"Affects: {probe.affects}.\nWhat to do: {probe.way_out}."
+        advice = f"Affects: {probe.scope.affects}.\nWhat to do: {probe.scope.way_out}."
         yield Finding(status, f"{probe.name}: {probe.assumption}", detail, advice)
 
 

@@ -57,13 +57,13 @@ def copy(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
 
 
 @nki.jit
-def both(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> tuple:
+def timing(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> tuple:
     """a and b."""
     return _store(_load(a_hbm)), _store(_load(b_hbm))
 
 
 @nki.jit
-def fill(x_hbm: nl.NkiTensor, absent_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+def arguments(x_hbm: nl.NkiTensor, absent_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """x after the program's `Fills`. `absent_hbm` is None, as a table that is not in use is."""
     assert absent_hbm == None
     x_sb = _load(x_hbm)
@@ -75,7 +75,7 @@ def fill(x_hbm: nl.NkiTensor, absent_hbm: nl.NkiTensor, launch: Launch) -> nl.Nk
 
 
 @nki.jit
-def copy_on_first_core(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+def idle_core(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """x, with no instruction for a second core."""
     y_hbm = nl.ndarray(x_hbm.shape, x_hbm.dtype, buffer=nl.shared_hbm)
     if nl.program_id(0) == 0:
@@ -87,7 +87,7 @@ def copy_on_first_core(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
 
 
 @nki.jit
-def through_psum(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+def scalar_copy(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """x, copied into PSUM by the Scalar engine and out again by Vector."""
     y_sb = _tile(x_hbm, x_hbm.dtype, nl.sbuf)
     nisa.tensor_copy(y_sb, _in_psum(x_hbm), engine=nisa.engine.vector)
@@ -115,34 +115,35 @@ def within_sbuf(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
 
 
 @nki.jit
-def comparisons(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    """a > b in the low byte of a uint16, and b > a in the high byte."""
+def compare(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+    """a > b, a <= b, a == b and a != b, in the bytes of two uint16."""
     partitions, size = a_hbm.shape[1], a_hbm.shape[2]
     a_sb, b_psum = _load(a_hbm), _in_psum(b_hbm)
-    bytes_sb = nl.ndarray((partitions, 2 * size), nl.uint8, buffer=nl.sbuf)
-    every_other = [[2 * size, partitions], [2, size]]
-    nisa.tensor_tensor(bytes_sb.ap(every_other, offset=0), a_sb, b_psum, nl.greater)
-    nisa.tensor_tensor(bytes_sb.ap(every_other, offset=1), b_psum, a_sb, nl.greater)
-    y_sb = _tile(a_hbm, nl.uint16, nl.sbuf)
+    ops = (nl.greater, nl.less_equal, nl.equal, nl.not_equal)
+    bytes_sb = nl.ndarray((partitions, 4 * size), nl.uint8, buffer=nl.sbuf)
+    for at in range(4):
+        masks = bytes_sb.ap([[4 * size, partitions], [4, size]], offset=at)
+        nisa.tensor_tensor(masks, a_sb, b_psum, ops[at])
+    y_sb = nl.ndarray((partitions, 2 * size), nl.uint16, buffer=nl.sbuf)
     nisa.activation(y_sb, nl.copy, bytes_sb.view(nl.uint16))
     return _store(y_sb)
 
 
 @nki.jit
-def is_one_and_sign(x_hbm: nl.NkiTensor, launch: Launch) -> tuple:
-    """relu(1 - |1 - x|) and the sign of x, for uint16 x, as uint8."""
-    one_sb = nl.ndarray((x_hbm.shape[1], 1), nl.float32, buffer=nl.sbuf)
-    distance_sb, y_sb = _tile(x_hbm, nl.uint16, nl.sbuf), _tile(x_hbm, nl.uint8, nl.sbuf)
+def activations(x_hbm: nl.NkiTensor, launch: Launch) -> tuple:
+    """abs, relu and sign of 1 - x, as uint16."""
+    x_sb, one_sb = _load(x_hbm), nl.ndarray((x_hbm.shape[1], 1), nl.float32, buffer=nl.sbuf)
     nisa.memset(one_sb, 1.0)
-    nisa.activation(distance_sb, nl.abs, _load(x_hbm), bias=one_sb, scale=-1.0)
-    nisa.activation(y_sb, nl.relu, distance_sb, bias=one_sb, scale=-1.0)
-    sign_sb = _tile(x_hbm, nl.uint8, nl.sbuf)
-    nisa.activation(sign_sb, nl.sign, _load(x_hbm))
-    return _store(y_sb), _store(sign_sb)
+    results = []
+    for op in (nl.abs, nl.relu, nl.sign):
+        y_sb = _tile(x_hbm, nl.uint16, nl.sbuf)
+        nisa.activation(y_sb, op, x_sb, bias=one_sb, scale=-1.0)
+        results.append(_store(y_sb))
+    return results[0], results[1], results[2]
 
 
 @nki.jit
-def winning_index(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+def integers(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """The program, a number, times one more than the column where a > b, and 0 elsewhere."""
     origin = launch.program
     partitions, size = a_hbm.shape[1], a_hbm.shape[2]
@@ -161,7 +162,7 @@ def winning_index(a_hbm: nl.NkiTensor, b_hbm: nl.NkiTensor, launch: Launch) -> n
 
 
 @nki.jit
-def product(x_hbm: nl.NkiTensor, taps_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+def matmul(x_hbm: nl.NkiTensor, taps_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """(even columns of x + odd columns).T @ taps."""
     x_sb, taps_sb = _load(x_hbm), _load(taps_hbm)
     partitions, height = x_hbm.shape[1], x_hbm.shape[2] // 2
@@ -193,7 +194,7 @@ def overflow(
 
 
 @nki.jit
-def to_bytes(x_hbm: nl.NkiTensor, launch: Launch) -> tuple:
+def rounding(x_hbm: nl.NkiTensor, launch: Launch) -> tuple:
     """x as uint8, cast by the Scalar engine and by DMA."""
     scalar_sb, dma_sb = _tile(x_hbm, nl.uint8, nl.sbuf), _tile(x_hbm, nl.uint8, nl.sbuf)
     nisa.activation(scalar_sb, nl.copy, _load(x_hbm))
@@ -202,7 +203,7 @@ def to_bytes(x_hbm: nl.NkiTensor, launch: Launch) -> tuple:
 
 
 @nki.jit
-def square_less_one(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+def unfused(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """x times its first column, less 1, in one instruction."""
     x_sb, y_sb = _load(x_hbm), _tile(x_hbm, x_hbm.dtype, nl.sbuf)
     nisa.tensor_scalar(y_sb, x_sb, nl.multiply, x_sb[:, 0:1], op1=nl.add, operand1=-1.0)
@@ -210,17 +211,7 @@ def square_less_one(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
 
 
 @nki.jit
-def out_of_range(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    """1 where clamping x to [-2, 2] changes it."""
-    x_sb, within_sb = _load(x_hbm), _tile(x_hbm, x_hbm.dtype, nl.sbuf)
-    y_sb = _tile(x_hbm, nl.uint8, nl.sbuf)
-    nisa.tensor_scalar(within_sb, x_sb, nl.maximum, -2.0, op1=nl.minimum, operand1=2.0)
-    nisa.tensor_tensor(y_sb, within_sb, x_sb, nl.not_equal)
-    return _store(y_sb)
-
-
-@nki.jit
-def same_as_others(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+def broadcasts(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """For one column x, x[q] where x[p] == x[q] and 0 elsewhere, by way of broadcasts in PSUM."""
     size = x_hbm.shape[1]
     repeated = [[1, size], [0, size]]
@@ -234,7 +225,7 @@ def same_as_others(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
 
 
 @nki.jit
-def gather_rows(x_hbm: nl.NkiTensor, rows_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+def gather(x_hbm: nl.NkiTensor, rows_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """Store x to scratch and at once gather from it, once for each column of `rows`.
 
     The program is the number of x's columns in a row of the scratch, and the pattern of a gather.
@@ -256,7 +247,7 @@ def gather_rows(x_hbm: nl.NkiTensor, rows_hbm: nl.NkiTensor, launch: Launch) -> 
 
 
 @nki.jit
-def add_rows(x_hbm: nl.NkiTensor, rows_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
+def scatter_add(x_hbm: nl.NkiTensor, rows_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """x, to which x is scatter-added once for each column of `rows`."""
     x_sb, rows_sb = _load(x_hbm), _load(rows_hbm)
     scratch_hbm = nl.ndarray(x_sb.shape, x_sb.dtype, buffer=nl.private_hbm)

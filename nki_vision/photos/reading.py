@@ -1,14 +1,12 @@
 """Read the pages of an image file upright, with samples that mean what they should."""
 
-import io
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from fractions import Fraction
 from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
-from PIL import Image, ImageCms, TiffImagePlugin
+from PIL import Image, TiffImagePlugin
 from PIL.ExifTags import Base as Tag
 
 from nki_vision.photos.page import PHOTOMETRIC, Page, divided_by_alpha
@@ -80,7 +78,7 @@ def _pillow_page(image: Any, unread: list[str]) -> Page:
             image.convert(f"{colours}A" if image.has_transparency_data else colours)
         )
     pixels = _upright(np.atleast_3d(pixels), image.getexif().get(Tag.Orientation))
-    profile = _fitting(info.get("icc_profile"), colours, unread)
+    profile = info.get("icc_profile")
     duration_ms = None if image.format == "TIFF" else info.get("duration", 0)
     return Page(pixels, colours, profile, dpi, palette, duration_ms, info.get("loop"))
 
@@ -104,7 +102,7 @@ def _tiff_planes(page: tifffile.TiffPage, unread: list[str]) -> Iterator[Page]:
         samples = np.rint(samples * full_range).astype(f"u{samples.itemsize}")
     if colours == "W" and samples.dtype.kind == "u":  # Other samples have no largest value.
         colours, samples[..., 0] = "L", ~samples[..., 0]
-    profile = _fitting(tags.get(Tag.InterColorProfile), colours, unread)
+    profile = tags.get(Tag.InterColorProfile)
     for pixels in samples:
         if tifffile.EXTRASAMPLE.ASSOCALPHA in page.extrasamples:
             pixels = divided_by_alpha(pixels, pixels.dtype)
@@ -128,15 +126,3 @@ def _dpi(tags: Mapping[int, Any], stated: Any = None) -> tuple[float, float] | N
     if not (1 <= x <= _MAX_DPI and 1 <= y <= _MAX_DPI):
         return None
     return (y, x) if tags.get(Tag.Orientation) in _QUARTER_TURNS else (x, y)
-
-
-def _fitting(profile: bytes | None, colours: str, unread: list[str]) -> bytes | None:
-    """The ICC profile, if it is valid and describes such colours."""
-    if not profile:
-        return None
-    space = {"L": "GRAY", "W": "GRAY", "P": "RGB"}.get(colours, colours)
-    with suppress(OSError, TypeError, ValueError):
-        if ImageCms.ImageCmsProfile(io.BytesIO(profile)).profile.xcolor_space.strip() == space:
-            return profile
-    unread.append("an ICC profile that is damaged or does not fit the pixels")
-    return None

@@ -1,6 +1,7 @@
 """Fit pages to a file format, with a note for each loss, and encode them."""
 
 import io
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -53,7 +54,8 @@ def check(page: Page, size: tuple[int, int], target: FileFormat) -> None:
 
 def encode(pages: list[Page], target: FileFormat, notes: list[str]) -> bytes:
     """In memory: given a real file, Pillow does not notice a write that falls short."""
-    pages, file = [_palette_fitted(page, target, notes) for page in pages], io.BytesIO()
+    pages = [_palette_fitted(_profile_checked(page, notes), target, notes) for page in pages]
+    file = io.BytesIO()
     if target is _TIFF:
         with tifffile.TiffWriter(file) as tiff:
             for page in pages:
@@ -74,6 +76,17 @@ def encode(pages: list[Page], target: FileFormat, notes: list[str]) -> bytes:
         )
     first.save(file, target.name, **options)
     return file.getvalue()
+
+
+def _profile_checked(page: Page, notes: list[str]) -> Page:
+    if not page.profile:
+        return page
+    space = {"L": "GRAY", "W": "GRAY", "P": "RGB"}.get(page.colours, page.colours)
+    with suppress(OSError, TypeError, ValueError):
+        if ImageCms.ImageCmsProfile(io.BytesIO(page.profile)).profile.xcolor_space.strip() == space:
+            return page
+    notes.append("the ICC profile is damaged or does not fit the pixels, and is left out")
+    return replace(page, profile=None)
 
 
 def _palette_fitted(page: Page, target: FileFormat, notes: list[str]) -> Page:

@@ -172,7 +172,7 @@ def test_a_valid_profile_is_kept(resize, out):
     ("mode", "profile"), [("RGB", b"damaged"), ("L", SRGB)], ids=["bad", "RGB"]
 )
 def test_a_profile_that_does_not_fit_is_left_out(resize, mode, profile):
-    result, notes = resize(noise(mode), icc_profile=profile)
+    result, notes = resize(noise(mode), out="in.png", icc_profile=profile)
     assert not result.info.get("icc_profile")
     assert "ICC" in notes
 

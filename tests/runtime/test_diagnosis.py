@@ -38,15 +38,15 @@ def test_a_load_of_windows_is_timed_against_the_model(fake_sdk, slowdown, status
 
 
 def test_every_probe_can_tell_a_wrong_answer(fake_sdk):
-    fake_sdk(miscomputes=[probe.kernel for probe in PROBES])
+    fake_sdk(miscomputes=[probe.kernel or probe.name for probe in PROBES])
     outcomes = list(diagnosis.run_checks(PROBES))
     assert [outcome.status for outcome in outcomes] == ["differs"] * len(PROBES)
     assert "the first is 1, where" in outcomes[0].detail
 
 
 def test_a_probe_that_fails_or_kills_its_process_stops_no_other(fake_sdk):
-    *_, refused, fatal = {probe.kernel: probe for probe in PROBES}.values()
-    fake_sdk(fails_to_compile=[refused.kernel], crashes=[fatal.kernel])
+    refused, fatal = named("matmul") + named("scatter_add")
+    fake_sdk(fails_to_compile=[refused.name], crashes=[fatal.name])
     outcomes = list(diagnosis.run_checks([refused, fatal, LAUNCH]))
     assert [outcome.status for outcome in outcomes] == ["error", "error", "ok"]
     assert "NCC_FAKE001" in outcomes[0].detail
