@@ -7,7 +7,7 @@ partitions, runs the plan's sweeps over them, and stores what the blocks own.
 import nki
 import nki.language as nl
 
-from nki_vision.families.max_pool.kernels.records import Group, Move, Program
+from nki_vision.families.max_pool.kernels.records import BlockGroup, MaxPoolProgram, Move
 from nki_vision.families.max_pool.kernels.sweeps import run_sweep
 from nki_vision.kernels.launch import Launch
 from nki_vision.kernels.tiles import dtype_named
@@ -60,7 +60,7 @@ def max_pool_replay(
     return _run(launch.program, {"winners": winners_hbm, "dy": dy_hbm})["dx"]
 
 
-def _run(program: Program, tensors: dict) -> dict:
+def _run(program: MaxPoolProgram, tensors: dict) -> dict:
     """This core's share. Returns `tensors` with the results among them."""
     share = program.shares[nl.program_id(0)]
     _allocate(tensors, program.results, 0, nl.shared_hbm)
@@ -76,7 +76,7 @@ def _allocate(named: dict, buffers: tuple, partitions: int, memory: object) -> N
         named[buffer.name] = nl.ndarray(shape, dtype_named(buffer.dtype), buffer=memory)
 
 
-def _run_group(group: Group, tensors: dict, static: bool) -> None:
+def _run_group(group: BlockGroup, tensors: dict, static: bool) -> None:
     tiles: dict = {}
     _allocate(tiles, group.fixed, group.partitions, nl.sbuf)
     for sweep in group.setup:

@@ -6,7 +6,7 @@ import nki.language as nl
 
 
 @dataclass(frozen=True)
-class Buffer(nl.NKIObject):
+class FlatBuffer(nl.NKIObject):
     """A flat tensor in HBM, or `size` elements in each partition of SBUF."""
 
     name: str
@@ -15,7 +15,7 @@ class Buffer(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Operand(nl.NKIObject):
+class BoxView(nl.NKIObject):
     """An element for each point of a sweep's box, read or written as `dtype`.
 
     In the `memory` "block" it lies in the buffer `name`, with a stride for each dimension of the
@@ -30,7 +30,7 @@ class Operand(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Instruction(nl.NKIObject):
+class SweepOp(nl.NKIObject):
     """`dst = op(first, second)` on `engine`; `sweeps.py` has the ops.
 
     "fill" writes `value`. `pattern` is the ramp of "iota", or the window of "reduce".
@@ -38,9 +38,9 @@ class Instruction(nl.NKIObject):
 
     op: str
     engine: str
-    dst: Operand
-    first: Operand = None  # type: ignore[assignment]
-    second: Operand = None  # type: ignore[assignment]
+    dst: BoxView
+    first: BoxView = None  # type: ignore[assignment]
+    second: BoxView = None  # type: ignore[assignment]
     value: float = 0
     pattern: tuple = ()
 
@@ -69,7 +69,7 @@ class Move(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Group(nl.NKIObject):
+class BlockGroup(nl.NKIObject):
     """Rows of equal blocks, one block to a partition. A tile has its rows `pitch` partitions apart.
 
     All tiles share the `fixed` buffers, which `setup` fills, and each has `buffers` of its own.
@@ -89,7 +89,7 @@ class Group(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Share(nl.NKIObject):
+class CoreShare(nl.NKIObject):
     """One core's groups, and the tensors in which its data waits between passes."""
 
     scratch: tuple
@@ -97,7 +97,7 @@ class Share(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Program(nl.NKIObject):
+class MaxPoolProgram(nl.NKIObject):
     """A share for each core. No two write the same element of `results`."""
 
     results: tuple

@@ -3,7 +3,7 @@
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.max_pool.kernels.records import Instruction, Operand, Sweep
+from nki_vision.families.max_pool.kernels.records import BoxView, Sweep, SweepOp
 from nki_vision.kernels.tiles import dtype_named, pairs
 
 
@@ -35,7 +35,7 @@ def _chunks(sweep: Sweep) -> list:
 
 
 def _operand(
-    operand: Operand, chunk: list, window: tuple, tiles: dict, in_psum: dict, partitions: int
+    operand: BoxView, chunk: list, window: tuple, tiles: dict, in_psum: dict, partitions: int
 ) -> nl.NkiTensor:
     if operand == None:
         return None
@@ -59,7 +59,7 @@ def _operand(
 
 
 def _issue(
-    instruction: Instruction,
+    instruction: SweepOp,
     dst: nl.NkiTensor,
     first: nl.NkiTensor,
     second: nl.NkiTensor,

@@ -12,46 +12,46 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nki_vision.families.max_pool.plan.passes import Kind, Method
-from nki_vision.families.max_pool.plan.stages import Stage
+from nki_vision.families.max_pool.plan.passes import Kind, MaxMethod
+from nki_vision.families.max_pool.plan.stages import MaxStage
 from nki_vision.planning.patterns import ceil_div
 
 # Pulling positions further apart than this together costs Scalar more than Vector gains.
 _LONGEST_PACKED_STEP = 4
 
 
-class Strip(NamedTuple):
+class AxisStrip(NamedTuple):
     """Every `step`-th position of the buffer `name` along the axis, from `start`."""
 
     name: str
     start: int = 0
     step: int = 1
 
-    def shifted(self, count: int) -> "Strip":
+    def shifted(self, count: int) -> "AxisStrip":
         return self._replace(start=self.start + count * self.step)
 
     def positions(self, count: int) -> np.ndarray:
         return self.start + self.step * np.arange(count)
 
 
-class Node(NamedTuple):
+class MaxNode(NamedTuple):
     """`result` is the maximum of `sources` in `length` windows; with none, they are all padding.
 
     The first source may be the result itself. If the node `is_final`, no other compares its result.
     """
 
     length: int
-    result: Strip
-    sources: tuple[Strip, ...]
+    result: AxisStrip
+    sources: tuple[AxisStrip, ...]
     is_final: bool
 
 
 class SharedPair(NamedTuple):
     """Windows of three at stride 1, two at a time: `left` ends with `pair`, and `right` starts."""
 
-    pair: Node
-    left: Node
-    right: Node
+    pair: MaxNode
+    left: MaxNode
+    right: MaxNode
 
     @property
     def length(self) -> int:
@@ -66,9 +66,9 @@ class Network:
     """
 
     def __init__(
-        self, method: Method, stage: Stage, source: str, result: str, is_innermost: bool
+        self, method: MaxMethod, stage: MaxStage, source: str, result: str, is_innermost: bool
     ) -> None:
-        self.layers: list[list[Node | SharedPair]] = []
+        self.layers: list[list[MaxNode | SharedPair]] = []
         self.is_real = {source: np.arange(stage.in_len) < stage.limit}
         self.source, self.result, self.overlaps = source, result, stage.overlaps
         self._new(stage.out_len, result)
@@ -77,7 +77,7 @@ class Network:
         needs_stride_1 = method.is_double_rate and is_innermost and method.kind is not Kind.INDICES
         self._packs = needs_stride_1 and (method.has_wide_masks or stage.is_paired)
         can_share = not (needs_stride_1 or method.has_wide_masks or method.kind is Kind.INDICES)
-        start = Strip(source, -stage.low, stage.stride)
+        start = AxisStrip(source, -stage.low, stage.stride)
         if stage.is_paired:
             self._pool_by_pairs(stage, start)
         elif can_share and (stage.size, stage.stride, stage.dilation) == (3, 1, 1):
@@ -86,31 +86,31 @@ class Network:
             first, end = stage.real_offsets(stage.out_len - 1)[0], stage.real_offsets(0)[1]
             shifts = range(first * stage.dilation, end * stage.dilation, stage.dilation)
             sources = [start._replace(start=start.start + shift) for shift in shifts]
-            self._maximum(Strip(result), sources, stage.out_len)
+            self._maximum(AxisStrip(result), sources, stage.out_len)
         empty = ranges_of(~self.is_real[result])
         self.layers.append(
-            [Node(end - first, Strip(result, first), (), True) for first, end in empty]
+            [MaxNode(end - first, AxisStrip(result, first), (), True) for first, end in empty]
         )
 
-    def _pool_sharing_pairs(self, stage: Stage, start: Strip) -> None:
+    def _pool_sharing_pairs(self, stage: MaxStage, start: AxisStrip) -> None:
         first, end = stage.real_windows(0)[0], stage.real_windows(2)[1]
         count = max(0, end - first) // 2
         first, end = (first, first + 2 * count) if count else (0, 0)
-        layer: list[Node | SharedPair] = []
+        layer: list[MaxNode | SharedPair] = []
         if count:
-            x, y = start.shifted(first), Strip(self.result, first)
+            x, y = start.shifted(first), AxisStrip(self.result, first)
             x0, x1, x2, x3 = (x.shifted(at)._replace(step=2) for at in range(4))
             y0, y1 = (y.shifted(at)._replace(step=2) for at in range(2))
             pair = self._new(count)
             self.is_real[self.result][first:end] = True
-            left, right = Node(count, y0, (x0, pair), True), Node(count, y1, (pair, x3), True)
-            layer.append(SharedPair(Node(count, pair, (x1, x2), False), left, right))
+            left, right = MaxNode(count, y0, (x0, pair), True), MaxNode(count, y1, (pair, x3), True)
+            layer.append(SharedPair(MaxNode(count, pair, (x1, x2), False), left, right))
         for low, high in ((0, first), (end, stage.out_len)):
             sources = [start.shifted(low + offset) for offset in range(3)]
-            layer += self._nodes(Strip(self.result, low), sources, high - low, True)
+            layer += self._nodes(AxisStrip(self.result, low), sources, high - low, True)
         self.layers.append(layer)
 
-    def _pool_by_pairs(self, stage: Stage, start: Strip) -> None:
+    def _pool_by_pairs(self, stage: MaxStage, start: AxisStrip) -> None:
         """An even window and the next share all their pairs, which are pooled at half the rate."""
         phase, half = stage.phase, stage.size // 2
         count = ceil_div(stage.out_len + phase, 2)
@@ -120,11 +120,11 @@ class Network:
         pairs = self._new(count + half - 1)
         self._maximum(pairs, [x1, x2], count + half - 1)
         shared = self._sliding(pairs, half, count)
-        even, odd = Strip(self.result, phase, 2), Strip(self.result, 1 - phase, 2)
+        even, odd = AxisStrip(self.result, phase, 2), AxisStrip(self.result, 1 - phase, 2)
         self._maximum(even, [x0.shifted(phase), shared.shifted(phase)], count - phase)
         self._maximum(odd, [shared, last], (stage.out_len + phase) // 2)
 
-    def _sliding(self, source: Strip, size: int, count: int) -> Strip:
+    def _sliding(self, source: AxisStrip, size: int, count: int) -> AxisStrip:
         """The maxima of `count` windows at stride 1; a long one is that of its two halves."""
         shifts = list(range(size))
         if size > 3:
@@ -136,12 +136,12 @@ class Network:
         self._maximum(result, [source.shifted(shift) for shift in shifts], count)
         return result
 
-    def _new(self, length: int, name: str = "") -> Strip:
+    def _new(self, length: int, name: str = "") -> AxisStrip:
         name = name or f"{self.result}.{len(self.is_real)}"
         self.is_real[name] = np.zeros(length, bool)
-        return Strip(name)
+        return AxisStrip(name)
 
-    def _maximum(self, result: Strip, sources: Sequence[Strip], count: int) -> None:
+    def _maximum(self, result: AxisStrip, sources: Sequence[AxisStrip], count: int) -> None:
         is_final, written = result.name == self.result, result
         if count < 1:
             return
@@ -156,7 +156,7 @@ class Network:
         if written != result:
             self._add(result, [written], count, is_final)
 
-    def _packed(self, strip: Strip) -> Strip:
+    def _packed(self, strip: AxisStrip) -> AxisStrip:
         """The same positions in a buffer that holds only every `step`-th one."""
         if not 1 < strip.step <= _LONGEST_PACKED_STEP:
             return strip
@@ -165,14 +165,16 @@ class Network:
         if name not in self.is_real:
             count = len(self.is_real[strip.name][residue :: strip.step])
             self._add(self._new(count, name), [strip._replace(start=residue)], count, False)
-        return Strip(name, start)
+        return AxisStrip(name, start)
 
-    def _add(self, result: Strip, sources: Sequence[Strip], count: int, is_final: bool) -> None:
+    def _add(
+        self, result: AxisStrip, sources: Sequence[AxisStrip], count: int, is_final: bool
+    ) -> None:
         self.layers.append([*self._nodes(result, sources, count, is_final)])
 
     def _nodes(
-        self, result: Strip, sources: Sequence[Strip], count: int, is_final: bool
-    ) -> Iterator[Node]:
+        self, result: AxisStrip, sources: Sequence[AxisStrip], count: int, is_final: bool
+    ) -> Iterator[MaxNode]:
         """A node for each range of windows in which the same sources are real."""
         is_real = np.zeros((len(sources), count), bool)
         for row, source in zip(is_real, sources):
@@ -184,12 +186,12 @@ class Network:
         for first, end in pairwise([0, *changes.tolist(), count] if count else []):
             real = tuple(each.shifted(first) for each, row in zip(sources, is_real) if row[first])
             if real not in ((), (result.shifted(first),)):
-                yield Node(end - first, result.shifted(first), real, is_final)
+                yield MaxNode(end - first, result.shifted(first), real, is_final)
 
 
-def parts_of(node: Node | SharedPair) -> list[Node]:
+def parts_of(node: MaxNode | SharedPair) -> list[MaxNode]:
     """Plain nodes, each before those whose results it reads."""
-    return [node] if isinstance(node, Node) else [node.left, node.right, node.pair]
+    return [node] if isinstance(node, MaxNode) else [node.left, node.right, node.pair]
 
 
 def ranges_of(flags: np.ndarray) -> Iterator[tuple[int, int]]:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
-from nki_vision.families.max_pool.plan.stages import Stage
+from nki_vision.families.max_pool.plan.stages import MaxStage
 from nki_vision.hardware import PARTITIONS
 from nki_vision.planning.patterns import ceil_div
 
@@ -19,14 +19,14 @@ _FEW_EDGE_BLOCKS, _MOST_EDGE_BLOCKS = 5, 2048
 _SIZE_RANGE = 1024
 
 
-class Dim(NamedTuple):
+class PassDim(NamedTuple):
     """A dimension of a pass: its input length, its stages, and its stride in a flat index.
 
     `part` is the range that this core owns, if not all.
     """
 
     length: int
-    stages: tuple[Stage, ...]
+    stages: tuple[MaxStage, ...]
     index_stride: int = 0
     part: Range | None = None
 
@@ -47,7 +47,7 @@ class Block(NamedTuple):
 
     in_len: int
     out_len: int
-    stages: tuple[Stage, ...]
+    stages: tuple[MaxStage, ...]
     halo: int
     in_owned: int
     out_owned: int
@@ -67,7 +67,7 @@ class Series(NamedTuple):
 Cut = tuple[Series, ...]
 
 
-def reached(dim: Dim, owned: Range, clip: bool = True) -> list[Range]:
+def reached(dim: PassDim, owned: Range, clip: bool = True) -> list[Range]:
     """The inputs `owned`, then for each stage the windows that reach them. Empty if none do."""
     ranges = [owned]
     for stage in dim.stages:
@@ -80,7 +80,7 @@ def reached(dim: Dim, owned: Range, clip: bool = True) -> list[Range]:
     return ranges
 
 
-def held(dim: Dim, owned: Range, backward: bool, clip: bool = True) -> list[Range]:
+def held(dim: PassDim, owned: Range, backward: bool, clip: bool = True) -> list[Range]:
     """What a block holds before the first stage and after each. Empty if no window reaches it."""
     kept = reached(dim, owned, clip) if backward else [owned]
     ranges = kept[-1:]
@@ -97,11 +97,11 @@ def held(dim: Dim, owned: Range, backward: bool, clip: bool = True) -> list[Rang
     return ranges
 
 
-def uncut(dim: Dim) -> Block:
+def uncut(dim: PassDim) -> Block:
     return Block(dim.length, dim.out_len, dim.stages, 0, dim.length, dim.out_len)
 
 
-def _first_window(dim: Dim, position: int) -> int:
+def _first_window(dim: PassDim, position: int) -> int:
     """The first window that ends at or after this input."""
     for stage in dim.stages:
         if position >= stage.limit:
@@ -110,7 +110,7 @@ def _first_window(dim: Dim, position: int) -> int:
     return position
 
 
-def _single(dim: Dim, owned: Range, backward: bool) -> Series:
+def _single(dim: PassDim, owned: Range, backward: bool) -> Series:
     """The one block that owns this range."""
     ranges = held(dim, owned, backward)
     owned_len = owned[1] - owned[0]
@@ -123,7 +123,9 @@ def _single(dim: Dim, owned: Range, backward: bool) -> Series:
         if low >= (out_end - out_first - 1) * stage.stride + stage.span or low <= -limit:
             low = limit = 0  # Blocks that are all padding share one geometry.
         lengths, phase = (end - first, out_end - out_first), out_first % 2 * stage.is_paired
-        stages.append(Stage(*lengths, stage.size, stage.stride, low, stage.dilation, limit, phase))
+        stages.append(
+            MaxStage(*lengths, stage.size, stage.stride, low, stage.dilation, limit, phase)
+        )
     (first, end), (out_first, out_end) = ranges[0], ranges[-1]
     halo = owned[0] - first if backward else 0
     out_owned = _first_window(dim, owned[1]) - out_first if backward else owned_len
@@ -131,7 +133,7 @@ def _single(dim: Dim, owned: Range, backward: bool) -> Series:
     return Series(block, 1, first, out_first)
 
 
-def _interior(dim: Dim, backward: bool) -> tuple[int, int, int]:
+def _interior(dim: PassDim, backward: bool) -> tuple[int, int, int]:
     """Start, end and period of the owned range in which blocks meet no edge of the tensor."""
     strides = [stage.stride for stage in dim.stages]
     period = 1 + any(stage.is_paired for stage in dim.stages)
@@ -149,7 +151,7 @@ def _interior(dim: Dim, backward: bool) -> tuple[int, int, int]:
     return start + first * period, start + max(first, last + 1) * period, period
 
 
-def _edge(dim: Dim, first: int, end: int, size: int, backward: bool) -> list[Series]:
+def _edge(dim: PassDim, first: int, end: int, size: int, backward: bool) -> list[Series]:
     """Blocks of about `size` over a range in which their geometries may all differ."""
     count = ceil_div(end - first, size + size // 4)  # A little longer beats one more geometry.
     bounds = range(first, end, ceil_div(end - first, count)) if count else ()
@@ -172,7 +174,7 @@ def _merged(parts: list[Series]) -> Cut:
     return tuple(merged)
 
 
-def _cut(dim: Dim, backward: bool, size: int, thin_head: bool, most_edges: int) -> Cut | None:
+def _cut(dim: PassDim, backward: bool, size: int, thin_head: bool, most_edges: int) -> Cut | None:
     """Blocks that own `size` each. With `thin_head` the first holds only what meets the edge."""
     low, high = dim.owned(backward)
     if size >= high - low:
@@ -207,7 +209,7 @@ def _counts(longest: int, fewest: int, effort: int) -> list[int]:
 
 @lru_cache(maxsize=512)
 def cuts(
-    dim: Dim, backward: bool, room: int, fewest_blocks: int, effort: int, any_edges: bool
+    dim: PassDim, backward: bool, room: int, fewest_blocks: int, effort: int, any_edges: bool
 ) -> tuple[Cut, ...]:
     """Candidate cuts into blocks of at most `room` inputs; more of them with more `effort`.
 

@@ -13,12 +13,12 @@ import numpy as np
 
 from nki_vision import cost
 from nki_vision.cost import Amount
-from nki_vision.families.max_pool.plan.cuts import Cut, Dim, Series, uncut
+from nki_vision.families.max_pool.plan.cuts import Cut, PassDim, Series, uncut
 from nki_vision.families.max_pool.plan.packing import Packing
-from nki_vision.families.max_pool.plan.passes import Kind, Method, Pass, axis_order
-from nki_vision.families.max_pool.plan.stages import Stage
+from nki_vision.families.max_pool.plan.passes import Kind, MaxMethod, MaxPass, axis_order
+from nki_vision.families.max_pool.plan.stages import MaxStage
 from nki_vision.families.max_pool.plan.sweeps import CHUNK, Sweep, chunk_limit, nbytes, price
-from nki_vision.families.max_pool.plan.work import Work
+from nki_vision.families.max_pool.plan.work import BlockWork
 from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS, STATIC_RUNS_MAX, Chip
 
 # A sample has enough windows that its edges weigh as in a real block, and many full chunks.
@@ -46,7 +46,7 @@ class Extent(NamedTuple):
     levels: Sequence[Amount]
 
     @classmethod
-    def of(cls, dim: Dim, cuts: Sequence[Cut], picks: np.ndarray) -> "Extent":
+    def of(cls, dim: PassDim, cuts: Sequence[Cut], picks: np.ndarray) -> "Extent":
         """For `picks` among all the series of all `cuts`."""
         rows = []
         for block, count, *_ in (series for cut in cuts for series in cut):
@@ -56,7 +56,7 @@ class Extent(NamedTuple):
         return cls(blocks, in_owned, levels)
 
 
-class Cost(NamedTuple):
+class TileCost(NamedTuple):
     """From one tile to the next, and to fill and drain the pipeline; and a piece of a transfer."""
 
     ns: Amount
@@ -86,7 +86,7 @@ class _Sample(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _sample(
-    method: Method, stage: Stage, is_innermost: bool, is_first: bool, is_last: bool
+    method: MaxMethod, stage: MaxStage, is_innermost: bool, is_first: bool, is_last: bool
 ) -> _Sample:
     if stage.out_len > _SAMPLE_WINDOWS:
         cropped = stage._replace(out_len=_SAMPLE_WINDOWS, low=min(stage.low, stage.span // 2))
@@ -94,8 +94,10 @@ def _sample(
         stage = cropped._replace(in_len=end, limit=end)
     others = _SAMPLE_SIZE // stage.out_len
     rows, inner, windows = *((others, 1) if is_innermost else (1, others)), others * stage.out_len
-    dims = Dim(rows, ()), Dim(stage.in_len, (stage,)), Dim(inner, ())
-    work = Work(Pass(method, dims, 0, False, 1), [uncut(dim) for dim in dims], is_first, is_last)
+    dims = PassDim(rows, ()), PassDim(stage.in_len, (stage,)), PassDim(inner, ())
+    work = BlockWork(
+        MaxPass(method, dims, 0, False, 1), [uncut(dim) for dim in dims], is_first, is_last
+    )
 
     def rates(sweeps: Sequence[Sweep]) -> _Rates:
         ns, count = price(method.chip, sweeps)
@@ -117,7 +119,7 @@ class _Compute:
     and `allocated` the sum of all buffers.
     """
 
-    def __init__(self, job: Pass, extents: Sequence[Extent]) -> None:
+    def __init__(self, job: MaxPass, extents: Sequence[Extent]) -> None:
         method, kind, self.chip = job.method, job.method.kind, job.method.chip
         lengths = [each.levels[0] for each in extents]
         inputs: Amount = prod(lengths)
@@ -178,7 +180,7 @@ class _Compute:
 
 
 @lru_cache(maxsize=1024)
-def least_ns(job: Pass) -> float:
+def least_ns(job: MaxPass) -> float:
     """A bound on a pass's time: with no halos, every partition in use, and only used input read."""
     whole = [Extent.of(dim, [(Series(uncut(dim), 1, 0, 0),)], np.zeros(1, int)) for dim in job.dims]
     (kind, chip, dtype, *_), cores = job.method, job.cores
@@ -205,7 +207,7 @@ def pieces(duration_ns: Amount, piece_ns: Amount) -> Amount:
     return np.clip(duration_ns // piece_ns, 1, _MOST_PIECES)
 
 
-def tile_cost(job: Pass, extents: Sequence[Extent], packing: Packing) -> Cost:
+def tile_cost(job: MaxPass, extents: Sequence[Extent], packing: Packing) -> TileCost:
     (kind, chip, dtype, sum_dtype, _), tile = job.method, _Compute(job, extents)
     inputs = [each.levels[0] for each in extents], [dim.length for dim in job.dims]
     outputs = [each.levels[-1] for each in extents], [dim.out_len for dim in job.dims]
@@ -251,4 +253,4 @@ def tile_cost(job: Pass, extents: Sequence[Extent], packing: Packing) -> Cost:
     fits = (tile.live <= chip.sbuf_bytes) & (tile.longest <= MAX_FREE_STRIDE)
     fits &= sum(each.levels[0] > 1 for each in extents) <= _BLOCK_DIMS
     instructions = tile.instructions + counts.sum(axis=0) * rows
-    return Cost(ns, ramp_ns, piece_ns, instructions, fits)
+    return TileCost(ns, ramp_ns, piece_ns, instructions, fits)

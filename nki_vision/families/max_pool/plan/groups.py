@@ -12,23 +12,23 @@ import numpy as np
 from nki_vision.families.max_pool import records
 from nki_vision.families.max_pool.plan import estimate
 from nki_vision.families.max_pool.plan.packing import pitch, rows_that_fit
-from nki_vision.families.max_pool.plan.passes import Kind, Pass
-from nki_vision.families.max_pool.plan.search import Geometry, Tiling
+from nki_vision.families.max_pool.plan.passes import Kind, MaxPass
+from nki_vision.families.max_pool.plan.search import Geometry, PassTiling
 from nki_vision.families.max_pool.plan.sweeps import (
-    Buffer,
+    FlatBuffer,
     fixed_buffers,
     nbytes,
     number,
     operands,
     over,
 )
-from nki_vision.families.max_pool.plan.work import Work
+from nki_vision.families.max_pool.plan.work import BlockWork
 from nki_vision.hardware import INT32, UINT8
 from nki_vision.planning.patterns import Pattern, ceil_div, offsets_of, packed_strides
 from nki_vision.planning.transfers import split
 
 
-class _Rows(NamedTuple):
+class _BlockRows(NamedTuple):
     """Rows of `width` blocks of a geometry, from its `first`: `counts` along each dimension."""
 
     geometry: Geometry
@@ -37,7 +37,7 @@ class _Rows(NamedTuple):
     counts: tuple[int, ...]
 
 
-class _Side(NamedTuple):
+class _BlockSide(NamedTuple):
     """The blocks in a tensor along one dimension: `moved` of the `held`, after the first `skip`."""
 
     length: int
@@ -48,14 +48,16 @@ class _Side(NamedTuple):
     moved: int
 
 
-class Writer:
+class GroupWriter:
     """Collects the `tensors` that groups move, and lays out their masks and origins row by row."""
 
     def __init__(self) -> None:
-        self.tensors: dict[str, Buffer] = {}
+        self.tensors: dict[str, FlatBuffer] = {}
         self.origins: list[int] = []
 
-    def groups(self, tiling: Tiling, winners: str) -> Iterator[tuple[Kind, int, records.Group]]:
+    def groups(
+        self, tiling: PassTiling, winners: str
+    ) -> Iterator[tuple[Kind, int, records.BlockGroup]]:
         """Each group with its kind and its core. Masks go to the tensor `winners`."""
         loads_ns = np.zeros(tiling.timings[0].job.cores)
         for rows in (rows for geometry in tiling.geometries for rows in _rows(geometry)):
@@ -64,7 +66,7 @@ class Writer:
             tiles[loads_ns.argmin()] += ceil_div(total, in_tile) % len(loads_ns)
             loads_ns += tiles * rows.geometry.tile_ns
             ends = np.minimum(np.cumsum(tiles) * in_tile, total).tolist()
-            before = self.tensors.get(winners, Buffer(winners, 0, UINT8.name))
+            before = self.tensors.get(winners, FlatBuffer(winners, 0, UINT8.name))
             for job, *_ in tiling.timings:
                 self.tensors[winners] = before  # A replay reads where its record wrote.
                 group = self._group(job, rows, winners)
@@ -72,10 +74,10 @@ class Writer:
                     if first < end and group.sweeps:
                         yield job.method.kind, core, replace(group, first_row=first, end_row=end)
 
-    def _group(self, job: Pass, rows: _Rows, winners: str) -> records.Group:
+    def _group(self, job: MaxPass, rows: _BlockRows, winners: str) -> records.BlockGroup:
         kind, blocks = job.method.kind, [series.block for series in rows.geometry.series]
         inputs, outputs, in_owned, out_owned = zip(*_sides(job, rows.geometry))
-        work = Work(job, blocks)
+        work = BlockWork(job, blocks)
         sweeps, buffers, masks = work.finding + work.scattering, work.buffers(), []
         for name in work.mask_sizes if kind is not Kind.GRADIENT else ():
             saved = self.tensors[winners]
@@ -83,7 +85,7 @@ class Writer:
             size = saved.size + prod(rows.counts) * rows.width * buffers[name].size
             self.tensors[winners] = replace(saved, size=size)
 
-        def moves(name: str, sides: Sequence[_Side]) -> list[records.Move]:
+        def moves(name: str, sides: Sequence[_BlockSide]) -> list[records.Move]:
             is_moved = name in buffers and all(side.moved > 0 for side in sides)
             return self._moves(job, rows, buffers[name], sides) if is_moved else []
 
@@ -95,7 +97,7 @@ class Writer:
             fixed[buffers.pop("index_x")] = [number([x.held for x in inputs], strides)]
         loads = moves("x", inputs) + moves("index_x", inputs)
         if kind is Kind.INDICES and job.depth == 0 and (origins := _origins(job, rows, inputs)):
-            origin = buffers["origin"] = Buffer("origin", 1, INT32.name)
+            origin = buffers["origin"] = FlatBuffer("origin", 1, INT32.name)
             loads += _row_by_row(job, rows, "origins", origin, len(self.origins))
             sweeps.append(over(buffers["index_y"], "add", "gpsimd", origin))  # It is exact there.
             self.origins += origins
@@ -107,10 +109,10 @@ class Writer:
             stores = [*chain(*masks), *moves("y", out_owned), *moves("index_y", out_owned)]
         tiles = tuple(fixed), tuple(chain(*fixed.values())), tuple(buffers.values())
         steps = tuple(loads), tuple(sweeps), tuple(stores)
-        return records.Group(partitions, in_tile, pitch(rows.width), 0, 0, *tiles, *steps)
+        return records.BlockGroup(partitions, in_tile, pitch(rows.width), 0, 0, *tiles, *steps)
 
     def _moves(
-        self, job: Pass, rows: _Rows, buffer: Buffer, sides: Sequence[_Side]
+        self, job: MaxPass, rows: _BlockRows, buffer: FlatBuffer, sides: Sequence[_BlockSide]
     ) -> list[records.Move]:
         """The caller's tensor has the name of the buffer, and scratch is named by its depth."""
         tensor, lengths = buffer.name, [side.length for side in sides]
@@ -119,30 +121,32 @@ class Writer:
             tensor = f"{tensor[:-1]}pooled{job.depth + is_output}"
         # Two cores may split the stages differently, and so hold different shapes at one depth.
         size = max(prod(lengths), self.tensors[tensor].size if tensor in self.tensors else 0)
-        self.tensors[tensor] = Buffer(tensor, size, buffer.dtype)
+        self.tensors[tensor] = FlatBuffer(tensor, size, buffer.dtype)
         start, loops, step = _walk(rows, sides, packed_strides(lengths))
         pieces = _pieces(job, rows, buffer, sides, step)
         return [records.Move(tensor, buffer.name, start, loops, piece) for piece in pieces]
 
 
-def _rows(geometry: Geometry) -> Iterator[_Rows]:
+def _rows(geometry: Geometry) -> Iterator[_BlockRows]:
     counts, along = [series.count for series in geometry.series], geometry.along
     full, rest = divmod(counts[along], geometry.width)
     for first, width, count in ((0, geometry.width, full), (full * geometry.width, rest, 1)):
         if width:
-            yield _Rows(geometry, first, width, (*counts[:along], count, *counts[along + 1 :]))
+            yield _BlockRows(geometry, first, width, (*counts[:along], count, *counts[along + 1 :]))
 
 
-def _sides(job: Pass, geometry: Geometry) -> Iterator[tuple[_Side, ...]]:
+def _sides(job: MaxPass, geometry: Geometry) -> Iterator[tuple[_BlockSide, ...]]:
     """For each dimension: the inputs and outputs that a block holds, and those that it owns."""
     for dim, (block, _, in_start, out_start, in_step, out_step) in zip(job.dims, geometry.series):
-        x = _Side(dim.length, in_start, in_step, block.in_len, 0, block.in_len)
-        y = _Side(dim.out_len, out_start, out_step, block.out_len, 0, block.out_len)
+        x = _BlockSide(dim.length, in_start, in_step, block.in_len, 0, block.in_len)
+        y = _BlockSide(dim.out_len, out_start, out_step, block.out_len, 0, block.out_len)
         owned = x._replace(skip=block.halo, moved=block.in_owned)
         yield x, y, owned, y._replace(moved=block.out_owned)
 
 
-def _walk(rows: _Rows, sides: Sequence[_Side], strides: Sequence[int]) -> tuple[int, Pattern, int]:
+def _walk(
+    rows: _BlockRows, sides: Sequence[_BlockSide], strides: Sequence[int]
+) -> tuple[int, Pattern, int]:
     """At these strides: the first row, the loops over rows, and the step between a row's blocks."""
     steps = [side.step * stride for side, stride in zip(sides, strides)]
     step = steps[rows.geometry.along]
@@ -152,7 +156,7 @@ def _walk(rows: _Rows, sides: Sequence[_Side], strides: Sequence[int]) -> tuple[
     return start + rows.first * step, tuple(reversed(loops)), step
 
 
-def _origins(job: Pass, rows: _Rows, inputs: Sequence[_Side]) -> list[int]:
+def _origins(job: MaxPass, rows: _BlockRows, inputs: Sequence[_BlockSide]) -> list[int]:
     """The position of each block's first input in its image. Empty if all are 0."""
     start, loops, step = _walk(rows, inputs, [dim.index_stride for dim in job.dims])
     steps = [*reversed(loops), (step, rows.width)]
@@ -161,16 +165,16 @@ def _origins(job: Pass, rows: _Rows, inputs: Sequence[_Side]) -> list[int]:
 
 
 def _row_by_row(
-    job: Pass, rows: _Rows, tensor: str, buffer: Buffer, start: int
+    job: MaxPass, rows: _BlockRows, tensor: str, buffer: FlatBuffer, start: int
 ) -> list[records.Move]:
     """For a tensor that holds a buffer's partitions as they are, one row after another."""
     size, loops = buffer.size, ((buffer.size * rows.width, prod(rows.counts)),)
-    pieces = _pieces(job, rows, buffer, [_Side(size, 0, 0, size, 0, size)], size)
+    pieces = _pieces(job, rows, buffer, [_BlockSide(size, 0, 0, size, 0, size)], size)
     return [records.Move(tensor, buffer.name, start, loops, piece) for piece in pieces]
 
 
 def _pieces(
-    job: Pass, rows: _Rows, buffer: Buffer, sides: Sequence[_Side], step: int
+    job: MaxPass, rows: _BlockRows, buffer: FlatBuffer, sides: Sequence[_BlockSide], step: int
 ) -> Iterator[tuple]:
     """A row's blocks in consecutive pieces."""
     lengths, _, _, held, skips, moved = zip(*sides)
@@ -187,7 +191,7 @@ def _pieces(
         yield split(((step, rows.width),), *hbm, sbuf_offset, tuple(zip(sbuf_strides, part)))
 
 
-def peak_bytes(group: records.Group) -> int:
+def peak_bytes(group: records.BlockGroup) -> int:
     """The most SBUF that a group holds at once. A buffer lives from its first use to its last."""
     uses = [
         {move.buffer for move in group.loads},

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nki_vision import cost
-from nki_vision.families.max_pool.plan.comparisons import Node, SharedPair, parts_of
-from nki_vision.families.max_pool.plan.passes import Kind, Method
+from nki_vision.families.max_pool.plan.comparisons import MaxNode, SharedPair, parts_of
+from nki_vision.families.max_pool.plan.passes import Kind, MaxMethod
 from nki_vision.families.max_pool.plan.sweeps import (
+    BoxView,
     DType,
     Frame,
-    Instruction,
-    Operand,
     Sweep,
+    SweepOp,
     in_block,
     temporary,
 )
@@ -38,12 +38,12 @@ class Masks(NamedTuple):
     start: int
     count: int  # type: ignore[assignment]
 
-    def one(self, frame: Frame, node: Node, comparison: int) -> Operand:
+    def one(self, frame: Frame, node: MaxNode, comparison: int) -> BoxView:
         strides = [stride * self.count for stride in packed_strides(frame.box(node.length))]
         offset = self.start + frame.first_row * strides[0] + comparison
         return in_block(self.name, self.dtype, offset, tuple(strides))
 
-    def code(self, frame: Frame, node: Node) -> Operand:
+    def code(self, frame: Frame, node: MaxNode) -> BoxView:
         """0 where the first source won, 1 where the second did, and else 256 or more."""
         both = Masks(self.name, UINT16, self.start // 2, 1)
         return (self if self.count == 1 else both).one(frame, node, 0)
@@ -54,17 +54,19 @@ def lowest(dtype: DType) -> float:
 
 
 def find(
-    method: Method,
+    method: MaxMethod,
     frame: Frame,
-    node: Node | SharedPair,
-    masks: dict[Node, Masks],
+    node: MaxNode | SharedPair,
+    masks: dict[MaxNode, Masks],
     keeps_result: bool,
 ) -> Sweep:
     """Unless it `keeps_result`, a final node only compares."""
     comparisons = sum(len(part.sources) - 1 for part in parts_of(node))
     # Each instruction gains a cycle for each element, and Scalar's copy takes most of one.
     gain = comparisons * (1 + (method.kind is not Kind.VALUES)) - 0.8
-    writer = _Writer(method, frame, masks, keeps_result, frame.is_worth_psum(node.length, gain))
+    writer = _MaximaWriter(
+        method, frame, masks, keeps_result, frame.is_worth_psum(node.length, gain)
+    )
     if isinstance(node, SharedPair):
         writer.share_pair(node)
     elif len(node.sources) > 1:
@@ -74,31 +76,31 @@ def find(
     return frame.sweep(node.length, writer.instructions)
 
 
-class _Writer:
+class _MaximaWriter:
     def __init__(
         self,
-        method: Method,
+        method: MaxMethod,
         frame: Frame,
-        masks: dict[Node, Masks],
+        masks: dict[MaxNode, Masks],
         keeps_result: bool,
         is_large: bool,
     ) -> None:
         self.method, self.frame, self.masks, self.keeps_result = method, frame, masks, keeps_result
         self.in_psum = method.chip.is_trn1 and is_large
-        self.instructions: list[Instruction] = []
+        self.instructions: list[SweepOp] = []
 
-    def copy_or_fill(self, node: Node) -> None:
+    def copy_or_fill(self, node: MaxNode) -> None:
         if node.is_final and not self.keeps_result:
             return
         result, *sources = self._values(node)
         if sources:
-            self.instructions.append(Instruction("copy", "scalar", result, *sources))
+            self.instructions.append(SweepOp("copy", "scalar", result, *sources))
         else:
             self._vector("fill", result, value=lowest(self.method.dtype))
         if self.method.kind is Kind.INDICES:  # Only Vector copies int32 exactly.
             self._vector("copy" if sources else "fill", *self._indices(node))
 
-    def window_max(self, node: Node) -> None:
+    def window_max(self, node: MaxNode) -> None:
         result, first, *candidates = self._values(node)
         spacing = self._reduction_spacing(node)
         if self.method.kind is not Kind.VALUES or not spacing:
@@ -133,15 +135,15 @@ class _Writer:
             self._vector("maximum", left, x0, running)
             self._vector("maximum", right, x3, running)
 
-    def _init_max(self, first: Operand, result: Operand) -> tuple[Operand, Operand]:
+    def _init_max(self, first: BoxView, result: BoxView) -> tuple[BoxView, BoxView]:
         """The maximum before any comparison, and where it lies after each."""
         if not self.in_psum:
             return first, result
         best = temporary("best", FLOAT32, in_psum=True)
-        self.instructions.append(Instruction("copy", "scalar", best, first))
+        self.instructions.append(SweepOp("copy", "scalar", best, first))
         return best, best
 
-    def _compare(self, node: Node, at: int, candidate: Operand, best: Operand) -> None:
+    def _compare(self, node: MaxNode, at: int, candidate: BoxView, best: BoxView) -> None:
         if self.method.kind.has_masks:
             self._vector("greater", self.masks[node].one(self.frame, node, at), candidate, best)
         elif self.method.kind is Kind.INDICES:
@@ -150,7 +152,7 @@ class _Writer:
             self._vector("greater", wins, candidate, best)
             self._vector("copy_where", winner, candidates[at], wins)
 
-    def _reduction_spacing(self, node: Node) -> int:
+    def _reduction_spacing(self, node: MaxNode) -> int:
         """How far apart the sources lie, if `tensor_reduce` should give the result, or else 0.
 
         In bfloat16 it beats strided operands, and on trn1 leaves PSUM free for Scalar's copies.
@@ -165,11 +167,11 @@ class _Writer:
         is_fast = cost.stride_factor(spacing * BFLOAT16.itemsize) == 1
         return spacing if list(node.sources) == evenly and is_fast else 0
 
-    def _values(self, node: Node) -> list[Operand]:
+    def _values(self, node: MaxNode) -> list[BoxView]:
         return [self.frame.operand(s, self.method.dtype) for s in (node.result, *node.sources)]
 
-    def _indices(self, node: Node) -> list[Operand]:
+    def _indices(self, node: MaxNode) -> list[BoxView]:
         return [self.frame.operand(s, INT32, "index_") for s in (node.result, *node.sources)]
 
-    def _vector(self, op: str, *tiles: Operand, **options: Any) -> None:
-        self.instructions.append(Instruction(op, "vector", *tiles, **options))
+    def _vector(self, op: str, *tiles: BoxView, **options: Any) -> None:
+        self.instructions.append(SweepOp(op, "vector", *tiles, **options))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nki_vision.families.max_pool.plan.cuts import Dim
+from nki_vision.families.max_pool.plan.cuts import PassDim
 from nki_vision.hardware import UINT8, Chip
 
 
@@ -34,7 +34,7 @@ class Kind(Enum):
         return self in (Kind.GRADIENT, Kind.REPLAY)
 
 
-class Method(NamedTuple):
+class MaxMethod(NamedTuple):
     """How a block is computed. Gradients are added in `sum_dtype`."""
 
     kind: Kind
@@ -62,25 +62,25 @@ class Method(NamedTuple):
         return self.dtype if self.has_wide_masks else UINT8
 
 
-class Pass(NamedTuple):
+class MaxPass(NamedTuple):
     """A pass over a tensor of `dims`, whose tiles `cores` share.
 
     At `depth` 0 it reads the caller's input, and if it `is_last` it writes the caller's output or
     reads that one's gradient. Between passes, the data waits in scratch.
     """
 
-    method: Method
-    dims: tuple[Dim, ...]
+    method: MaxMethod
+    dims: tuple[PassDim, ...]
     depth: int
     is_last: bool
     cores: int
 
     @property
-    def with_replay(self) -> list["Pass"]:
+    def with_replay(self) -> list["MaxPass"]:
         """The passes that run on this one's tiles."""
         return [self, self.as_kind(Kind.REPLAY)] if self.method.kind is Kind.RECORD else [self]
 
-    def as_kind(self, kind: Kind) -> "Pass":
+    def as_kind(self, kind: Kind) -> "MaxPass":
         return self._replace(method=self.method._replace(kind=kind))
 
     @property
@@ -96,12 +96,12 @@ class Pass(NamedTuple):
         return self.method.dtype if self.is_last else self.method.sum_dtype
 
 
-def joined(dims: Sequence[Dim]) -> tuple[Dim, ...]:
+def joined(dims: Sequence[PassDim]) -> tuple[PassDim, ...]:
     """Each dimension without stages as one with the next, where their indices run on.
 
     The next may have stages, if they all repeat.
     """
-    result: list[Dim] = []
+    result: list[PassDim] = []
     for dim in (dim for dim in dims if dim.stages or dim.length > 1):
         last = result[-1] if result else dim._replace(index_stride=-1)
         fits = all(stage.repeats for stage in dim.stages)
@@ -115,11 +115,11 @@ def joined(dims: Sequence[Dim]) -> tuple[Dim, ...]:
             for s in dim.stages
         )
         part = last.part and (last.part[0] * dim.length, last.part[1] * dim.length)
-        result[-1] = Dim(times * dim.length, stages, dim.index_stride, part)
+        result[-1] = PassDim(times * dim.length, stages, dim.index_stride, part)
     return tuple(result)
 
 
-def axis_order(job: Pass) -> tuple[int, ...]:
+def axis_order(job: MaxPass) -> tuple[int, ...]:
     """The pooled dimensions, in the order in which their stages run.
 
     The first maximum in row-major order needs the last axis first. Values alone may take the axis

@@ -10,9 +10,9 @@ import numpy as np
 
 from nki_vision.cost import LAUNCH_NS
 from nki_vision.families.max_pool import records
-from nki_vision.families.max_pool.plan.groups import Writer, peak_bytes
-from nki_vision.families.max_pool.plan.passes import Kind, Method
-from nki_vision.families.max_pool.plan.schedules import Problem, Schedule, schedules_for
+from nki_vision.families.max_pool.plan.groups import GroupWriter, peak_bytes
+from nki_vision.families.max_pool.plan.passes import Kind, MaxMethod
+from nki_vision.families.max_pool.plan.schedules import MaxPoolProblem, Schedule, schedules_for
 from nki_vision.families.max_pool.plan.search import Timing
 from nki_vision.families.max_pool.plan.stages import check_spans
 from nki_vision.hardware import BFLOAT16, FLOAT32, INT32, MAX_KERNEL_INT, UINT8, Target, TensorSpec
@@ -52,8 +52,8 @@ def plan_max_pool(
         check_spans(window)
     chip, searched = target.chip, Kind.RECORD if kind is Kind.REPLAY else kind
     while True:
-        method = Method(searched, chip, dtype, _sum_dtype(windows, dtype, view))
-        schedules = schedules_for(Problem(method, view, windows, target.cores))
+        method = MaxMethod(searched, chip, dtype, _sum_dtype(windows, dtype, view))
+        schedules = schedules_for(MaxPoolProblem(method, view, windows, target.cores))
         if not schedules:
             sizes = tuple(window.size for window in windows)
             raise SizeLimitError(
@@ -85,9 +85,11 @@ def plan_max_pool(
         inputs=tuple(specs[name] for name in inputs),
         outputs=tuple(specs[name] for name in results),
         tables=(origins,) if kind is Kind.INDICES else (),
-        program=records.Program(
-            results=tuple(records.Buffer(n, specs[n].size, specs[n].dtype.name) for n in results),
-            shares=tuple(map(records.Share, map(tuple, scratch), groups)),
+        program=records.MaxPoolProgram(
+            results=tuple(
+                records.FlatBuffer(n, specs[n].size, specs[n].dtype.name) for n in results
+            ),
+            shares=tuple(map(records.CoreShare, map(tuple, scratch), groups)),
             static=is_static(sum(_dma_runs(group) for some in groups for group in some)),
         ),
         strategy="+".join(dict.fromkeys(each.job.method.name for each in timings[0])),
@@ -117,9 +119,9 @@ def winner_bytes(
 
 def _shares(
     kind: Kind, schedules: Sequence[Schedule], cores: int
-) -> tuple[Writer, list[list[tuple[Kind, records.Group]]]]:
+) -> tuple[GroupWriter, list[list[tuple[Kind, records.BlockGroup]]]]:
     """Each core's groups: those that pool by depth, and then those that scatter in reverse."""
-    writer, written = Writer(), []
+    writer, written = GroupWriter(), []
     for first_core, schedule in enumerate(schedules):
         for depth, tiling in enumerate(schedule):
             winners = "winners" if kind is Kind.RECORD else f"winners{first_core}.{depth}"
@@ -130,7 +132,7 @@ def _shares(
     return writer, [[(k, g) for _, at, k, g in written if at == core] for core in range(cores)]
 
 
-def _dma_runs(group: records.Group) -> int:
+def _dma_runs(group: records.BlockGroup) -> int:
     runs = 0
     for each in (each for move in group.loads + group.stores for each in move.transfers):
         elements = each.partitions * prod(count for _, count in each.hbm_pattern)

@@ -10,15 +10,15 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from nki_vision.families.max_pool.plan.maxima import lowest
-from nki_vision.families.max_pool.plan.passes import Method
-from nki_vision.families.max_pool.plan.stages import Stage
-from nki_vision.families.max_pool.plan.sweeps import CHUNK, Instruction, Sweep, in_block, slab
+from nki_vision.families.max_pool.plan.passes import MaxMethod
+from nki_vision.families.max_pool.plan.stages import MaxStage
+from nki_vision.families.max_pool.plan.sweeps import CHUNK, Sweep, SweepOp, in_block, slab
 
 # A reduction needs no temporary, so its chunks only have to be short enough to follow a load.
 _CHUNK_INPUTS = 4 * CHUNK
 
 
-class Step(NamedTuple):
+class ReductionStep(NamedTuple):
     """`[lead, rest, in_len]` to `[lead, rest, out_len]`, or else to `[lead, out_len, rest]`."""
 
     source: str
@@ -28,17 +28,19 @@ class Step(NamedTuple):
     transposes: bool
 
 
-def transpose(method: Method, source: str, result: str, box: tuple[int, int, int]) -> Sweep:
+def transpose(method: MaxMethod, source: str, result: str, box: tuple[int, int, int]) -> Sweep:
     """`[lead, pixels, inner]` to `[lead, inner, pixels]`."""
     (lead, pixels, inner), (leads, some_pixels, channels) = box, slab(box, _CHUNK_INPUTS)
     dst = in_block(result, method.dtype, 0, (pixels * inner, pixels, 1))
-    copy = Instruction(
+    copy = SweepOp(
         "copy", "scalar", dst, in_block(source, method.dtype, 0, (pixels * inner, 1, inner))
     )
     return Sweep((lead, inner, pixels), (leads, channels, some_pixels), (copy,))
 
 
-def reduce(method: Method, stage: Stage, step: Step, follows_load: bool) -> Iterator[Sweep]:
+def reduce(
+    method: MaxMethod, stage: MaxStage, step: ReductionStep, follows_load: bool
+) -> Iterator[Sweep]:
     """Chunks go in the order of the source if the stage `follows_load`, and else of the result."""
     source, result, lead, rest, transposes = step
     n, m, ordered = stage.in_len, stage.out_len, itemgetter(0, 1 + transposes, 2 - transposes)
@@ -46,18 +48,18 @@ def reduce(method: Method, stage: Stage, step: Step, follows_load: bool) -> Iter
     for first, end in sorted(_like_windows(stage), key=lambda r: r[1] - r[0], reverse=follows_load):
         first_offset, end_offset = stage.real_offsets(first)
         y = in_block(result, method.dtype, first * y_strides[-1], ordered(y_strides))
-        instruction = Instruction("fill", "vector", y, value=lowest(method.dtype))
+        instruction = SweepOp("fill", "vector", y, value=lowest(method.dtype))
         if (size := end_offset - first_offset) > 0:
             start = first * stage.stride - stage.low + first_offset * stage.dilation
             x = in_block(source, method.dtype, start, ordered((rest * n, n, stage.stride)))
             window = ((stage.dilation if size > 1 else 1, size),)
-            instruction = Instruction("reduce", "vector", y, x, pattern=window)
+            instruction = SweepOp("reduce", "vector", y, x, pattern=window)
         box, most = (lead, rest, end - first), _CHUNK_INPUTS // min(stage.size, stage.stride)
         chunk = ordered(slab(box, most)) if follows_load else slab(ordered(box), most)
         yield Sweep(ordered(box), chunk, (instruction,))
 
 
-def _like_windows(stage: Stage) -> Iterator[tuple[int, int]]:
+def _like_windows(stage: MaxStage) -> Iterator[tuple[int, int]]:
     """The ranges of windows that have the same real offsets."""
     inside = range(stage.real_windows(0)[0], stage.real_windows(stage.size - 1)[1])
     after = range(max(inside.stop, inside.start), stage.out_len)

@@ -5,11 +5,11 @@ from itertools import pairwise, product, repeat, takewhile
 from math import inf
 from typing import NamedTuple
 
-from nki_vision.families.max_pool.plan.cuts import Dim, Range, held, reached
+from nki_vision.families.max_pool.plan.cuts import PassDim, Range, held, reached
 from nki_vision.families.max_pool.plan.estimate import least_ns
-from nki_vision.families.max_pool.plan.passes import Kind, Method, Pass, joined
-from nki_vision.families.max_pool.plan.search import Tiling, best_tiling
-from nki_vision.families.max_pool.plan.stages import Stage, stages_for
+from nki_vision.families.max_pool.plan.passes import Kind, MaxMethod, MaxPass, joined
+from nki_vision.families.max_pool.plan.search import PassTiling, best_tiling
+from nki_vision.families.max_pool.plan.stages import MaxStage, stages_for
 from nki_vision.hardware import MAX_KERNEL_INT
 from nki_vision.planning.patterns import packed_strides
 from nki_vision.planning.plan import View
@@ -20,12 +20,12 @@ from nki_vision.planning.window import Window
 _SPANS = (MAX_KERNEL_INT, 4096, 256, 16, 0)
 
 # The stages of each dimension of the view, and those of one pass with their dimensions.
-Chains = tuple[tuple[Stage, ...], ...]
-Segment = tuple[tuple[int, Stage], ...]
+Chains = tuple[tuple[MaxStage, ...], ...]
+Segment = tuple[tuple[int, MaxStage], ...]
 # The passes that together deal with one segment.
-Way = tuple[Pass, ...]
+Way = tuple[MaxPass, ...]
 # Tilings by depth. Those that pool run in this order, and those that scatter in reverse.
-Schedule = tuple[Tiling, ...]
+Schedule = tuple[PassTiling, ...]
 
 
 class Half(NamedTuple):
@@ -35,8 +35,8 @@ class Half(NamedTuple):
     is_second: bool
 
 
-class Problem(NamedTuple):
-    method: Method
+class MaxPoolProblem(NamedTuple):
+    method: MaxMethod
     view: View
     windows: tuple[Window, ...]
     cores: int
@@ -47,17 +47,17 @@ def _score(schedule: Schedule) -> float:
     return sum(tiling.score for tiling in schedule)
 
 
-def _chains(problem: Problem) -> Chains:
+def _chains(problem: MaxPoolProblem) -> Chains:
     *chains, last = (stages_for(window, problem.method.reduces) for window in problem.windows)
     length = problem.view.spatial[-1]
-    copy = (Stage(length, length, 1, 1, 0, 1, length),)
+    copy = (MaxStage(length, length, 1, 1, 0, 1, length),)
     return (), *chains, last if last or any(chains) else copy, ()
 
 
 def _segmentations(chains: Chains) -> Iterator[tuple[Segment, ...]]:
     axes = [axis for axis in reversed(range(len(chains))) if chains[axis]]
     for most, breaks in product(_SPANS, product((False, True), repeat=len(axes) - 1)):
-        segments: list[list[tuple[int, Stage]]] = []
+        segments: list[list[tuple[int, MaxStage]]] = []
         for axis, breaks_before in zip(axes, (True, *breaks)):
             span = stride = 1
             for at, stage in enumerate(chains[axis]):
@@ -69,7 +69,7 @@ def _segmentations(chains: Chains) -> Iterator[tuple[Segment, ...]]:
         yield tuple(map(tuple, segments))
 
 
-def _parts(problem: Problem, half: Half, dim: Dim) -> tuple[list[Range], list[Range]]:
+def _parts(problem: MaxPoolProblem, half: Half, dim: PassDim) -> tuple[list[Range], list[Range]]:
     """For a half, before the first stage and after each: what it pools, and what it scatters to."""
     backward = problem.method.kind.has_masks
     _, total = dim.owned(backward)
@@ -79,12 +79,12 @@ def _parts(problem: Problem, half: Half, dim: Dim) -> tuple[list[Range], list[Ra
     return held(dim, owned, backward), reached(dim, owned) if backward else []
 
 
-def _ways(problem: Problem, chains: Chains, segments: Sequence[Segment]) -> list[list[Way]]:
+def _ways(problem: MaxPoolProblem, chains: Chains, segments: Sequence[Segment]) -> list[list[Way]]:
     """For each segment, the ways to run it. Nothing if the problem's half is empty."""
     method, (outer, spatial, inner), _, cores, half = problem
     lengths = [outer, *spatial, inner]
     if half:
-        pooled, scattered = _parts(problem, half, Dim(lengths[half.axis], chains[half.axis]))
+        pooled, scattered = _parts(problem, half, PassDim(lengths[half.axis], chains[half.axis]))
         if not pooled:
             return []
     ways, level = [], 0
@@ -92,7 +92,7 @@ def _ways(problem: Problem, chains: Chains, segments: Sequence[Segment]) -> list
         numbers = method.kind is Kind.INDICES and depth == 0
         strides = (0, *packed_strides(spatial), 0) if numbers else repeat(0)
         dims = [
-            Dim(length, tuple(stage for where, stage in segment if where == axis), stride)
+            PassDim(length, tuple(stage for where, stage in segment if where == axis), stride)
             for axis, (length, stride) in enumerate(zip(lengths, strides))
         ]
         lengths, pools, scatters = [dim.out_len for dim in dims], list(dims), list(dims)
@@ -101,12 +101,12 @@ def _ways(problem: Problem, chains: Chains, segments: Sequence[Segment]) -> list
             scatters[half.axis] = split._replace(part=scattered[level] if scattered else None)
             level += len(split.stages)
             pools[half.axis] = split._replace(part=pooled[level])
-        pool = Pass(method, joined(pools), depth, depth == len(segments) - 1, cores)
+        pool = MaxPass(method, joined(pools), depth, depth == len(segments) - 1, cores)
         ways.append(list(_alternatives(pool, pool._replace(dims=joined(scatters)))))
     return ways
 
 
-def _alternatives(pool: Pass, scatter: Pass) -> Iterator[Way]:
+def _alternatives(pool: MaxPass, scatter: MaxPass) -> Iterator[Way]:
     """Backward, a pass that is not the last runs twice: it compares again, or saves its masks."""
     kind = pool.method.kind
     pooled = [axis for axis, dim in enumerate(pool.dims) if dim.stages]
@@ -120,7 +120,7 @@ def _alternatives(pool: Pass, scatter: Pass) -> Iterator[Way]:
         yield (*_halos(pool.as_kind(Kind.VALUES), scatter), scatter.as_kind(Kind.RECORD))
 
 
-def _can_record(job: Pass) -> bool:
+def _can_record(job: MaxPass) -> bool:
     """Blocks cut by their inputs must hold every window, and an int must reach their masks."""
     stages = [stage for dim in job.dims for stage in dim.stages]
     return (
@@ -131,7 +131,7 @@ def _can_record(job: Pass) -> bool:
     )
 
 
-def _halos(pool: Pass, scatter: Pass) -> Iterator[Pass]:
+def _halos(pool: MaxPass, scatter: MaxPass) -> Iterator[MaxPass]:
     """A half pools more rows than it scatters to, for the sake of a later pass's halo."""
     for axis, (more, less) in enumerate(zip(pool.dims, scatter.dims)):
         if more.part and less.part:
@@ -170,7 +170,7 @@ def _schedule(ways: Sequence[Sequence[Way]], to_beat: float) -> Schedule:
     return schedule if _score(schedule) < to_beat else ()
 
 
-def _best(problem: Problem, to_beat: float) -> Schedule:
+def _best(problem: MaxPoolProblem, to_beat: float) -> Schedule:
     """The fastest passes by the estimate, if any fit and score under `to_beat`.
 
     Cores cannot wait for each other, so those that share a problem's tiles have only one pass.
@@ -188,7 +188,7 @@ def _best(problem: Problem, to_beat: float) -> Schedule:
     return best
 
 
-def schedules_for(problem: Problem) -> list[Schedule]:
+def schedules_for(problem: MaxPoolProblem) -> list[Schedule]:
     """One schedule whose tiles the cores share, or one for each core's half. Empty if none fits."""
     divisions = [[problem]]
     if problem.cores > 1:

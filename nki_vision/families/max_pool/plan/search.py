@@ -12,7 +12,7 @@ from nki_vision.cost import DMA_RUN_NS
 from nki_vision.families.max_pool.plan.cuts import Cut, Series, cuts, longest_block
 from nki_vision.families.max_pool.plan.estimate import Extent, tile_cost
 from nki_vision.families.max_pool.plan.packing import pack
-from nki_vision.families.max_pool.plan.passes import Pass
+from nki_vision.families.max_pool.plan.passes import MaxPass
 from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS
 
 # How many block counts to try along each dimension, so that their combinations stay near 10^5.
@@ -37,12 +37,12 @@ class Geometry(NamedTuple):
 class Timing(NamedTuple):
     """What a pass takes by the estimate: its time on the slower core, and all instructions."""
 
-    job: Pass
+    job: MaxPass
     ns: float
     instructions: float
 
 
-class Tiling(NamedTuple):
+class PassTiling(NamedTuple):
     """The tiles of a pass and, if it records, of its replay."""
 
     geometries: tuple[Geometry, ...]
@@ -51,7 +51,7 @@ class Tiling(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def best_tiling(job: Pass) -> Tiling | None:
+def best_tiling(job: MaxPass) -> PassTiling | None:
     """The fastest tiling by the estimate, or None if not even one window fits on chip."""
     method, effort = job.method, _EFFORT[len(job.dims)]
     room = min(MAX_FREE_STRIDE, method.chip.sbuf_bytes // method.dtype.itemsize)
@@ -66,7 +66,7 @@ def best_tiling(job: Pass) -> Tiling | None:
     return None
 
 
-def _shortlist(job: Pass, options: Sequence[Sequence[Cut]], room: int) -> np.ndarray:
+def _shortlist(job: MaxPass, options: Sequence[Sequence[Cut]], room: int) -> np.ndarray:
     """Indices into `options`: for each size of block, the combinations that waste least."""
 
     def measure(of: Callable[[Cut], float]) -> np.ndarray:
@@ -97,7 +97,7 @@ def _shortlist(job: Pass, options: Sequence[Sequence[Cut]], room: int) -> np.nda
     return choices[:, np.concatenate(kept)]
 
 
-def _best(job: Pass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -> Tiling | None:
+def _best(job: MaxPass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -> PassTiling | None:
     """Arrays hold an entry for each geometry of each candidate, from that candidate's `starts`."""
     candidate, picks = np.arange(choices.shape[1]), []  # type: ignore[var-annotated]
     for some, choice in zip(options, choices):
@@ -136,6 +136,6 @@ def _best(job: Pass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -> T
         for at, grid in enumerate(chosen, starts[best])
     ]
     timings = map(Timing, jobs, ns[:, best].tolist(), instructions[:, best].tolist())
-    return Tiling(
+    return PassTiling(
         tuple(sorted(geometries, key=lambda each: -each.tile_ns)), tuple(timings), scores[best]
     )

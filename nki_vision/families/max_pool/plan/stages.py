@@ -25,7 +25,7 @@ _LONGEST_SLIDING_REDUCTION = 5
 _LONGEST_REDUCTION, _REDUCTION_GROUP = 2048, 64
 
 
-class Stage(NamedTuple):
+class MaxStage(NamedTuple):
     """Window `i` holds `i * stride - low + q * dilation` for `q < size`, if in `[0, limit)`.
 
     In a block of a stage that `is_paired`, `phase` is 1 if an odd number of windows precede it.
@@ -84,7 +84,7 @@ class Stage(NamedTuple):
         first = max(0, ceil_div(-start, self.dilation))
         return first, min(self.size, ceil_div(self.limit - start, self.dilation))
 
-    def trimmed(self) -> "Stage":
+    def trimmed(self) -> "MaxStage":
         """The same windows, without the offsets at either end that are padding in all of them."""
         first, end = self.real_offsets(self.out_len - 1)[0], self.real_offsets(0)[1]
         stage = self._replace(size=1)
@@ -107,20 +107,20 @@ class _Factors(NamedTuple):
     outer_dilation: int
 
 
-def stages_for(window: Window, reduces: bool) -> tuple[Stage, ...]:
+def stages_for(window: Window, reduces: bool) -> tuple[MaxStage, ...]:
     """The window as stages whose work grows with the logarithm of its size, where it has any.
 
     There are none if it leaves the axis as it is. Stages that compare, and so choose a winner,
     depend on the window alone, so that layout, dtype and chip never change who wins.
     """
     n, m, size, stride, low, _, dilation = window
-    stage = Stage(n, m, size, stride, low, dilation, n).trimmed()
-    if stage == Stage(n, n, 1, 1, 0, 1, n):
+    stage = MaxStage(n, m, size, stride, low, dilation, n).trimmed()
+    if stage == MaxStage(n, n, 1, 1, 0, 1, n):
         return ()
     return tuple(_factored(stage, _to_reduce if reduces else _to_compare))
 
 
-def _factored(stage: Stage, rule: Callable[[Stage], _Factors | None]) -> list[Stage]:
+def _factored(stage: MaxStage, rule: Callable[[MaxStage], _Factors | None]) -> list[MaxStage]:
     factors = rule(stage)
     if factors is None:
         return [stage]
@@ -133,17 +133,17 @@ def _factored(stage: Stage, rule: Callable[[Stage], _Factors | None]) -> list[St
         return [stage]
     count = end - first
     inner = inner._replace(out_len=count, low=stage.low - first * stride)
-    outer = Stage(count, stage.out_len, outer_size, outer_stride, first, outer_dilation, count)
+    outer = MaxStage(count, stage.out_len, outer_size, outer_stride, first, outer_dilation, count)
     return [*_factored(inner.trimmed(), rule), *_factored(outer.trimmed(), rule)]
 
 
-def _sliding_parts(stage: Stage, parts: int) -> _Factors:
+def _sliding_parts(stage: MaxStage, parts: int) -> _Factors:
     """Equal parts, which overlap if they do not divide the window."""
     gap = stage.size // parts
     return _Factors(stage.size - (parts - 1) * gap, 1, parts, 1, gap * stage.dilation)
 
 
-def _to_reduce(stage: Stage) -> _Factors | None:
+def _to_reduce(stage: MaxStage) -> _Factors | None:
     size, stride = stage.size, stage.stride
     if size <= _LONGEST_SLIDING_REDUCTION:
         return None
@@ -156,7 +156,7 @@ def _to_reduce(stage: Stage) -> _Factors | None:
     return _to_compare(stage)
 
 
-def _to_compare(stage: Stage) -> _Factors | None:
+def _to_compare(stage: MaxStage) -> _Factors | None:
     size, stride = stage.size, stage.stride
     if size <= _GROUP or (stage.is_paired and size <= _LONGEST_PAIRED):
         return None

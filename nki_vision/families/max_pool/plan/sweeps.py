@@ -9,14 +9,14 @@ import numpy as np
 
 from nki_vision import cost
 from nki_vision.families.max_pool import records
-from nki_vision.families.max_pool.plan.comparisons import Strip
-from nki_vision.families.max_pool.plan.passes import Method
+from nki_vision.families.max_pool.plan.comparisons import AxisStrip
+from nki_vision.families.max_pool.plan.passes import MaxMethod
 from nki_vision.hardware import INT32, MATMUL_MOVING_MAX, PSUM_BANK_BYTES, Chip
 from nki_vision.planning.patterns import balanced, ceil_div, merged_pairs
 
-Buffer: TypeAlias = records.Buffer
-Instruction: TypeAlias = records.Instruction
-Operand: TypeAlias = records.Operand
+FlatBuffer: TypeAlias = records.FlatBuffer
+SweepOp: TypeAlias = records.SweepOp
+BoxView: TypeAlias = records.BoxView
 Sweep: TypeAlias = records.Sweep
 DType = np.dtype[Any]
 
@@ -40,7 +40,7 @@ class Frame(NamedTuple):
     def box(self, length: int) -> tuple[int, int, int]:
         return self.rows, length, self.inner
 
-    def sweep(self, length: int, instructions: Sequence[Instruction]) -> Sweep:
+    def sweep(self, length: int, instructions: Sequence[SweepOp]) -> Sweep:
         return Sweep(self.box(length), slab(self.box(length), self.chunk), tuple(instructions))
 
     def is_worth_psum(self, length: int, cycles_saved: float) -> bool:
@@ -48,7 +48,7 @@ class Frame(NamedTuple):
         is_column = length == self.inner == 1
         return prod(self.box(length)) * (1 + is_column) * cycles_saved >= _PSUM_CYCLES
 
-    def operand(self, strip: Strip, dtype: DType, prefix: str = "") -> Operand:
+    def operand(self, strip: AxisStrip, dtype: DType, prefix: str = "") -> BoxView:
         """`strip` in its own buffer, or in one of the same shape whose name has a `prefix`."""
         row = self.lengths[strip.name] * self.inner
         offset = self.first_row * row + strip.start * self.inner
@@ -57,13 +57,13 @@ class Frame(NamedTuple):
 
 # Equal operands are one object, which halves the memory of a plan.
 @lru_cache(maxsize=1024)
-def in_block(name: str, dtype: DType, offset: int, strides: tuple[int, ...]) -> Operand:
-    return Operand(name, dtype.name, "block", offset, strides)
+def in_block(name: str, dtype: DType, offset: int, strides: tuple[int, ...]) -> BoxView:
+    return BoxView(name, dtype.name, "block", offset, strides)
 
 
 @lru_cache(maxsize=64)
-def temporary(name: str, dtype: DType, in_psum: bool = False) -> Operand:
-    return Operand(name, dtype.name, "psum" if in_psum else "sbuf")
+def temporary(name: str, dtype: DType, in_psum: bool = False) -> BoxView:
+    return BoxView(name, dtype.name, "psum" if in_psum else "sbuf")
 
 
 def slab(lengths: Sequence[int], most: int) -> tuple[int, ...]:
@@ -75,7 +75,7 @@ def slab(lengths: Sequence[int], most: int) -> tuple[int, ...]:
     return tuple(part)
 
 
-def chunk_limit(method: Method, stride: int) -> int:
+def chunk_limit(method: MaxMethod, stride: int) -> int:
     """Longer where 16-bit data runs at double rate, and for trn1's work on winners at stride 1.
 
     Elsewhere they would keep the engines waiting for each other, or for a load.
@@ -87,13 +87,13 @@ def chunk_limit(method: Method, stride: int) -> int:
 
 
 def over(
-    buffer: Buffer, op: str, engine: str, scalar: Buffer | None = None, value: float = 0.0
+    buffer: FlatBuffer, op: str, engine: str, scalar: FlatBuffer | None = None, value: float = 0.0
 ) -> Sweep:
     """One instruction in place over a whole buffer, whose second input may be one element."""
     dtype = np.dtype(buffer.dtype)
     dst = in_block(buffer.name, dtype, 0, (1,))
     inputs = (dst, in_block(scalar.name, dtype, 0, (0,))) if scalar else ()
-    instruction = Instruction(op, engine, dst, *inputs, value=value)
+    instruction = SweepOp(op, engine, dst, *inputs, value=value)
     return Sweep((buffer.size,), (buffer.size,), (instruction,))
 
 
@@ -101,29 +101,34 @@ def number(box: Sequence[int], strides: Sequence[int]) -> Sweep:
     """Write to "index_x" the position of each input, at these strides."""
     pattern = merged_pairs(zip(strides, box)) or ((0, 1),)
     dst = in_block("index_x", INT32, 0, (1,))
-    return Sweep((prod(box),), (prod(box),), (Instruction("iota", "gpsimd", dst, pattern=pattern),))
+    return Sweep((prod(box),), (prod(box),), (SweepOp("iota", "gpsimd", dst, pattern=pattern),))
 
 
-def fixed_buffers(sweeps: Sequence[Sweep], partitions: int) -> Iterator[tuple[Buffer, list[Sweep]]]:
+def fixed_buffers(
+    sweeps: Sequence[Sweep], partitions: int
+) -> Iterator[tuple[FlatBuffer, list[Sweep]]]:
     """The buffers that all tiles share, and what fills them: constants, and SBUF's temporaries."""
     words: dict[str, int] = {}
     for sweep, each in ((s, each) for s in sweeps for each in operands(s) if each.memory == "sbuf"):
         size = ceil_div(prod(sweep.chunk) * np.dtype(each.dtype).itemsize, 4)
         words[each.name] = max(size, words.get(each.name, 0))
-    yield from ((Buffer(name, size, "float32"), []) for name, size in words.items())
+    yield from ((FlatBuffer(name, size, "float32"), []) for name, size in words.items())
     instructions = [each for sweep in sweeps for each in sweep.instructions]
-    ones, identity = Buffer("ones", 1, "float32"), Buffer("identity", partitions, "bfloat16")
+    ones, identity = (
+        FlatBuffer("ones", 1, "float32"),
+        FlatBuffer("identity", partitions, "bfloat16"),
+    )
     if any(each.op.startswith("is_") for each in instructions):
         yield ones, [over(ones, "fill", "vector", value=1.0)]
     if any(each.engine == "tensor" for each in instructions):
         yield identity, [over(identity, "identity", "gpsimd")]
 
 
-def nbytes(buffer: Buffer) -> int:
+def nbytes(buffer: FlatBuffer) -> int:
     return buffer.size * np.dtype(buffer.dtype).itemsize
 
 
-def operands(sweep: Sweep) -> Iterator[Operand]:
+def operands(sweep: Sweep) -> Iterator[BoxView]:
     for each in sweep.instructions:
         yield from filter(None, (each.dst, each.first, each.second))
 
@@ -150,7 +155,7 @@ def price(chip: Chip, sweeps: Sequence[Sweep]) -> tuple[np.ndarray, int]:
     return ns, instructions
 
 
-def _duration_ns(chip: Chip, instruction: Instruction, size: float, innermost: int) -> float:
+def _duration_ns(chip: Chip, instruction: SweepOp, size: float, innermost: int) -> float:
     op, engine = instruction.op, instruction.engine
     tiles = [each for each in (instruction.dst, instruction.first, instruction.second) if each]
     dtypes = [np.dtype(each.dtype) for each in tiles]

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from math import prod
 
 from nki_vision.families.max_pool.plan import reductions
-from nki_vision.families.max_pool.plan.comparisons import Network, Node, SharedPair, parts_of
+from nki_vision.families.max_pool.plan.comparisons import MaxNode, Network, SharedPair, parts_of
 from nki_vision.families.max_pool.plan.cuts import Block
 from nki_vision.families.max_pool.plan.gradients import scatter_gradient
 from nki_vision.families.max_pool.plan.maxima import Masks, find
-from nki_vision.families.max_pool.plan.passes import Kind, Pass, axis_order
+from nki_vision.families.max_pool.plan.passes import Kind, MaxPass, axis_order
 from nki_vision.families.max_pool.plan.sweeps import (
-    Buffer,
+    FlatBuffer,
     Frame,
     Sweep,
     chunk_limit,
@@ -25,11 +25,11 @@ from nki_vision.hardware import INT32
 from nki_vision.planning.patterns import packed_strides
 
 
-class Work:
+class BlockWork:
     """The sweeps for a block with these extents. A sample's stage may not be the first or last."""
 
     def __init__(
-        self, job: Pass, blocks: Sequence[Block], is_first: bool = True, is_last: bool = True
+        self, job: MaxPass, blocks: Sequence[Block], is_first: bool = True, is_last: bool = True
     ) -> None:
         self.job, self.method = job, job.method
         self.finding: list[Sweep] = []
@@ -38,7 +38,7 @@ class Work:
         self.sizes = {"x": prod(lengths)}
         self.mask_sizes: dict[str, int] = {}
         if any(block.out_len == 0 for block in blocks):  # No window reaches these inputs.
-            dx = Buffer("dx", prod(lengths), self.method.sum_dtype.name)
+            dx = FlatBuffer("dx", prod(lengths), self.method.sum_dtype.name)
             self.scattering = [over(dx, "fill", "vector")] * self.method.kind.scatters
             return
         stages = [(axis, stage) for axis in axis_order(job) for stage in blocks[axis].stages]
@@ -54,7 +54,9 @@ class Work:
                     self.finding.append(reductions.transpose(self.method, "x", source, box))
                 self.sizes[result] = rows * stage.out_len * inner
                 transposes = result == "y" or stages[at][0] != axis
-                step = reductions.Step(source, result, lead, rows * inner // lead, transposes)
+                step = reductions.ReductionStep(
+                    source, result, lead, rows * inner // lead, transposes
+                )
                 self.finding += reductions.reduce(self.method, stage, step, follows_load)
             else:
                 network = Network(self.method, stage, source, result, inner == 1)
@@ -66,7 +68,7 @@ class Work:
                 self._scatter(network, frame, masks, blocks[:axis])
             lengths[axis], source = stage.out_len, result
 
-    def _masks(self, name: str, network: Network, frame: Frame) -> dict[Node, Masks]:
+    def _masks(self, name: str, network: Network, frame: Frame) -> dict[MaxNode, Masks]:
         """Give each node that compares its room in the axis's buffer of masks."""
         masks = {}
         for node in (node for layer in network.layers for node in layer):
@@ -100,7 +102,7 @@ class Work:
             dtype = self.job.dy_dtype if network.result == "y" else self.method.sum_dtype
             self.scattering[:0] = scatter_gradient(self.method, frame, network, masks, dtype)
 
-    def buffers(self) -> dict[str, Buffer]:
+    def buffers(self) -> dict[str, FlatBuffer]:
         """Those that the sweeps use."""
         method = self.method
         shapes = {name: (size, method.mask_dtype) for name, size in self.mask_sizes.items()}
@@ -110,4 +112,6 @@ class Work:
         used = {each.name for sweep in self.finding + self.scattering for each in operands(sweep)}
         if method.kind is not Kind.REPLAY:  # The SDK needs a tensor, even if all is padding.
             used.add("dy" if "dx" in used and "y" in self.sizes else "x")
-        return {n: Buffer(n, size, dtype.name) for n, (size, dtype) in shapes.items() if n in used}
+        return {
+            n: FlatBuffer(n, size, dtype.name) for n, (size, dtype) in shapes.items() if n in used
+        }
