@@ -1,6 +1,5 @@
 """Running a max-pool on the kernels and on golden. Arrays come and go channels-first."""
 
-from math import prod
 from unittest import mock
 
 import numpy as np
@@ -31,37 +30,37 @@ def _call(function, problem, arrays, layout, **extra):
     return from_layout(results, layout, problem.rank)
 
 
-def values(module, problem, x, layout=FIRST):
-    return _call(getattr(module, problem.op), problem, [x], layout)
+def values(module, problem, x, layout=FIRST, **options):
+    return _call(getattr(module, problem.op), problem, [x], layout, **options)
 
 
-def values_and_indices(module, problem, x, layout=FIRST):
-    return _call(getattr(module, problem.op), problem, [x], layout, return_indices=True)
+def values_and_indices(module, problem, x, layout=FIRST, **options):
+    return _call(getattr(module, problem.op), problem, [x], layout, return_indices=True, **options)
 
 
-def gradient(module, problem, dy, x, layout=FIRST):
-    return _call(getattr(module, f"{problem.op}_backward"), problem, [dy, x], layout)
+def gradient(module, problem, dy, x, layout=FIRST, **options):
+    return _call(getattr(module, f"{problem.op}_backward"), problem, [dy, x], layout, **options)
 
 
-def winners_gradient(indices, dy, shape):
-    """`dy` added in float32 at the flat `indices` of each plane."""
-    planes = prod(shape[:2])
-    dx = np.zeros((planes, prod(shape[2:])), np.float32)
-    where = np.arange(planes)[:, None], indices.reshape(planes, -1)
-    np.add.at(dx, where, dy.reshape(planes, -1).astype(np.float32))
-    return dx.reshape(shape).astype(dy.dtype)
+def step(problem, dy, x, layout=FIRST, assume_finite=False):
+    """`(y, dx)` by saving the winners and replaying them, whether or not that is faster."""
+    case = Case(
+        problem.op, [x.shape], x.dtype.name, layout, "step", problem.kwargs, None, assume_finite
+    )
+    arrays = {"input": x, "grad_output": dy}
+    with mock.patch("nki_vision.families.max_pool.operators.winner_bytes", _saved_bytes):
+        got = case.run({name: to_layout(a, layout, problem.rank) for name, a in arrays.items()})
+    return [from_layout(got[name], layout, problem.rank) for name in ("output", "grad_input")]
 
 
-def check_step(problem, x, layout=FIRST):
-    """Save the winners and replay them, whether or not that is faster. Returns the two plans."""
-    case = Case(problem.op, [x.shape], x.dtype.name, layout, "step", problem.kwargs)
-    arrays = case.arrays(seed=1) | {"input": to_layout(x, layout, problem.rank)}
-    saving = mock.patch("nki_vision.families.max_pool.operators.winner_bytes", _saved_bytes)
-    with saving, runtime.recording() as plans:
-        got = case.run(arrays)
-    want = case.expected(golden, arrays)
-    assert_exact(got["output"], want["output"])
-    assert_close(got["grad_input"], want["grad_input"], 1)
+def check_step(problem, x, layout=FIRST, **options):
+    """Returns the two plans."""
+    want = values(golden, problem, x)
+    dy = noise(want.shape, x.dtype, seed=1)
+    with runtime.recording() as plans:
+        y, dx = step(problem, dy, x, layout, **options)
+    assert_exact(y, want)
+    assert_close(dx, gradient(golden, problem, dy, x), 1)
     return plans
 
 
@@ -73,22 +72,50 @@ def _saved_bytes(*problem):
 
 
 def instructions(plan):
-    """The ops of a plan, each with its engine and the memory of its result."""
+    """The ops of a plan, each with its engine, and the memory and dtype of its result."""
     groups = [group for share in plan.program.shares for group in share.groups]
     sweeps = [sweep for group in groups for sweep in group.sweeps]
-    return {(each.op, each.engine, each.dst.memory) for s in sweeps for each in s.instructions}
+    return {
+        (op.name, op.engine, op.dst.memory, op.dst.dtype) for sweep in sweeps for op in sweep.ops
+    }
 
 
-def check(problem, x, layout=FIRST):
+def check(problem, x, layout=FIRST, **options):
     """Values, indices and, where the dtype has one, the gradient. Returns their three plans."""
     want, want_indices = values_and_indices(golden, problem, x)
     with runtime.recording() as plans:
-        assert_exact(values(nv, problem, x, layout), want)
-        got, indices = values_and_indices(nv, problem, x, layout)
+        assert_exact(values(nv, problem, x, layout, **options), want)
+        got, indices = values_and_indices(nv, problem, x, layout, **options)
         assert_exact(got, want)
         assert_exact(indices, want_indices)
         if x.dtype != np.uint8:
             dy = noise(want.shape, x.dtype, seed=1)
-            assert_close(gradient(nv, problem, dy, x, layout), gradient(golden, problem, dy, x), 1)
+            dx = gradient(nv, problem, dy, x, layout, **options)
+            assert_close(dx, gradient(golden, problem, dy, x), 1)
     assert len(plans) == (2 + (x.dtype != np.uint8) if x.size else 0)
     return plans
+
+
+def spoiled(array, share, bad=(np.nan, -np.nan, np.inf, -np.inf)):
+    rng = np.random.default_rng(2)
+    where = rng.random(array.shape) < share
+    array[where] = rng.choice(bad, where.sum())
+    return array
+
+
+def signs(shape, dtype):
+    """A gradient that adds exactly in any dtype and order."""
+    return np.random.default_rng(1).choice([-1, 1], shape).astype(dtype)
+
+
+def assert_one_winner_each(problem, dx, dy, x):
+    """A window without NaN has golden's. The rest add up, and stay within their windows."""
+    has_nan = np.isnan(values(golden, problem, x))
+    rest = dx.astype(np.float32) - gradient(golden, problem, np.where(has_nan, 0, dy), x)
+    planes = tuple(range(2, x.ndim))
+    assert_exact(rest.sum(planes), np.where(has_nan, dy, 0).astype(np.float32).sum(planes))
+    # A position is in a window that holds NaN if, marked alone, it is seen in one.
+    for at in np.argwhere(rest)[:: max(1, np.count_nonzero(rest) // 10)]:
+        marked = np.zeros((1, 1, *x.shape[2:]), np.float32)
+        marked[(0, 0, *at[2:])] = 1
+        assert (values(golden, problem, marked)[0, 0] == 1)[has_nan[at[0], at[1]]].any()

@@ -7,18 +7,19 @@ import nki_vision as nv
 from nki_vision import golden, runtime
 from nki_vision.families.max_pool.plan import schedules
 from tests.max_pool.checks import check, check_step, gradient, instructions, pool, values
-from tests.support.compare import assert_exact
+from tests.support.compare import assert_close, assert_exact
 from tests.support.data import fill
 from tests.support.layouts import FIRST, LAST
 from tests.support.strategies import label
 from tests.support.targets import emulating
 
-BEST_IN_PSUM = ("copy", "scalar", "psum")
-MASKS_BY_MATMUL = ("copy", "tensor", "psum")
-PRODUCTS_ON_GPSIMD = ("multiply", "gpsimd", "block")
-REDUCTION = ("reduce", "vector", "block")
-PACKING = ("copy", "scalar", "block")
-STEM = pool((2, 65, 30, 33), 3, 2, 1)
+BEST_IN_PSUM = ("copy", "scalar", "psum", "float32")
+MASKS_BY_MATMUL = ("copy", "tensor", "psum", "float32")
+PRODUCTS_ON_GPSIMD = ("multiply", "gpsimd", "block", "uint32")
+REDUCTION = ("reduce", "vector", "block", "bfloat16")
+TWO_SOURCES_IN_A_WORD = ("multiply", "vector", "block", "uint32")
+SHARES_BY_AND = ("and", "vector", "block", "uint32")
+STEM = pool((2, 65, 30, 32), 3, 2, 1)
 
 
 @pytest.mark.parametrize("layout", [FIRST, LAST])
@@ -47,23 +48,28 @@ STEM = pool((2, 65, 30, 33), 3, 2, 1)
 def test_window(chip, cores, dtype, problem, layout):
     x = fill("ties", problem.shape, dtype)
     with emulating(chip, cores):
-        check(problem, x, layout)
-        assert [plan.strategy for plan in check_step(problem, x, layout)] == ["record", "replay"]
+        check(problem, x, layout, assume_finite=True)
+        plans = check_step(problem, x, layout, assume_finite=True)
+    assert [plan.strategy for plan in plans] == ["record", "replay"]
 
 
 @pytest.mark.parametrize(
     ("chip", "dtype", "used"),
     [
         ("trn1", "float32", {BEST_IN_PSUM, MASKS_BY_MATMUL}),
-        ("trn1", "bfloat16", {BEST_IN_PSUM, MASKS_BY_MATMUL, REDUCTION}),
+        (
+            "trn1",
+            "bfloat16",
+            {BEST_IN_PSUM, MASKS_BY_MATMUL, REDUCTION, TWO_SOURCES_IN_A_WORD, SHARES_BY_AND},
+        ),
         ("trn2", "float32", {PRODUCTS_ON_GPSIMD}),
-        ("trn2", "bfloat16", {PACKING}),
+        ("trn2", "bfloat16", {SHARES_BY_AND}),
     ],
 )
 def test_such_blocks_take_their_chips_own_paths(chip, dtype, used):
     with emulating(chip, 1):
         *_, backward = check(STEM, fill("ties", STEM.shape, dtype))
-    special = {BEST_IN_PSUM, MASKS_BY_MATMUL, PRODUCTS_ON_GPSIMD, REDUCTION}
+    special = {BEST_IN_PSUM, MASKS_BY_MATMUL, PRODUCTS_ON_GPSIMD, REDUCTION, SHARES_BY_AND}
     assert instructions(backward) & (special | used) == used
 
 
@@ -91,3 +97,19 @@ def test_sums_round_once_except_in_large_bfloat16_pools_with_few_terms(dtype, pl
     dy = (fill("bytes", problem.shape, np.float32, seed=1) * 7).astype(dtype)
     with emulating(chip, 1):
         assert_exact(gradient(nv, problem, dy, x), gradient(golden, problem, dy, x))
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        pool((1, 32, 4096), 200, 2, dilation=2),
+        pool((1, 32, 60_000), 63, 17),
+        pool((1, 32, 4096), 63, 1),
+        pool((1, 32, 40, 40), 13, 1, 6),
+    ],
+    ids=label,
+)
+def test_a_constant_bfloat16_gradient_does_not_drift(problem):
+    x = fill("normal", problem.shape, "bfloat16")
+    dy = np.full_like(values(nv, problem, x, assume_finite=True), 0.7)
+    assert_close(gradient(nv, problem, dy, x), gradient(golden, problem, dy, x), 1)

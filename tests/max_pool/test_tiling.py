@@ -110,3 +110,14 @@ def test_a_launch_whose_windows_are_all_padding_is_still_given_a_tensor():
         dx = gradient(nv, problem, np.ones_like(y), x)
     assert y.tolist() == [[[-np.inf]]] and dx.tolist() == [[[0, 0]]]
     assert all(len(plan.unread) < len(plan.inputs) for plan in plans)
+
+
+@pytest.mark.parametrize("stride", [2, 3, 150])
+def test_a_long_dilated_window(stride):
+    problem = pool((1, 2, 8000), 1000, stride, dilation=2)
+    check(problem, fill("ties", problem.shape, np.float32))
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 2, 184, 182), (1, 2, 2, 33_000)])
+def test_indices_whose_steps_pass_16_bits(shape):
+    check(pool(shape, 2), fill("ties", shape, np.float32))

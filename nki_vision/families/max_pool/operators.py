@@ -8,7 +8,7 @@ import numpy as np
 
 from nki_vision.families.max_pool.plan import Kind, plan_max_pool, winner_bytes
 from nki_vision.families.max_pool.xla_windows import Padding, window_rank, xla_windows
-from nki_vision.hardware import INT32, Target, TensorSpec
+from nki_vision.hardware import INT32, UINT8, Target, TensorSpec
 from nki_vision.planning.plan import Plan
 from nki_vision.planning.window import Window
 from nki_vision.specification.arguments import FLOATS_AND_BYTES, Given, Ints, check_gradient, plain
@@ -24,7 +24,8 @@ def _work(kind: Kind, given: Given, windows: tuple[Window, ...]) -> Work:
         check_gradient(given, last, given.resized([window.out_len for window in windows]))
 
     def plan(channels_last: bool, target: Target) -> Plan:
-        problem = windows, given.dtype, given.view(channels_last), target
+        is_finite = given.assume_finite or given.dtype == UINT8
+        problem = windows, given.dtype, given.view(channels_last), target, is_finite
         is_plain = kind is Kind.RECORD and not winner_bytes(*problem)
         return plan_max_pool(Kind.VALUES if is_plain else kind, *problem)
 
@@ -150,7 +151,7 @@ def max_pool2d(
     """The maximum of each window, as `torch.nn.functional.max_pool2d` gives it.
 
     With `return_indices`, the result is `(values, indices)`: int64 flat positions of each window's
-    first maximum. A window that holds NaN gives NaN, and the index of some real position in it.
+    first maximum. A window that holds NaN gives NaN, and the index of its last NaN.
     """
     return run(MAX_POOL, 2, **locals())
 

@@ -8,7 +8,7 @@ import nki
 import nki.language as nl
 
 from nki_vision.families.max_pool.kernels.records import BlockGroup, MaxPoolProgram, Move
-from nki_vision.families.max_pool.kernels.sweeps import run_sweep
+from nki_vision.families.max_pool.kernels.sweeps import run_sweeps
 from nki_vision.kernels.launch import Launch
 from nki_vision.kernels.tiles import dtype_named
 from nki_vision.kernels.transfers import load, store
@@ -18,8 +18,8 @@ from nki_vision.kernels.transfers import load, store
 def max_pool(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
     """The maximum of each window, in x's dtype.
 
-    Padding is never read. A window that holds NaN gives NaN, and one wholly in padding the dtype's
-    lowest value.
+    Padding is never read. A window wholly in it gives the dtype's lowest value, and one that holds
+    NaN gives NaN, unless the plan assumes that none does.
     """
     return _run(launch.program, {"x": x_hbm})["y"]
 
@@ -39,8 +39,8 @@ def max_pool_backward(x_hbm: nl.NkiTensor, dy_hbm: nl.NkiTensor, launch: Launch)
     """Add each window's gradient to the input that won it (select_and_scatter).
 
     Ties go to the first maximum in row-major order, and padding never wins. Overlaps sum in
-    float32 or, if the plan says so, in bfloat16. A gradient that is not finite reaches only its own
-    window. Returns dx with the shape and dtype of x.
+    float32 or, if the plan says so, in bfloat16. A gradient that is not finite reaches only its
+    winner. Returns dx with the shape and dtype of x.
     """
     return _run(launch.program, {"x": x_hbm, "dy": dy_hbm})["dx"]
 
@@ -79,17 +79,16 @@ def _allocate(named: dict, buffers: tuple, partitions: int, memory: object) -> N
 def _run_group(group: BlockGroup, tensors: dict, static: bool) -> None:
     tiles: dict = {}
     _allocate(tiles, group.fixed, group.partitions, nl.sbuf)
-    for sweep in group.setup:
-        run_sweep(sweep, tiles, group.partitions)
+    run_sweeps(group.setup, tiles, group, static)
     for first_row in range(group.first_row, group.end_row, group.rows_in_tile):
         rows = min(group.rows_in_tile, group.end_row - first_row)
         _allocate(tiles, group.buffers, group.partitions, nl.sbuf)
+        run_sweeps(group.padding, tiles, group, static)
         for move in group.loads:
             for row in range(rows):
                 base, shift = _start(move, first_row + row), row * group.pitch
                 load(tiles[move.buffer], tensors[move.tensor], base, move.transfers, static, shift)
-        for sweep in group.sweeps:
-            run_sweep(sweep, tiles, group.partitions)
+        run_sweeps(group.sweeps, tiles, group, static)
         for move in group.stores:
             for row in range(rows):
                 base, shift = _start(move, first_row + row), row * group.pitch

@@ -19,7 +19,8 @@ class BoxView(nl.NKIObject):
     """An element for each point of a sweep's box, read or written as `dtype`.
 
     In the `memory` "block" it lies in the buffer `name`, with a stride for each dimension of the
-    box. In "sbuf" or "psum" it is a temporary, which holds one chunk.
+    box. In "sbuf" or "psum" it is a temporary, which holds a chunk. If two points lie
+    `in_element`, `offset` and `strides` count halves of an element.
     """
 
     name: str
@@ -27,31 +28,38 @@ class BoxView(nl.NKIObject):
     memory: str
     offset: int = 0
     strides: tuple = ()
+    in_element: int = 1
 
 
 @dataclass(frozen=True)
 class SweepOp(nl.NKIObject):
-    """`dst = op(first, second)` on `engine`; `sweeps.py` has the ops.
+    """`dst = name(first, second)` on `engine`; `sweeps.py` has the names.
 
-    "fill" writes `value`. `pattern` is the ramp of "iota", or the window of "reduce".
+    Scalar takes `first * value` plus the buffer `bias`. "fill" writes `value`, "reduce" reads a
+    `window` from each point, and "iota" writes the positions that `first` names.
     """
 
-    op: str
+    name: str
     engine: str
     dst: BoxView
     first: BoxView = None  # type: ignore[assignment]
     second: BoxView = None  # type: ignore[assignment]
     value: float = 0
-    pattern: tuple = ()
+    bias: str = ""
+    window: tuple = ()
 
 
 @dataclass(frozen=True)
 class Sweep(nl.NKIObject):
-    """Instructions that run over a `box`, all of them on one `chunk` of it and then on the next."""
+    """Instructions that run over a `box`, all of them on one `chunk` of it and then on the next.
+
+    Each chunk has a tile of its own for each view `in_psum`.
+    """
 
     box: tuple
     chunk: tuple
-    instructions: tuple
+    in_psum: tuple
+    ops: tuple
 
 
 @dataclass(frozen=True)
@@ -70,19 +78,22 @@ class Move(nl.NKIObject):
 
 @dataclass(frozen=True)
 class BlockGroup(nl.NKIObject):
-    """Rows of equal blocks, one block to a partition. A tile has its rows `pitch` partitions apart.
+    """Rows of `width` equal blocks, one to a partition. A tile has its rows `pitch` apart.
 
     All tiles share the `fixed` buffers, which `setup` fills, and each has `buffers` of its own.
+    `padding` fills what the loads may leave out.
     """
 
     partitions: int
     rows_in_tile: int
+    width: int
     pitch: int
     first_row: int
     end_row: int
     fixed: tuple
     setup: tuple
     buffers: tuple
+    padding: tuple
     loads: tuple
     sweeps: tuple
     stores: tuple

@@ -3,20 +3,34 @@
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.max_pool.kernels.records import BoxView, Sweep, SweepOp
+from nki_vision.families.max_pool.kernels.records import BlockGroup, BoxView, Sweep, SweepOp
 from nki_vision.kernels.tiles import dtype_named, pairs
+from nki_vision.kernels.transfers import descriptors
 
 
-def run_sweep(sweep: Sweep, tiles: dict, partitions: int) -> None:
-    """`tiles` holds the block's buffers by name."""
-    for chunk in _chunks(sweep):
-        in_psum: dict = {}
-        for instruction in sweep.instructions:
-            window = instruction.pattern if instruction.op == "reduce" else ()
-            dst = _operand(instruction.dst, chunk, (), tiles, in_psum, partitions)
-            first = _operand(instruction.first, chunk, window, tiles, in_psum, partitions)
-            second = _operand(instruction.second, chunk, (), tiles, in_psum, partitions)
-            _issue(instruction, dst, first, second, tiles)
+def run_sweeps(sweeps: tuple, tiles: dict, group: BlockGroup, static: bool) -> None:
+    """`tiles` holds the block's buffers by name, and gets each chunk's tiles in PSUM.
+
+    Chunks take turns at the halves of a temporary, so that one engine can run ahead of another.
+    """
+    turn = 0
+    for sweep in sweeps:
+        for chunk in _chunks(sweep):
+            turn = 1 - turn
+            for view in sweep.in_psum:
+                _, pattern = _place(view, chunk)
+                shape = (group.partitions, pattern[0][1])
+                tiles[view.name] = nl.ndarray(shape, dtype_named(view.dtype), buffer=nl.psum)
+            for op in sweep.ops:
+                dst = _operand(op.dst, chunk, turn, tiles)
+                if op.name == "iota":
+                    offset, pattern = _place(op.first, chunk)
+                    nisa.iota(dst, pattern, offset=offset)
+                elif op.engine == "dma":
+                    _pass_on(op, dst, _operand(op.first, chunk, turn, tiles), group, static)
+                else:
+                    first = _operand(op.first, chunk, turn, tiles, op.window)
+                    _issue(op, dst, first, _operand(op.second, chunk, turn, tiles), tiles)
 
 
 def _chunks(sweep: Sweep) -> list:
@@ -34,83 +48,95 @@ def _chunks(sweep: Sweep) -> list:
     return chunks
 
 
-def _operand(
-    operand: BoxView, chunk: list, window: tuple, tiles: dict, in_psum: dict, partitions: int
-) -> nl.NkiTensor:
-    if operand == None:
-        return None
-    dtype, offset, size, pattern = dtype_named(operand.dtype), operand.offset, 1, []
+def _place(view: BoxView, chunk: list) -> tuple:
+    """A chunk's offset and pattern, in elements of the view's dtype."""
+    offset, size, pattern = view.offset, 1, []
     for dim in range(len(chunk)):
         start, length = chunk[dim]
         size *= length
-        if operand.memory == "block":
-            offset += start * operand.strides[dim]
+        if view.memory == "block":
+            offset += start * view.strides[dim]
             if length > 1:  # A lone element's stride may be past what an instruction can hold.
-                pattern.append([operand.strides[dim], length])
-    if operand.memory == "psum":
-        if in_psum.get(operand.name) == None:
-            in_psum[operand.name] = nl.ndarray((partitions, size), dtype, buffer=nl.psum)
-        return in_psum[operand.name]
+                pattern.append([view.strides[dim] // view.in_element, length])
     if len(pattern) == 0:
         pattern.append([1, size])
-    _, free_len = tiles[operand.name].view(dtype).shape
+    if view.in_element == 2:
+        _, count = pattern.pop()
+        pattern.append([1, (count + 1) // 2])
+    return offset // view.in_element, pattern
+
+
+def _operand(
+    view: BoxView, chunk: list, turn: int, tiles: dict, window: tuple = ()
+) -> nl.NkiTensor:
+    if view == None:
+        return None
+    tile, dtype = tiles[view.name], dtype_named(view.dtype)
+    partitions, free_len = tile.view(dtype).shape
+    offset, pattern = _place(view, chunk)
+    if view.memory == "sbuf":
+        offset = turn * (free_len // 2)
     pattern = pairs(pairs([[free_len, partitions]], pattern), list(window))
-    return tiles[operand.name].ap(pattern=pattern, offset=offset, dtype=dtype)
+    return tile.ap(pattern=pattern, offset=offset, dtype=dtype)
+
+
+def _pass_on(
+    op: SweepOp, dst_sb: nl.NkiTensor, src_sb: nl.NkiTensor, group: BlockGroup, static: bool
+) -> None:
+    """Copy from each block of a row to the "next" or the "previous" one."""
+    for first in range(0, group.partitions, group.pitch):
+        end = first + group.width
+        if op.name == "next":
+            dst, src = dst_sb[first + 1 : end], src_sb[first : end - 1]
+        else:
+            dst, src = dst_sb[first : end - 1], src_sb[first + 1 : end]
+        nisa.dma_copy(dst=dst, src=src, dge_mode=descriptors(static))
 
 
 def _issue(
-    instruction: SweepOp,
-    dst: nl.NkiTensor,
-    first: nl.NkiTensor,
-    second: nl.NkiTensor,
-    tiles: dict,
+    op: SweepOp, dst: nl.NkiTensor, first: nl.NkiTensor, second: nl.NkiTensor, tiles: dict
 ) -> None:
-    op, on_vector = instruction.op, instruction.engine == "vector"
-    if op == "maximum":
-        nisa.tensor_tensor(dst, first, second, nl.maximum)
-    elif op == "greater":
-        nisa.tensor_tensor(dst, first, second, nl.greater)
-    elif op == "multiply":  # On three int32 tiles, this and "add" run on GpSimd, and are exact.
-        nisa.tensor_tensor(dst, first, second, nl.multiply)
-    elif op == "add":
-        nisa.tensor_tensor(dst, first, second, nl.add)
-    elif op == "reduce":
-        nisa.tensor_reduce(dst, nl.maximum, first, axis=len(first.shape) - 1)
-    elif op == "copy_where":
+    engine = nisa.engine.vector if op.engine == "vector" else nisa.engine.gpsimd
+    if op.engine == "scalar":
+        functions = {"copy": nl.copy, "abs": nl.abs, "relu": nl.relu, "sign": nl.sign}
+        bias = None if op.bias == "" else tiles[op.bias]
+        nisa.activation(dst, functions[op.name], first, bias=bias, scale=op.value)
+    elif op.engine == "tensor":
+        _sum_by_matmul(dst, first, tiles["identity"], op.name == "add")
+    elif op.name == "copy":
+        nisa.tensor_copy(dst, first, engine=engine)
+    elif op.name == "fill":
+        nisa.memset(dst, op.value, engine=engine)
+    elif op.name == "copy_where":
         nisa.tensor_copy_predicated(dst, first, second)
-    elif op == "copy" and instruction.engine == "tensor":
-        _copy_by_matmul(dst, first, tiles["identity"])
-    elif op == "copy" and on_vector:
-        nisa.tensor_copy(dst, first, engine=nisa.engine.vector)
-    elif op == "copy":
-        nisa.activation(dst, nl.copy, first)
-    elif op == "fill":
-        nisa.memset(
-            dst, instruction.value, engine=nisa.engine.vector if on_vector else nisa.engine.gpsimd
-        )
-    elif op == "iota":
-        nisa.iota(dst, pairs([], list(instruction.pattern)))
-    elif op == "identity":
+    elif op.name == "reduce":
+        nisa.tensor_reduce(dst, nl.maximum, first, axis=len(first.shape) - 1)
+    elif op.name == "is_nan":  # Only NaN is not at most `value`, which is infinity.
+        nisa.tensor_scalar(dst, first, nl.less_equal, op.value, op1=nl.equal, operand1=0.0)
+    elif op.name == "identity":
         nisa.memset(dst, 1.0)
         nisa.affine_select(dst, [[-1, dst.shape[0]]], 1, dst, 0.0)
-    # The rest test whole numbers that are not negative, and give 1 or 0.
-    elif op == "is_zero" and on_vector:
-        nisa.tensor_scalar(dst, first, nl.equal, 0.0)
-    elif op == "is_zero":
-        nisa.activation(dst, nl.relu, first, bias=tiles["ones"], scale=-1.0)
-    elif op == "is_one":
-        nisa.activation(dst, nl.abs, first, bias=tiles["ones"], scale=-1.0)
-        nisa.activation(dst, nl.relu, dst, bias=tiles["ones"], scale=-1.0)
-    else:
-        assert op == "is_positive"
-        nisa.activation(dst, nl.sign, first)
+    else:  # Arithmetic on three tiles of 32-bit integers runs on GpSimd, and is exact.
+        operators = {
+            "maximum": nl.maximum,
+            "greater": nl.greater,
+            "greater_equal": nl.greater_equal,
+            "multiply": nl.multiply,
+            "add": nl.add,
+            "subtract": nl.subtract,
+            "and": nl.bitwise_and,
+        }
+        nisa.tensor_tensor(dst, first, second, operators[op.name])
 
 
-def _copy_by_matmul(
-    dst_psum: nl.NkiTensor, mask_sb: nl.NkiTensor, identity_sb: nl.NkiTensor
+def _sum_by_matmul(
+    dst_psum: nl.NkiTensor, terms_sb: nl.NkiTensor, identity_sb: nl.NkiTensor, adds: bool
 ) -> None:
-    """Only for masks: a matmul would spread an infinity or a NaN over all partitions."""
-    _, size = mask_sb.shape
-    for start in range(0, size, nl.tile_size.gemm_moving_fmax):
-        end = min(size, start + nl.tile_size.gemm_moving_fmax)
-        nisa.nc_matmul(dst_psum[:, start:end], identity_sb, mask_sb[:, start:end], accumulate=False)
+    """Only for masks and flags: a matmul would spread an infinity or a NaN over all partitions."""
+    size, most = dst_psum.shape[1], nl.tile_size.gemm_moving_fmax
+    if size <= most:
+        nisa.nc_matmul(dst_psum, identity_sb, terms_sb, accumulate=adds)
+        return
+    for start in range(0, size, most):
+        end = min(size, start + most)
+        nisa.nc_matmul(dst_psum[:, start:end], identity_sb, terms_sb[:, start:end], accumulate=adds)

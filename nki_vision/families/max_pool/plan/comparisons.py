@@ -3,7 +3,7 @@
 They form a network of nodes, each the maximum of at most three sources for a range of windows.
 Nothing is padded: windows at an edge get nodes of their own, without the sources that they lack. A
 later source wins only where it is greater than the earlier ones' maximum, so the first maximum
-wins, and a comparison that meets NaN keeps the earlier position.
+wins.
 """
 
 from collections.abc import Iterator, Sequence
@@ -70,13 +70,14 @@ class Network:
     ) -> None:
         self.layers: list[list[MaxNode | SharedPair]] = []
         self.is_real = {source: np.arange(stage.in_len) < stage.limit}
-        self.source, self.result, self.overlaps = source, result, stage.overlaps
+        self.source, self.result = source, result
         self._new(stage.out_len, result)
         # Wide masks cannot be read two at a time, as bytes can.
         self._most_sources = 2 if method.has_wide_masks else 3
         needs_stride_1 = method.is_double_rate and is_innermost and method.kind is not Kind.INDICES
         self._packs = needs_stride_1 and (method.has_wide_masks or stage.is_paired)
         can_share = not (needs_stride_1 or method.has_wide_masks or method.kind is Kind.INDICES)
+        can_share &= not method.is_canonical  # Who shares with whom depends on the block.
         start = AxisStrip(source, -stage.low, stage.stride)
         if stage.is_paired:
             self._pool_by_pairs(stage, start)

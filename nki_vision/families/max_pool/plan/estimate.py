@@ -13,13 +13,17 @@ import numpy as np
 
 from nki_vision import cost
 from nki_vision.cost import Amount
+from nki_vision.families.max_pool.plan.bands import Halo
 from nki_vision.families.max_pool.plan.cuts import Cut, PassDim, Series, uncut
+from nki_vision.families.max_pool.plan.nans import flagging
 from nki_vision.families.max_pool.plan.packing import Packing
 from nki_vision.families.max_pool.plan.passes import Kind, MaxMethod, MaxPass, axis_order
 from nki_vision.families.max_pool.plan.stages import MaxStage
 from nki_vision.families.max_pool.plan.sweeps import CHUNK, Sweep, chunk_limit, nbytes, price
 from nki_vision.families.max_pool.plan.work import BlockWork
-from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS, STATIC_RUNS_MAX, Chip
+from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS, Chip
+from nki_vision.planning.estimate import Usage, overlapped_ns
+from nki_vision.planning.transfers import is_static
 
 # A sample has enough windows that its edges weigh as in a real block, and many full chunks.
 _SAMPLE_WINDOWS, _SAMPLE_SIZE = 64, 32 * CHUNK
@@ -67,12 +71,11 @@ class TileCost(NamedTuple):
 
 
 class _Rates(NamedTuple):
-    """Half a stage, for each window: each engine's time, each sweep's, and the instructions."""
+    """Half a stage: its work for each window, each sweep's time, and the fewest instructions."""
 
-    ns: np.ndarray
+    usage: Usage
     sweeps_ns: list[float]
-    instructions: float
-    fewest_instructions: int
+    fewest: int
 
 
 class _Sample(NamedTuple):
@@ -95,18 +98,16 @@ def _sample(
     others = _SAMPLE_SIZE // stage.out_len
     rows, inner, windows = *((others, 1) if is_innermost else (1, others)), others * stage.out_len
     dims = PassDim(rows, ()), PassDim(stage.in_len, (stage,)), PassDim(inner, ())
-    work = BlockWork(
-        MaxPass(method, dims, 0, False, 1), [uncut(dim) for dim in dims], is_first, is_last
-    )
+    work = BlockWork(MaxPass(method, dims, 0, False, 1), [*map(uncut, dims)], is_first, is_last)
 
     def rates(sweeps: Sequence[Sweep]) -> _Rates:
-        ns, count = price(method.chip, sweeps)
-        each_ns = [price(method.chip, [sweep])[0].max() / windows for sweep in sweeps] or [0]
-        fewest = sum(len(sweep.instructions) for sweep in sweeps)
-        return _Rates(ns / windows, each_ns, count / windows, fewest)
+        chip, fewest = method.chip, sum(len(sweep.ops) for sweep in sweeps)
+        sweeps_ns = [price(chip, [sweep]).compute_ns(chip) / windows for sweep in sweeps]
+        return _Rates(price(chip, sweeps).times(1 / windows), sweeps_ns or [0], fewest)
 
-    own = [each for each in work.buffers().values() if not each.name.endswith(("x", "y"))]
-    masks = sum(nbytes(each) for each in own if each.name in work.mask_sizes)
+    buffers = work.buffers(work.finding + work.scattering).values()
+    own = [buffer for buffer in buffers if not buffer.name.endswith(("x", "y"))]
+    masks = sum(nbytes(buffer) for buffer in own if buffer.name in work.mask_sizes)
     between = sum(map(nbytes, own)) - masks
     return _Sample(rates(work.finding), rates(work.scattering), masks / windows, between / windows)
 
@@ -114,81 +115,95 @@ def _sample(
 class _Compute:
     """A tile's sweeps. Times are in ns, and memory in bytes of a partition.
 
-    `busy` is each engine's time, and `alone` the tile's if no other fills its waits. `head` can
-    follow the pieces of the load, and `tail` lead those of the store. `live` is the peak of memory,
-    and `allocated` the sum of all buffers.
+    `busy` is the busiest engine's time, and `alone` the tile's if no other fills its waits. `head`
+    can follow the pieces of the load, and `tail` lead those of the store. `live` is the peak of
+    memory, and `allocated` the sum of all buffers.
     """
 
     def __init__(self, job: MaxPass, extents: Sequence[Extent]) -> None:
-        method, kind, self.chip = job.method, job.method.kind, job.method.chip
-        lengths = [each.levels[0] for each in extents]
+        method, kind, chip = job.method, job.method.kind, job.method.chip
+        lengths = [extent.levels[0] for extent in extents]
         inputs: Amount = prod(lengths)
         self.longest = inputs
-        self.busy = self.alone = self.instructions = self.masks = self.live = 0 * inputs
-        value_bytes = method.dtype.itemsize * (kind is not Kind.REPLAY) + 4 * (kind is Kind.INDICES)
-        gradient_bytes = method.sum_dtype.itemsize * kind.scatters
+        self.masks = self.live = 0 * inputs
+        value_bytes, gradient_bytes = method.value_bytes, method.gradient_bytes
         self.allocated = inputs * (value_bytes + gradient_bytes)
         order = axis_order(job)
         stages = [(axis, at) for axis in order for at in range(len(job.dims[axis].stages))]
-        finding: list[tuple[_Rates, Amount]] = []
-        scattering: list[tuple[_Rates, Amount]] = []
+        # Bands compare as the default does. Their exchange is priced with the tile.
+        sampled = (
+            method._replace(is_banded=False, assume_finite=False) if method.is_banded else method
+        )
+        halves: list[tuple[_Rates, Amount]] = []
         for axis, at in stages:
             is_innermost = method.reduces or all(dim.out_len == 1 for dim in job.dims[axis + 1 :])
             ends = (axis, at) == stages[0], (axis, at) == stages[-1]
-            sample = _sample(method, job.dims[axis].stages[at], is_innermost, *ends)
+            sample = _sample(sampled, job.dims[axis].stages[at], is_innermost, *ends)
             before, lengths[axis] = prod(lengths), extents[axis].levels[at + 1]
             windows, owned_rows = prod(lengths), 1
-            for each in extents[:axis]:
-                owned_rows = (owned_rows - 1) * each.levels[0] + each.in_owned
-            finding.append((sample.finding, windows))
-            scattering.insert(0, (sample.scattering, owned_rows * prod(lengths[axis:])))
+            for outer in extents[:axis]:
+                owned_rows = (owned_rows - 1) * outer.levels[0] + outer.in_owned
+            scattered = owned_rows * prod(lengths[axis:])
+            middle = len(halves) // 2
+            halves[middle:middle] = (sample.finding, windows), (sample.scattering, scattered)
             between = sample.between * windows
             self.masks = self.masks + sample.masks * windows
             self.allocated = self.allocated + windows * (value_bytes + gradient_bytes) + between
             live = (before + windows) * max(value_bytes, gradient_bytes)
-            self.live = np.maximum(self.live, live + between / (1 + (kind is Kind.GRADIENT)))
+            live = live + (between / 2 if kind is Kind.GRADIENT else between)
+            self.live = np.maximum(self.live, live)
             self.longest = np.maximum(self.longest, windows)
-        halves = finding * (kind is not Kind.REPLAY) + scattering * kind.scatters
-        for half in halves:
-            self._run(*half)
+        halves = [half for half in halves if half[0].fewest] or halves
         (first, first_windows), (last, last_windows) = halves[0], halves[-1]
         self.head = max(first.sweeps_ns) * first_windows
         self.tail = last.sweeps_ns[-1] * last_windows
+        copy_ns = 0
         if method.reduces and order[0] + 1 < len(job.dims):  # The channels first move to the front.
-            ns = cost.compute_ns(self.chip, "scalar", inputs, lengths[-1] * value_bytes)
-            self.busy, self.alone = np.maximum(self.busy, ns), self.alone + ns
-            self.head, self.live = ns, np.maximum(self.live, 2 * inputs * value_bytes)
+            copy_ns = cost.compute_ns(chip, "scalar", inputs, lengths[-1] * method.dtype.itemsize)
+            self.head, self.live = copy_ns, np.maximum(self.live, 2 * inputs * value_bytes)
             self.allocated = self.allocated + 2 * inputs * value_bytes
-        temporaries = 4 * gradient_bytes * np.minimum(self.longest, chunk_limit(method, 2))
-        held = self.masks + temporaries + 4 * inputs * (kind is Kind.INDICES)
+        self._run(method, inputs, copy_ns, halves)
+        held = self.masks + 4 * gradient_bytes * np.minimum(self.longest, chunk_limit(method, 2))
+        if kind is Kind.INDICES:
+            held = held + 4 * inputs
         self.live = self.live + held + windows * gradient_bytes
         self.allocated = self.allocated + held
 
-    def _run(self, rates: _Rates, windows: Amount) -> None:
+    def _run(
+        self,
+        method: MaxMethod,
+        inputs: Amount,
+        copy_ns: Amount,
+        halves: list[tuple[_Rates, Amount]],
+    ) -> None:
         """Short instructions cost their start, and those of one chunk wait for each other."""
-        ns, _, instructions, fewest = rates
-        start_ns, wait_ns = (
-            cost.compute_ns(self.chip, "vector", 0),
-            cost.result_ns(self.chip, "vector"),
-        )
-        busy = np.multiply.outer(ns, windows) + fewest * start_ns * _START_SHARE
-        self.busy = self.busy + busy
-        self.alone = self.alone + busy.max(axis=0) + fewest * wait_ns * _WAIT_SHARE
-        self.instructions = self.instructions + np.maximum(
-            fewest, instructions * windows + fewest / 2
-        )
+        chip, usage = method.chip, Usage(scalar_ns=copy_ns)
+        self.busy, self.alone, self.instructions = 0, copy_ns, 0
+        start_ns = _START_SHARE * cost.compute_ns(chip, "vector", 0)
+        wait_ns = _WAIT_SHARE * cost.result_ns(chip, "vector")
+        for (rates, _, fewest), windows in halves:
+            half = rates.times(windows)
+            usage = usage.plus(half)
+            self.busy = self.busy + fewest * start_ns
+            self.alone = self.alone + half.compute_ns(chip) + fewest * (start_ns + wait_ns)
+            self.instructions += np.maximum(fewest, half.instructions + fewest / 2)
+        if method.patches_nan:
+            _, flags = flagging(method, inputs, usage)
+            usage, self.alone = usage.plus(flags), self.alone + flags.compute_ns(chip)
+            self.instructions += flags.instructions
+        self.busy = self.busy + usage.compute_ns(chip)
 
 
 @lru_cache(maxsize=1024)
 def least_ns(job: MaxPass) -> float:
     """A bound on a pass's time: with no halos, every partition in use, and only used input read."""
     whole = [Extent.of(dim, [(Series(uncut(dim), 1, 0, 0),)], np.zeros(1, int)) for dim in job.dims]
-    (kind, chip, dtype, *_), cores = job.method, job.cores
-    share = prod((d.part[1] - d.part[0]) / d.length for d in job.dims if d.part) / cores
-    used = prod(min(1, s.size / s.stride) for dim in job.dims for s in dim.stages)
-    moved = (job.in_size * (used + kind.has_masks) + job.out_size) * dtype.itemsize
-    busy_ns = sum(_Compute(each, whole).busy.max() for each in job.with_replay) / PARTITIONS
-    ns = max(busy_ns, moved / chip.bytes_per_ns)
+    kind, chip, dtype, *_ = job.method
+    share = prod((d.part[1] - d.part[0]) / d.length for d in job.dims if d.part) / job.cores
+    used = prod(min(1, stage.size / stage.stride) for dim in job.dims for stage in dim.stages)
+    moved = job.in_size * (used + 1 if kind.has_masks else used) + job.out_size
+    busy_ns = sum(_Compute(part, whole).busy.max() for part in job.with_replay) / PARTITIONS
+    ns = max(busy_ns, moved * dtype.itemsize / chip.bytes_per_ns)
     return share * ns + 2 * cost.DMA_LATENCY_NS * _RAMP_BETWEEN_PASSES
 
 
@@ -208,10 +223,10 @@ def pieces(duration_ns: Amount, piece_ns: Amount) -> Amount:
 
 
 def tile_cost(job: MaxPass, extents: Sequence[Extent], packing: Packing) -> TileCost:
-    (kind, chip, dtype, sum_dtype, _), tile = job.method, _Compute(job, extents)
-    inputs = [each.levels[0] for each in extents], [dim.length for dim in job.dims]
-    outputs = [each.levels[-1] for each in extents], [dim.out_len for dim in job.dims]
-    owned, masks = ([each.in_owned for each in extents], inputs[1]), ([tile.masks], [0])
+    (kind, chip, dtype, sum_dtype, *_), tile = job.method, _Compute(job, extents)
+    inputs = [extent.levels[0] for extent in extents], [dim.length for dim in job.dims]
+    outputs = [extent.levels[-1] for extent in extents], [dim.out_len for dim in job.dims]
+    owned, masks = ([extent.in_owned for extent in extents], inputs[1]), ([tile.masks], [0])
     x, y, dx = (*inputs, dtype.itemsize), (*outputs, dtype.itemsize), (*owned, sum_dtype.itemsize)
     dy = *outputs, job.dy_dtype.itemsize
     loaded, stored = {
@@ -221,12 +236,26 @@ def tile_cost(job: MaxPass, extents: Sequence[Extent], packing: Packing) -> Tile
         Kind.RECORD: ([x], [y, (*masks, 1)]),
         Kind.REPLAY: ([dy, (*masks, 1)], [dx]),
     }[kind]
-    moves = [transfer_ns(chip, *each, packing.width) for each in loaded + stored]
+    moves = [transfer_ns(chip, *move, packing.width) for move in loaded + stored]
     moves_ns, runs = np.swapaxes(moves, 0, 1)
     # Half of the static descriptors are left to the other geometries and passes.
-    is_static = runs.sum(axis=0) * prod(each.blocks for each in extents) < STATIC_RUNS_MAX / 2
-    issue_ns = np.where(is_static, cost.DMA_STATIC_ISSUE_NS, cost.DMA_ISSUE_NS)
-    rows, compute = packing.rows_in_tile, tile.busy.max(axis=0)
+    static = is_static(2 * runs.sum(axis=0) * prod(extent.blocks for extent in extents))
+    issue_ns = np.where(static, cost.DMA_STATIC_ISSUE_NS, cost.DMA_ISSUE_NS)
+    rows, compute = packing.rows_in_tile, tile.busy
+    halos_ns = halos = 0
+    if job.band_axis is not None:
+        halo = Halo.of(job.dims[job.band_axis])
+        row = prod(outputs[0][job.band_axis + 1 :])
+        for count in filter(None, halo):
+            for size in (dtype.itemsize, sum_dtype.itemsize):
+                halo_ns, _ = transfer_ns(chip, [count * row], [0], size, packing.width)
+                halos_ns, halos = halos_ns + np.maximum(halo_ns, rows * issue_ns), halos + 1
+        rate = cost.tensor_tensor_rate(chip, "add", sum_dtype, packed=True)
+        adding_ns = cost.compute_ns(chip, "vector", rate * sum(halo) * row)
+        compute, tile.alone = compute + adding_ns, tile.alone + adding_ns
+        halo_bytes = sum(halo) * row * sum_dtype.itemsize
+        tile.live, tile.allocated = tile.live + 2 * halo_bytes, tile.allocated + 3 * halo_bytes
+        tile.longest = np.maximum(tile.longest, (inputs[0][job.band_axis] + sum(halo)) * row)
     has_time = compute > _DMA_SPARE * moves_ns.sum(axis=0)
     piece_ns = _PIECE_NS * np.where(has_time, 1, 1 + np.sqrt(packing.tiles / job.cores))
     piece_ns = np.maximum(piece_ns, 2 * rows * issue_ns)
@@ -235,22 +264,31 @@ def tile_cost(job: MaxPass, extents: Sequence[Extent], packing: Packing) -> Tile
     moves_ns = np.maximum(moves_ns, rows * issue_ns)
     load, store = moves_ns[: len(loaded)].sum(axis=0), moves_ns[len(loaded) :].sum(axis=0)
 
-    busiest = np.maximum(load + store, compute)
-    hidden = np.minimum(load, tile.head) * (1 - 1 / counts[0])
+    # Within a tile, sweeps follow the pieces of the load, and lead those of the store.
+    dma = load + store + halos_ns
+    shorter = np.minimum(dma, compute)
+    hidden = halos_ns + np.minimum(load, tile.head) * (1 - 1 / counts[0])
     hidden += np.minimum(store, tile.tail) * (1 - 1 / counts[len(loaded)])
-    exposed = np.maximum(0, load + store + compute - np.minimum(hidden, compute) - busiest)
-    # The next tile fills those waits, and the engines', only if SBUF has room to start it early.
+    exposed = np.maximum(0, 1 - hidden / np.maximum(shorter, 1))
+    # The next tile fills the other waits only if SBUF has room to start it early.
     room = _ROOM_TO_LOAD_GRADIENT if kind is Kind.GRADIENT else _ROOM_TO_LOAD
-    to_load = tile.allocated + room * prod(inputs[0]) * dtype.itemsize
-    waits = (exposed, to_load), (tile.alone - compute, tile.allocated * _ROOM_FOR_ENGINES)
-    ns = busiest
-    ramp_ns = 2 * cost.DMA_LATENCY_NS + (rows - 1) * issue_ns + _RAMP_SHARE * (load + store)
-    for wait_ns, wanted in waits:
-        crowding = np.clip((wanted / chip.sbuf_bytes - 1) * 2, 0.01, 1)
-        ns, ramp_ns = ns + wait_ns * crowding, ramp_ns + wait_ns * (1 - crowding)
+    for_dma = _crowding(chip, tile.allocated + room * prod(inputs[0]) * dtype.itemsize)
+    for_engines, waits_ns = (
+        _crowding(chip, tile.allocated * _ROOM_FOR_ENGINES),
+        tile.alone - compute,
+    )
+    ns = overlapped_ns(dma, compute, waits_ns * for_engines, exposed * for_dma)
+    ramp_ns = 2 * cost.DMA_LATENCY_NS + (rows - 1) * issue_ns + _RAMP_SHARE * dma
+    ramp_ns += overlapped_ns(dma, compute, waits_ns, exposed) - ns
     if job.depth or not job.is_last:
         ramp_ns *= np.where(packing.tiles > job.cores, _RAMP_BETWEEN_PASSES, 1)
     fits = (tile.live <= chip.sbuf_bytes) & (tile.longest <= MAX_FREE_STRIDE)
-    fits &= sum(each.levels[0] > 1 for each in extents) <= _BLOCK_DIMS
-    instructions = tile.instructions + counts.sum(axis=0) * rows
-    return TileCost(ns, ramp_ns, piece_ns, instructions, fits)
+    fits &= np.count_nonzero(np.array(inputs[0]) > 1, axis=0) <= _BLOCK_DIMS
+    return TileCost(
+        ns, ramp_ns, piece_ns, tile.instructions + (counts.sum(axis=0) + halos) * rows, fits
+    )
+
+
+def _crowding(chip: Chip, wanted_bytes: Amount) -> Amount:
+    """The share of a tile's waits that the next tile cannot fill."""
+    return np.clip((wanted_bytes / chip.sbuf_bytes - 1) * 2, 0.01, 1)

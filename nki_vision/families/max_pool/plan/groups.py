@@ -19,8 +19,8 @@ from nki_vision.families.max_pool.plan.sweeps import (
     fixed_buffers,
     nbytes,
     number,
-    operands,
     over,
+    views,
 )
 from nki_vision.families.max_pool.plan.work import BlockWork
 from nki_vision.hardware import INT32, UINT8
@@ -78,7 +78,8 @@ class GroupWriter:
         kind, blocks = job.method.kind, [series.block for series in rows.geometry.series]
         inputs, outputs, in_owned, out_owned = zip(*_sides(job, rows.geometry))
         work = BlockWork(job, blocks)
-        sweeps, buffers, masks = work.finding + work.scattering, work.buffers(), []
+        sweeps, masks = work.sweeps(), []
+        buffers = work.buffers(sweeps)
         for name in work.mask_sizes if kind is not Kind.GRADIENT else ():
             saved = self.tensors[winners]
             masks.append(_row_by_row(job, rows, winners, buffers[name], saved.size))
@@ -91,7 +92,8 @@ class GroupWriter:
 
         in_tile = min(rows_that_fit(rows.width), prod(rows.counts))
         partitions = (in_tile - 1) * pitch(rows.width) + rows.width
-        fixed = dict(fixed_buffers(sweeps, partitions))
+        padding = tuple(work.padding(buffers))
+        fixed = fixed_buffers([*padding, *sweeps], partitions)
         if job.depth == 0 and "index_x" in buffers:
             strides = [dim.index_stride for dim in job.dims]
             fixed[buffers.pop("index_x")] = [number([x.held for x in inputs], strides)]
@@ -108,8 +110,10 @@ class GroupWriter:
         else:
             stores = [*chain(*masks), *moves("y", out_owned), *moves("index_y", out_owned)]
         tiles = tuple(fixed), tuple(chain(*fixed.values())), tuple(buffers.values())
-        steps = tuple(loads), tuple(sweeps), tuple(stores)
-        return records.BlockGroup(partitions, in_tile, pitch(rows.width), 0, 0, *tiles, *steps)
+        steps = padding, tuple(loads), tuple(sweeps), tuple(stores)
+        return records.BlockGroup(
+            partitions, in_tile, rows.width, pitch(rows.width), 0, 0, *tiles, *steps
+        )
 
     def _moves(
         self, job: MaxPass, rows: _BlockRows, buffer: FlatBuffer, sides: Sequence[_BlockSide]
@@ -123,7 +127,21 @@ class GroupWriter:
         size = max(prod(lengths), self.tensors[tensor].size if tensor in self.tensors else 0)
         self.tensors[tensor] = FlatBuffer(tensor, size, buffer.dtype)
         start, loops, step = _walk(rows, sides, packed_strides(lengths))
-        pieces = _pieces(job, rows, buffer, sides, step)
+        pieces = list(_pieces(job, rows, buffer, sides, step))
+        if job.band_axis is not None:
+            band, full = sides[job.band_axis], rows.width - 1
+            if (rest := band.length - full * band.step) < band.moved:  # The last band is short.
+                pieces = list(_pieces(job, rows._replace(width=full), buffer, sides, step))
+                last = [side._replace(moved=rest) if side is band else side for side in sides]
+                for piece in (
+                    _pieces(job, rows._replace(width=1), buffer, last, step) if rest else ()
+                ):
+                    pieces.append(
+                        tuple(
+                            replace(t, first_partition=full, hbm_offset=t.hbm_offset + full * step)
+                            for t in piece
+                        )
+                    )
         return [records.Move(tensor, buffer.name, start, loops, piece) for piece in pieces]
 
 
@@ -195,7 +213,7 @@ def peak_bytes(group: records.BlockGroup) -> int:
     """The most SBUF that a group holds at once. A buffer lives from its first use to its last."""
     uses = [
         {move.buffer for move in group.loads},
-        *({each.name for each in operands(sweep)} for sweep in group.sweeps),
+        *({view.name for view in views(sweep)} for sweep in group.sweeps),
         {move.buffer for move in group.stores},
     ]
     live = np.zeros(len(uses), int)

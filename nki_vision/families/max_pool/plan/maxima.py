@@ -8,26 +8,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nki_vision import cost
 from nki_vision.families.max_pool.plan.comparisons import MaxNode, SharedPair, parts_of
+from nki_vision.families.max_pool.plan.nans import flag_on_scalar
 from nki_vision.families.max_pool.plan.passes import Kind, MaxMethod
 from nki_vision.families.max_pool.plan.sweeps import (
+    UINT16,
+    UINT32,
     BoxView,
     DType,
     Frame,
     Sweep,
     SweepOp,
+    activation,
+    copy,
     in_block,
     temporary,
 )
 from nki_vision.hardware import BFLOAT16, FLOAT32, INT32, UINT8
 from nki_vision.planning.patterns import packed_strides
 
-UINT16, UINT32 = np.dtype(np.uint16), np.dtype(np.uint32)
-
 
 class Masks(NamedTuple):
-    """A node's winner masks, from `start` in the buffer `name`: 1 where the later source won.
+    """A node's winner masks, from `start` in the buffer `name`.
+
+    Each source has a rank, and each but that of rank 0 a mask. The winner is the source of the
+    highest rank whose mask is 1. Ranks rise with position, unless the node `is_mirrored`.
 
     A window's `count` masks lie side by side. Two bytes then read as one uint16, which is how
     Scalar, with its one input, can combine them.
@@ -37,16 +42,20 @@ class Masks(NamedTuple):
     dtype: DType
     start: int
     count: int  # type: ignore[assignment]
+    is_mirrored: bool = False
 
-    def one(self, frame: Frame, node: MaxNode, comparison: int) -> BoxView:
+    def rank(self, at: int) -> int:
+        return self.count - at if self.is_mirrored else at
+
+    def one(self, frame: Frame, node: MaxNode, rank: int, window: int = 0) -> BoxView:
         strides = [stride * self.count for stride in packed_strides(frame.box(node.length))]
-        offset = self.start + frame.first_row * strides[0] + comparison
+        offset = self.start + frame.first_row * strides[0] + window * strides[1] + rank - 1
         return in_block(self.name, self.dtype, offset, tuple(strides))
 
     def code(self, frame: Frame, node: MaxNode) -> BoxView:
-        """0 where the first source won, 1 where the second did, and else 256 or more."""
+        """0 where rank 0 won, 1 where rank 1 did, and else 256 or more."""
         both = Masks(self.name, UINT16, self.start // 2, 1)
-        return (self if self.count == 1 else both).one(frame, node, 0)
+        return (self if self.count == 1 else both).one(frame, node, 1)
 
 
 def lowest(dtype: DType) -> float:
@@ -58,22 +67,29 @@ def find(
     frame: Frame,
     node: MaxNode | SharedPair,
     masks: dict[MaxNode, Masks],
+    gap: int,
     keeps_result: bool,
 ) -> Sweep:
-    """Unless it `keeps_result`, a final node only compares."""
+    """With a `gap` between its sources, a node takes `tensor_reduce` for its result.
+
+    Unless it `keeps_result`, a final node only compares.
+    """
     comparisons = sum(len(part.sources) - 1 for part in parts_of(node))
     # Each instruction gains a cycle for each element, and Scalar's copy takes most of one.
-    gain = comparisons * (1 + (method.kind is not Kind.VALUES)) - 0.8
-    writer = _MaximaWriter(
-        method, frame, masks, keeps_result, frame.is_worth_psum(node.length, gain)
-    )
+    gain = comparisons * (1 if method.kind is Kind.VALUES else 2) - 0.8
+    in_psum = method.chip.is_trn1 and frame.is_worth_a_copy(node.length, gain)
+    writer = _MaximaWriter(method, frame, masks, keeps_result, in_psum)
     if isinstance(node, SharedPair):
         writer.share_pair(node)
-    elif len(node.sources) > 1:
-        writer.window_max(node)
-    else:
+    elif len(node.sources) < 2:
         writer.copy_or_fill(node)
-    return frame.sweep(node.length, writer.instructions)
+    elif method.kind is Kind.INDICES and not method.assume_finite:
+        writer.follow_winner(node)
+    elif gap:
+        writer.reduce(node, gap)
+    else:
+        writer.compare_in_turn(node)
+    return frame.sweep(node.length, writer.ops)
 
 
 class _MaximaWriter:
@@ -83,95 +99,109 @@ class _MaximaWriter:
         frame: Frame,
         masks: dict[MaxNode, Masks],
         keeps_result: bool,
-        is_large: bool,
+        in_psum: bool,
     ) -> None:
         self.method, self.frame, self.masks, self.keeps_result = method, frame, masks, keeps_result
-        self.in_psum = method.chip.is_trn1 and is_large
-        self.instructions: list[SweepOp] = []
+        self.in_psum = in_psum
+        self.wins = temporary("wins", UINT32 if in_psum else UINT8, in_psum)
+        self.ops: list[SweepOp] = []
 
     def copy_or_fill(self, node: MaxNode) -> None:
         if node.is_final and not self.keeps_result:
             return
         result, *sources = self._values(node)
         if sources:
-            self.instructions.append(SweepOp("copy", "scalar", result, *sources))
+            is_scalar_busy = self.method.patches_nan
+            self.ops.append(
+                copy(self.method, result, sources[0])
+                if is_scalar_busy
+                else activation("copy", result, sources[0])
+            )
         else:
             self._vector("fill", result, value=lowest(self.method.dtype))
         if self.method.kind is Kind.INDICES:  # Only Vector copies int32 exactly.
             self._vector("copy" if sources else "fill", *self._indices(node))
 
-    def window_max(self, node: MaxNode) -> None:
+    def compare_in_turn(self, node: MaxNode) -> None:
         result, first, *candidates = self._values(node)
-        spacing = self._reduction_spacing(node)
-        if self.method.kind is not Kind.VALUES or not spacing:
-            best, running = self._init_max(first, result)
-            if self.method.kind is Kind.INDICES and node.sources[0] != node.result:
-                self._vector("copy", *self._indices(node)[:2])
-            for at, candidate in enumerate(candidates):
-                self._compare(node, at, candidate, best)
-                if at + 1 < len(candidates):
-                    self._vector("maximum", running, candidate, best)
-                    best = running
-        if node.is_final and not self.keeps_result:
-            return
-        if spacing:
-            self._vector("reduce", result, first, pattern=((spacing, len(node.sources)),))
-        else:
+        best, running = self._start_at(first, result)
+        self._start_index(node)
+        for at, candidate in enumerate(candidates, 1):
+            self._compare(node, at, candidate, best)
+            if at < len(candidates):
+                self._vector("maximum", running, candidate, best)
+                best = running
+        if self.keeps_result or not node.is_final:
             self._vector("maximum", result, candidates[-1], best)
 
+    def reduce(self, node: MaxNode, gap: int) -> None:
+        """The winner is then the first source that reaches the result, or else the last."""
+        result, *sources = self._values(node)
+        self._vector("reduce", result, sources[0], window=((gap * self.frame.inner, len(sources)),))
+        if self.method.kind is not Kind.VALUES:
+            best, _ = self._start_at(result, result)
+            self._start_index(node, -1)
+            for at in reversed(range(len(sources) - 1)):
+                self._compare(node, at, sources[at], best, "greater_equal")
+
+    def follow_winner(self, node: MaxNode) -> None:
+        """Without `maximum`: a later source wins if it is greater or NaN, as in PyTorch."""
+        (best, first, *candidates), flags = self._values(node), temporary("flags", BFLOAT16)
+        if first != best:
+            self.ops.append(activation("copy", best, first))
+        self._start_index(node)
+        for at, candidate in enumerate(candidates, 1):
+            self.ops += flag_on_scalar(flags, candidate)
+            self._vector("greater", self.wins, candidate, best)
+            self._vector("add", self.wins, self.wins, flags)
+            self._vector("copy_where", best, candidate, self.wins)
+            self._take_index(node, at)
+
     def share_pair(self, node: SharedPair) -> None:
-        """The left window's first position is compared with the second as well as with the pair,
-        so that a NaN in the third leaves the same winner as in any other window."""
         left, x0, _ = self._values(node.left)
         pair, x1, x2 = self._values(node.pair)
         right, _, x3 = self._values(node.right)
-        best, running = self._init_max(x1, pair)
-        self._compare(node.left, 0, best, x0)
-        self._compare(node.pair, 0, x2, best)
+        best, running = self._start_at(x1, pair)
+        self._compare(node.pair, 1, x2, best)
         self._vector("maximum", running, x2, best)
         self._compare(node.left, 1, running, x0)
-        self._compare(node.right, 0, x3, running)
+        self._compare(node.right, 1, x3, running)
         if self.keeps_result:
-            self._vector("maximum", left, x0, running)
+            self._vector("maximum", left, running, x0)
             self._vector("maximum", right, x3, running)
 
-    def _init_max(self, first: BoxView, result: BoxView) -> tuple[BoxView, BoxView]:
+    def _start_at(self, first: BoxView, result: BoxView) -> tuple[BoxView, BoxView]:
         """The maximum before any comparison, and where it lies after each."""
         if not self.in_psum:
             return first, result
         best = temporary("best", FLOAT32, in_psum=True)
-        self.instructions.append(SweepOp("copy", "scalar", best, first))
+        self.ops.append(activation("copy", best, first))
         return best, best
 
-    def _compare(self, node: MaxNode, at: int, candidate: BoxView, best: BoxView) -> None:
+    def _compare(
+        self, node: MaxNode, at: int, source: BoxView, best: BoxView, test: str = "greater"
+    ) -> None:
         if self.method.kind.has_masks:
-            self._vector("greater", self.masks[node].one(self.frame, node, at), candidate, best)
+            masks = self.masks[node]
+            self._vector(test, masks.one(self.frame, node, masks.rank(at)), source, best)
         elif self.method.kind is Kind.INDICES:
-            wins = temporary("wins", UINT32 if self.in_psum else UINT8, self.in_psum)
-            winner, _, *candidates = self._indices(node)
-            self._vector("greater", wins, candidate, best)
-            self._vector("copy_where", winner, candidates[at], wins)
+            self._vector(test, self.wins, source, best)
+            self._take_index(node, at)
 
-    def _reduction_spacing(self, node: MaxNode) -> int:
-        """How far apart the sources lie, if `tensor_reduce` should give the result, or else 0.
+    def _start_index(self, node: MaxNode, at: int = 0) -> None:
+        if self.method.kind is Kind.INDICES and node.sources[at] != node.result:
+            winner, *sources = self._indices(node)
+            self._vector("copy", winner, sources[at])
 
-        In bfloat16 it beats strided operands, and on trn1 leaves PSUM free for Scalar's copies.
-        """
-        is_strided = self.method.kind is Kind.VALUES and node.sources[0].step > 1
-        if self.method.dtype != BFLOAT16 or not (self.method.chip.is_trn1 or is_strided):
-            return 0
-        first, second = node.sources[:2]
-        gap = second.start - first.start
-        evenly = [first._replace(start=first.start + at * gap) for at in range(len(node.sources))]
-        spacing = gap * self.frame.inner
-        is_fast = cost.stride_factor(spacing * BFLOAT16.itemsize) == 1
-        return spacing if list(node.sources) == evenly and is_fast else 0
+    def _take_index(self, node: MaxNode, at: int) -> None:
+        winner, *sources = self._indices(node)
+        self._vector("copy_where", winner, sources[at], self.wins)
 
     def _values(self, node: MaxNode) -> list[BoxView]:
-        return [self.frame.operand(s, self.method.dtype) for s in (node.result, *node.sources)]
+        return [self.frame.view(s, self.method.dtype) for s in (node.result, *node.sources)]
 
     def _indices(self, node: MaxNode) -> list[BoxView]:
-        return [self.frame.operand(s, INT32, "index_") for s in (node.result, *node.sources)]
+        return [self.frame.view(s, INT32, "index_") for s in (node.result, *node.sources)]
 
-    def _vector(self, op: str, *tiles: BoxView, **options: Any) -> None:
-        self.instructions.append(SweepOp(op, "vector", *tiles, **options))
+    def _vector(self, name: str, *tiles: BoxView, **options: Any) -> None:
+        self.ops.append(SweepOp(name, "vector", *tiles, **options))

@@ -35,13 +35,18 @@ def rows_that_fit(width: Amount) -> Amount:
     return DMA_ENGINES // ceil_div(width, DMA_ENGINE_PARTITIONS)
 
 
-def pack(grids: np.ndarray, block_ns: Amount) -> Packing:
+def pack(grids: np.ndarray, block_ns: Amount, whole: int | None) -> Packing:
     """The fewest tiles, and then the fastest to move, if one block takes an engine `block_ns`.
 
     `grids` has a row for each dimension. Blocks too few to fill their tiles may be spread over all
-    the engines, in rows narrower than an engine's partitions.
+    the engines, in rows narrower than an engine's partitions. Bands need rows that are
+    `whole` along their dimension.
     """
     blocks = grids.prod(axis=0)
+    if whole is not None:
+        width, others = grids[whole], blocks // grids[whole]
+        rows = np.minimum(rows_that_fit(width), others)
+        return Packing(np.full_like(width, whole), width, ceil_div(others, rows), rows)
     narrow = ceil_div(blocks, ceil_div(blocks, PARTITIONS) * DMA_ENGINES)
     widths = np.minimum(grids, np.array(np.broadcast_arrays(*_WIDTHS, narrow))[:, None])
     (full, rest), others = np.divmod(grids, widths), blocks // grids

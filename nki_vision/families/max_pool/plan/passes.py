@@ -35,17 +35,50 @@ class Kind(Enum):
 
 
 class MaxMethod(NamedTuple):
-    """How a block is computed. Gradients are added in `sum_dtype`."""
+    """How a block is computed in a launch of the kind `goal`. Gradients add in `sum_dtype`."""
 
     kind: Kind
     chip: Chip
     dtype: np.dtype[Any]
     sum_dtype: np.dtype[Any]
+    goal: Kind
+    assume_finite: bool
     reduces: bool = False
+    is_banded: bool = False
 
     @property
     def name(self) -> str:
-        return "reduce" if self.reduces else self.kind.value
+        return "reduce" if self.reduces else "bands" if self.is_banded else self.kind.value
+
+    @property
+    def patches_nan(self) -> bool:
+        """Whether flags give NaN to its maxima. Indices follow the NaN itself."""
+        return (
+            not self.assume_finite
+            and self.goal in (Kind.VALUES, Kind.RECORD)
+            and self.kind is self.goal
+        )
+
+    @property
+    def is_canonical(self) -> bool:
+        """Whether every block that holds a window must compare it in the same way.
+
+        Beside a NaN they would otherwise find different winners, and lose or double its gradient.
+        """
+        return self.is_banded or (self.goal.has_masks and not self.assume_finite)
+
+    @property
+    def value_bytes(self) -> int:
+        """On chip, for a value and its index or its flag."""
+        if self.kind is Kind.REPLAY:
+            return 0
+        return self.dtype.itemsize + (
+            4 if self.kind is Kind.INDICES else 2 if self.patches_nan else 0
+        )
+
+    @property
+    def gradient_bytes(self) -> int:
+        return self.sum_dtype.itemsize if self.kind.scatters else 0
 
     @property
     def is_double_rate(self) -> bool:
@@ -82,6 +115,11 @@ class MaxPass(NamedTuple):
 
     def as_kind(self, kind: Kind) -> "MaxPass":
         return self._replace(method=self.method._replace(kind=kind))
+
+    @property
+    def band_axis(self) -> int | None:
+        """The outermost pooled dimension, if it is cut into bands."""
+        return min(axis_order(self)) if self.method.is_banded else None
 
     @property
     def in_size(self) -> int:
@@ -127,6 +165,6 @@ def axis_order(job: MaxPass) -> tuple[int, ...]:
     """
     method, dims = job.method, job.dims
     axes = [axis for axis, dim in enumerate(dims) if dim.stages]
-    if method.kind is not Kind.VALUES or method.reduces:
+    if method.kind is not Kind.VALUES or method.reduces or method.is_canonical:
         return tuple(reversed(axes))
     return tuple(sorted(axes, key=lambda axis: -round(dims[axis].length / dims[axis].out_len)))

@@ -14,7 +14,7 @@ from nki_vision.families.max_pool.plan.groups import GroupWriter, peak_bytes
 from nki_vision.families.max_pool.plan.passes import Kind, MaxMethod
 from nki_vision.families.max_pool.plan.schedules import MaxPoolProblem, Schedule, schedules_for
 from nki_vision.families.max_pool.plan.search import Timing
-from nki_vision.families.max_pool.plan.stages import check_spans
+from nki_vision.families.max_pool.plan.stages import check_spans, stages_for
 from nki_vision.hardware import BFLOAT16, FLOAT32, INT32, MAX_KERNEL_INT, UINT8, Target, TensorSpec
 from nki_vision.planning.cache import cached_plans
 from nki_vision.planning.limits import SizeLimitError, check_instructions
@@ -33,16 +33,21 @@ _KERNELS = {
 }
 _MOST_WINNER_BYTES = 8  # for each output, as PyTorch's indices take
 _SURE_GAIN = 0.97  # A smaller gain is within the estimates' error, and not worth that memory.
-# bfloat16 gradients are added in bfloat16 where at most so many windows meet, which it counts
-# exactly, and only in a tensor with enough outputs to gain by it.
-_MOST_BFLOAT16_TERMS, _FEWEST_BFLOAT16_OUTPUTS = 256, 2**14
+# bfloat16 gradients are added in bfloat16 where each sum has few terms, and so few windows meet in
+# all that it counts them exactly; and only in a tensor with enough outputs to gain by it.
+_FEW_TERMS, _MOST_BFLOAT16_TERMS, _FEWEST_BFLOAT16_OUTPUTS = 3, 256, 2**14
 # The estimate of memory is close, so a tiling that overflows is seldom made twice.
 _SBUF_RETREAT = 0.85
 
 
 @cached_plans
 def plan_max_pool(
-    kind: Kind, windows: tuple[Window, ...], dtype: np.dtype[Any], view: View, target: Target
+    kind: Kind,
+    windows: tuple[Window, ...],
+    dtype: np.dtype[Any],
+    view: View,
+    target: Target,
+    assume_finite: bool,
 ) -> Plan:
     """The launch that pools `view` with one window for each spatial axis, or its gradient.
 
@@ -51,8 +56,9 @@ def plan_max_pool(
     for window in windows:
         check_spans(window)
     chip, searched = target.chip, Kind.RECORD if kind is Kind.REPLAY else kind
+    sum_dtype = _sum_dtype(windows, dtype, view)
     while True:
-        method = MaxMethod(searched, chip, dtype, _sum_dtype(windows, dtype, view))
+        method = MaxMethod(searched, chip, dtype, sum_dtype, searched, assume_finite)
         schedules = schedules_for(MaxPoolProblem(method, view, windows, target.cores))
         if not schedules:
             sizes = tuple(window.size for window in windows)
@@ -100,12 +106,16 @@ def plan_max_pool(
 
 @lru_cache(maxsize=4096)
 def winner_bytes(
-    windows: tuple[Window, ...], dtype: np.dtype[Any], view: View, target: Target
+    windows: tuple[Window, ...],
+    dtype: np.dtype[Any],
+    view: View,
+    target: Target,
+    assume_finite: bool,
 ) -> int:
     """The size of what RECORD saves for REPLAY, or 0 if a training step should not use them."""
     try:
         plans = {
-            kind: plan_max_pool(kind, windows, dtype, view, target)
+            kind: plan_max_pool(kind, windows, dtype, view, target, assume_finite)
             for kind in (Kind.RECORD, Kind.REPLAY, Kind.VALUES, Kind.GRADIENT)
         }
     except SizeLimitError:
@@ -147,7 +157,9 @@ def _outputs(windows: Sequence[Window], view: View) -> int:
 def _sum_dtype(windows: Sequence[Window], dtype: np.dtype[Any], view: View) -> np.dtype[Any]:
     terms = prod(min(w.out_len, ceil_div((w.size - 1) * w.dilation + 1, w.stride)) for w in windows)
     is_large = _outputs(windows, view) >= _FEWEST_BFLOAT16_OUTPUTS
-    rounds_early = dtype == BFLOAT16 and terms <= _MOST_BFLOAT16_TERMS and is_large
+    stages = [stage for window in windows for stage in stages_for(window, reduces=False)]
+    are_short = all(stage.is_paired or stage.terms <= _FEW_TERMS for stage in stages)
+    rounds_early = dtype == BFLOAT16 and terms <= _MOST_BFLOAT16_TERMS and are_short and is_large
     return dtype if terms == 1 or rounds_early else FLOAT32
 
 

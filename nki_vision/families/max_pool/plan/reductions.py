@@ -5,14 +5,21 @@ axis follows them once it is pooled. After the last, the block is back in its or
 """
 
 from collections.abc import Iterator
-from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
 from nki_vision.families.max_pool.plan.maxima import lowest
 from nki_vision.families.max_pool.plan.passes import MaxMethod
 from nki_vision.families.max_pool.plan.stages import MaxStage
-from nki_vision.families.max_pool.plan.sweeps import CHUNK, Sweep, SweepOp, in_block, slab
+from nki_vision.families.max_pool.plan.sweeps import (
+    CHUNK,
+    Sweep,
+    SweepOp,
+    activation,
+    in_block,
+    slab,
+    sweep_of,
+)
 
 # A reduction needs no temporary, so its chunks only have to be short enough to follow a load.
 _CHUNK_INPUTS = 4 * CHUNK
@@ -32,10 +39,9 @@ def transpose(method: MaxMethod, source: str, result: str, box: tuple[int, int, 
     """`[lead, pixels, inner]` to `[lead, inner, pixels]`."""
     (lead, pixels, inner), (leads, some_pixels, channels) = box, slab(box, _CHUNK_INPUTS)
     dst = in_block(result, method.dtype, 0, (pixels * inner, pixels, 1))
-    copy = SweepOp(
-        "copy", "scalar", dst, in_block(source, method.dtype, 0, (pixels * inner, 1, inner))
-    )
-    return Sweep((lead, inner, pixels), (leads, channels, some_pixels), (copy,))
+    data = in_block(source, method.dtype, 0, (pixels * inner, 1, inner))
+    chunk = leads, channels, some_pixels
+    return sweep_of((lead, inner, pixels), chunk, [activation("copy", dst, data)])
 
 
 def reduce(
@@ -45,24 +51,15 @@ def reduce(
     source, result, lead, rest, transposes = step
     n, m, ordered = stage.in_len, stage.out_len, itemgetter(0, 1 + transposes, 2 - transposes)
     y_strides = (rest * m, 1, rest) if transposes else (rest * m, m, 1)
-    for first, end in sorted(_like_windows(stage), key=lambda r: r[1] - r[0], reverse=follows_load):
+    for first, end in sorted(stage.like_windows(), key=lambda r: r[1] - r[0], reverse=follows_load):
         first_offset, end_offset = stage.real_offsets(first)
         y = in_block(result, method.dtype, first * y_strides[-1], ordered(y_strides))
-        instruction = SweepOp("fill", "vector", y, value=lowest(method.dtype))
+        op = SweepOp("fill", "vector", y, value=lowest(method.dtype))
         if (size := end_offset - first_offset) > 0:
             start = first * stage.stride - stage.low + first_offset * stage.dilation
             x = in_block(source, method.dtype, start, ordered((rest * n, n, stage.stride)))
             window = ((stage.dilation if size > 1 else 1, size),)
-            instruction = SweepOp("reduce", "vector", y, x, pattern=window)
+            op = SweepOp("reduce", "vector", y, x, window=window)
         box, most = (lead, rest, end - first), _CHUNK_INPUTS // min(stage.size, stage.stride)
         chunk = ordered(slab(box, most)) if follows_load else slab(ordered(box), most)
-        yield Sweep(ordered(box), chunk, (instruction,))
-
-
-def _like_windows(stage: MaxStage) -> Iterator[tuple[int, int]]:
-    """The ranges of windows that have the same real offsets."""
-    inside = range(stage.real_windows(0)[0], stage.real_windows(stage.size - 1)[1])
-    after = range(max(inside.stop, inside.start), stage.out_len)
-    windows = [*range(min(inside.start, stage.out_len)), *inside[:1], *after]
-    firsts = [next(same) for _, same in groupby(windows, stage.real_offsets)]
-    return pairwise([*firsts, stage.out_len])
+        yield sweep_of(ordered(box), chunk, [op])

@@ -5,6 +5,7 @@ from itertools import pairwise, product, repeat, takewhile
 from math import inf
 from typing import NamedTuple
 
+from nki_vision.families.max_pool.plan.bands import can_band
 from nki_vision.families.max_pool.plan.cuts import PassDim, Range, held, reached
 from nki_vision.families.max_pool.plan.estimate import least_ns
 from nki_vision.families.max_pool.plan.passes import Kind, MaxMethod, MaxPass, joined
@@ -49,8 +50,7 @@ def _score(schedule: Schedule) -> float:
 
 def _chains(problem: MaxPoolProblem) -> Chains:
     *chains, last = (stages_for(window, problem.method.reduces) for window in problem.windows)
-    length = problem.view.spatial[-1]
-    copy = (MaxStage(length, length, 1, 1, 0, 1, length),)
+    copy = (MaxStage.copying(problem.view.spatial[-1]),)
     return (), *chains, last if last or any(chains) else copy, ()
 
 
@@ -116,6 +116,8 @@ def _alternatives(pool: MaxPass, scatter: MaxPass) -> Iterator[Way]:
         return
     if kind is Kind.GRADIENT:
         yield (scatter,) if pool.is_last else (pool.as_kind(Kind.VALUES), scatter)
+        if pool.is_last and can_band(scatter):
+            yield (scatter._replace(method=scatter.method._replace(is_banded=True)),)
     if (kind is Kind.RECORD or not pool.is_last) and _can_record(pool):
         yield (*_halos(pool.as_kind(Kind.VALUES), scatter), scatter.as_kind(Kind.RECORD))
 

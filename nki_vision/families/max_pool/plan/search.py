@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision.cost import DMA_RUN_NS
+from nki_vision.families.max_pool.plan.bands import band_cuts
 from nki_vision.families.max_pool.plan.cuts import Cut, Series, cuts, longest_block
 from nki_vision.families.max_pool.plan.estimate import Extent, tile_cost
 from nki_vision.families.max_pool.plan.packing import pack
 from nki_vision.families.max_pool.plan.passes import MaxPass
 from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS
+from nki_vision.planning.estimate import score
 
 # How many block counts to try along each dimension, so that their combinations stay near 10^5.
 _EFFORT = {1: 96, 2: 48, 3: 24, 4: 10, 5: 5}
@@ -21,7 +23,6 @@ _EFFORT = {1: 96, 2: 48, 3: 24, 4: 10, 5: 5}
 # Estimating this many geometries from each takes about 20 ms.
 _SIZE_CLASSES, _GEOMETRIES_PER_CLASS = 12, 1000
 _TILE_OVERHEAD = 400  # The starts of a tile's instructions and transfers, as elements of work.
-_NS_PER_INSTRUCTION = 2  # Of two tilings that are about as fast, the shorter compiles sooner.
 
 
 class Geometry(NamedTuple):
@@ -60,6 +61,11 @@ def best_tiling(job: MaxPass) -> PassTiling | None:
         options = [
             cuts(d, method.kind.has_masks, room, fewest, effort, any_edges) for d in job.dims
         ]
+        if job.band_axis is not None:  # A band belongs to one image.
+            options[job.band_axis] = band_cuts(job.dims[job.band_axis], room)
+            options[: job.band_axis] = (
+                cuts(d, True, 1, fewest, 1, False) for d in job.dims[: job.band_axis]
+            )
         choices = _shortlist(job, options, room) if all(options) else np.empty(0)
         if choices.size and (tiling := _best(job, options, choices)):
             return tiling
@@ -110,7 +116,7 @@ def _best(job: MaxPass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -
     extents = [Extent.of(dim, some, pick) for dim, some, pick in zip(job.dims, options, picks)]
     block_bytes = prod(each.levels[0] for each in extents) * job.method.dtype.itemsize
     grids = np.array([each.blocks for each in extents])
-    packing = pack(grids, block_bytes / job.method.chip.dma_engine_bytes_per_ns)
+    packing = pack(grids, block_bytes / job.method.chip.dma_engine_bytes_per_ns, job.band_axis)
     jobs = job.with_replay
     costs = [tile_cost(each, extents, packing) for each in jobs]
 
@@ -122,7 +128,7 @@ def _best(job: MaxPass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -
     ns = np.maximum(shared, paired + odd)
     ns += np.maximum.reduceat([each.ramp_ns for each in costs], starts, axis=1)
     instructions = np.add.reduceat([tiles * each.instructions for each in costs], starts, axis=1)
-    scores = (ns + instructions * _NS_PER_INSTRUCTION).sum(axis=0)
+    scores = score(ns, instructions).sum(axis=0)
     scores[~np.logical_and.reduceat(prod(each.fits for each in costs), starts)] = np.inf
     best = scores.argmin()
     if scores[best] == np.inf:

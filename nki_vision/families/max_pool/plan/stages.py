@@ -4,7 +4,9 @@ The maximum of maxima is the maximum, and its first position is the first of the
 that the parts come in order and none is empty.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import groupby, pairwise
+from math import gcd
 from typing import NamedTuple
 
 from nki_vision.planning.limits import SizeLimitError
@@ -40,6 +42,10 @@ class MaxStage(NamedTuple):
     limit: int
     phase: int = 0
 
+    @classmethod
+    def copying(cls, length: int) -> "MaxStage":
+        return cls(length, length, 1, 1, 0, 1, length)
+
     @property
     def is_paired(self) -> bool:
         """Whether each even window shares all positions but one with the next, two at a time."""
@@ -50,8 +56,11 @@ class MaxStage(NamedTuple):
         return self.dilation * (self.size - 1) + 1
 
     @property
-    def overlaps(self) -> bool:
-        return self.out_len > 1 and self.span > self.stride
+    def terms(self) -> int:
+        """The most windows that hold one position."""
+        return min(
+            self.out_len, ceil_div(self.size, self.stride // gcd(self.stride, self.dilation))
+        )
 
     @property
     def repeats(self) -> bool:
@@ -84,6 +93,14 @@ class MaxStage(NamedTuple):
         first = max(0, ceil_div(-start, self.dilation))
         return first, min(self.size, ceil_div(self.limit - start, self.dilation))
 
+    def like_windows(self) -> Iterator[tuple[int, int]]:
+        """The ranges of windows that have the same real offsets."""
+        inside = range(self.real_windows(0)[0], self.real_windows(self.size - 1)[1])
+        after = range(max(inside.stop, inside.start), self.out_len)
+        windows = [*range(min(inside.start, self.out_len)), *inside[:1], *after]
+        firsts = [next(same) for _, same in groupby(windows, self.real_offsets)]
+        return pairwise([*firsts, self.out_len])
+
     def trimmed(self) -> "MaxStage":
         """The same windows, without the offsets at either end that are padding in all of them."""
         first, end = self.real_offsets(self.out_len - 1)[0], self.real_offsets(0)[1]
@@ -115,9 +132,14 @@ def stages_for(window: Window, reduces: bool) -> tuple[MaxStage, ...]:
     """
     n, m, size, stride, low, _, dilation = window
     stage = MaxStage(n, m, size, stride, low, dilation, n).trimmed()
-    if stage == MaxStage(n, n, 1, 1, 0, 1, n):
+    if stage == MaxStage.copying(n):
         return ()
     return tuple(_factored(stage, _to_reduce if reduces else _to_compare))
+
+
+def for_reduction(stage: MaxStage) -> list[MaxStage]:
+    """A block's stage as a chain that is quick to sum or reduce."""
+    return _factored(stage, _to_reduce)
 
 
 def _factored(stage: MaxStage, rule: Callable[[MaxStage], _Factors | None]) -> list[MaxStage]:
@@ -140,7 +162,7 @@ def _factored(stage: MaxStage, rule: Callable[[MaxStage], _Factors | None]) -> l
 def _sliding_parts(stage: MaxStage, parts: int) -> _Factors:
     """Equal parts, which overlap if they do not divide the window."""
     gap = stage.size // parts
-    return _Factors(stage.size - (parts - 1) * gap, 1, parts, 1, gap * stage.dilation)
+    return _Factors(stage.size - (parts - 1) * gap, 1, parts, stage.stride, gap * stage.dilation)
 
 
 def _to_reduce(stage: MaxStage) -> _Factors | None:
@@ -160,7 +182,9 @@ def _to_compare(stage: MaxStage) -> _Factors | None:
     size, stride = stage.size, stage.stride
     if size <= _GROUP or (stage.is_paired and size <= _LONGEST_PAIRED):
         return None
-    if stride == 1 and stage.dilation <= stage.limit:
+    # A dilated window is halved at every position, once that costs less than its own offsets.
+    is_dense = stride == 1 or (stage.dilation > 1 and size > stride * size.bit_length())
+    if is_dense and stage.dilation <= stage.limit:
         return _sliding_parts(stage, 2)
     if stage.dilation > 1:
         return None

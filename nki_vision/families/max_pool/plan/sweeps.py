@@ -1,4 +1,4 @@
-"""What the writers of sweeps share: operands, chunks, and the price of the result."""
+"""What the writers of sweeps share: views, chunks, constants, and the price of the result."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -11,8 +11,16 @@ from nki_vision import cost
 from nki_vision.families.max_pool import records
 from nki_vision.families.max_pool.plan.comparisons import AxisStrip
 from nki_vision.families.max_pool.plan.passes import MaxMethod
-from nki_vision.hardware import INT32, MATMUL_MOVING_MAX, PSUM_BANK_BYTES, Chip
-from nki_vision.planning.patterns import balanced, ceil_div, merged_pairs
+from nki_vision.hardware import (
+    FLOAT32,
+    INT32,
+    MATMUL_MOVING_MAX,
+    MAX_IOTA_STEP,
+    PSUM_BANK_BYTES,
+    Chip,
+)
+from nki_vision.planning.estimate import Usage
+from nki_vision.planning.patterns import balanced, ceil_div, packed_strides
 
 FlatBuffer: TypeAlias = records.FlatBuffer
 SweepOp: TypeAlias = records.SweepOp
@@ -20,42 +28,49 @@ BoxView: TypeAlias = records.BoxView
 Sweep: TypeAlias = records.Sweep
 DType = np.dtype[Any]
 
+UINT16, UINT32 = np.dtype(np.uint16), np.dtype(np.uint32)
+
 # Two banks of float32, so PSUM holds the next chunk's tiles too. An instruction's start costs 3%.
 CHUNK = 2 * PSUM_BANK_BYTES // 4
 _SBUF_IN_CHUNKS = 80  # Five temporaries of 4-byte elements then take a quarter of SBUF at most.
-_PSUM_CYCLES = cost.RESULT_CYCLES  # A copy to PSUM must save more than the wait for it.
-_ENGINES = ("vector", "scalar", "gpsimd")
-_TWO_INPUTS = ("maximum", "greater", "multiply", "add", "copy_where")
 
 
 class Frame(NamedTuple):
-    """A stage sees each buffer as `[rows, length, inner]`, and works on `rows` from `first_row`."""
+    """A stage sees each buffer as `[rows, length, inner]`, and works on `rows` from `first_row`.
+
+    `leads` are the elements before that in a buffer, if any.
+    """
 
     first_row: int
     rows: int
     inner: int
     lengths: dict[str, int]
     chunk: int
+    leads: dict[str, int]
 
     def box(self, length: int) -> tuple[int, int, int]:
         return self.rows, length, self.inner
 
-    def sweep(self, length: int, instructions: Sequence[SweepOp]) -> Sweep:
-        return Sweep(self.box(length), slab(self.box(length), self.chunk), tuple(instructions))
+    def sweep(self, length: int, ops: Sequence[SweepOp]) -> Sweep:
+        return sweep_of(self.box(length), slab(self.box(length), self.chunk), ops)
 
-    def is_worth_psum(self, length: int, cycles_saved: float) -> bool:
-        """For so many cycles on each element. A lone column's long stride doubles them."""
-        is_column = length == self.inner == 1
-        return prod(self.box(length)) * (1 + is_column) * cycles_saved >= _PSUM_CYCLES
+    def is_worth_a_copy(self, length: int, cycles_saved: float) -> bool:
+        """Whether so many cycles on each element outweigh the wait for one more result.
 
-    def operand(self, strip: AxisStrip, dtype: DType, prefix: str = "") -> BoxView:
+        A lone column's long stride doubles them.
+        """
+        if length == self.inner == 1:
+            cycles_saved *= 2
+        return prod(self.box(length)) * cycles_saved >= cost.RESULT_CYCLES
+
+    def view(self, strip: AxisStrip, dtype: DType, prefix: str = "") -> BoxView:
         """`strip` in its own buffer, or in one of the same shape whose name has a `prefix`."""
         row = self.lengths[strip.name] * self.inner
-        offset = self.first_row * row + strip.start * self.inner
+        offset = self.leads.get(strip.name, 0) + self.first_row * row + strip.start * self.inner
         return in_block(prefix + strip.name, dtype, offset, (row, strip.step * self.inner, 1))
 
 
-# Equal operands are one object, which halves the memory of a plan.
+# Equal views are one object, which halves the memory of a plan.
 @lru_cache(maxsize=1024)
 def in_block(name: str, dtype: DType, offset: int, strides: tuple[int, ...]) -> BoxView:
     return BoxView(name, dtype.name, "block", offset, strides)
@@ -63,7 +78,42 @@ def in_block(name: str, dtype: DType, offset: int, strides: tuple[int, ...]) -> 
 
 @lru_cache(maxsize=64)
 def temporary(name: str, dtype: DType, in_psum: bool = False) -> BoxView:
-    return BoxView(name, dtype.name, "psum" if in_psum else "sbuf")
+    return BoxView(f"psum_{name}" if in_psum else name, dtype.name, "psum" if in_psum else "sbuf")
+
+
+def constant(value: int, dtype: DType, dims: int) -> BoxView:
+    """One element for a whole box, in a buffer named by its value."""
+    return in_block(f"={value}", dtype, 0, (0,) * dims)
+
+
+def copy(method: MaxMethod, dst: BoxView, data: BoxView) -> SweepOp:
+    """From trn2 GpSimd runs beside the other engines, and spares Scalar."""
+    if method.chip.is_trn1 or dst.dtype != data.dtype:
+        return activation("copy", dst, data)
+    return SweepOp("copy", "gpsimd", dst, data)
+
+
+def fill(method: MaxMethod, dst: BoxView, value: float) -> SweepOp:
+    """On an engine that runs beside Vector."""
+    if method.chip.is_trn1:
+        return activation("copy", dst, constant(1, FLOAT32, len(dst.strides)), value)
+    return SweepOp("fill", "gpsimd", dst, value=float(value))
+
+
+def as_bits(view: BoxView) -> BoxView:
+    """The same elements as unsigned integers."""
+    bits = f"uint{8 * np.dtype(view.dtype).itemsize}"
+    return BoxView(view.name, bits, view.memory, view.offset, view.strides)
+
+
+def activation(name: str, dst: BoxView, data: BoxView, scale: float = 1, bias: int = 0) -> SweepOp:
+    """Scalar's `name(data * scale + bias)`. The bias lies in a buffer named by its value."""
+    return SweepOp(name, "scalar", dst, data, value=float(scale), bias=f"={bias}" if bias else "")
+
+
+def sweep_of(box: Sequence[int], chunk: Sequence[int], ops: Sequence[SweepOp]) -> Sweep:
+    in_psum = {op.dst.name: op.dst for op in ops if op.dst.memory == "psum"}
+    return Sweep(tuple(box), tuple(chunk), tuple(in_psum.values()), tuple(ops))
 
 
 def slab(lengths: Sequence[int], most: int) -> tuple[int, ...]:
@@ -75,103 +125,112 @@ def slab(lengths: Sequence[int], most: int) -> tuple[int, ...]:
     return tuple(part)
 
 
+def innermost(chunk: Sequence[int]) -> int:
+    """The last dimension that an instruction sees."""
+    return max((dim for dim, length in enumerate(chunk) if length > 1), default=-1)
+
+
 def chunk_limit(method: MaxMethod, stride: int) -> int:
     """Longer where 16-bit data runs at double rate, and for trn1's work on winners at stride 1.
 
     Elsewhere they would keep the engines waiting for each other, or for a load.
     """
-    is_long = method.is_double_rate or (
-        method.chip.is_trn1 and method.kind.has_masks and stride == 1
-    )
-    return min(CHUNK * (1 + is_long), ceil_div(method.chip.sbuf_bytes, _SBUF_IN_CHUNKS))
+    is_dense = method.chip.is_trn1 and method.kind.has_masks and stride == 1
+    longest = 2 * CHUNK if method.is_double_rate or is_dense else CHUNK
+    return min(longest, ceil_div(method.chip.sbuf_bytes, _SBUF_IN_CHUNKS))
 
 
 def over(
-    buffer: FlatBuffer, op: str, engine: str, scalar: FlatBuffer | None = None, value: float = 0.0
+    buffer: FlatBuffer, name: str, engine: str, scalar: FlatBuffer | None = None, value: float = 0.0
 ) -> Sweep:
     """One instruction in place over a whole buffer, whose second input may be one element."""
     dtype = np.dtype(buffer.dtype)
     dst = in_block(buffer.name, dtype, 0, (1,))
     inputs = (dst, in_block(scalar.name, dtype, 0, (0,))) if scalar else ()
-    instruction = SweepOp(op, engine, dst, *inputs, value=value)
-    return Sweep((buffer.size,), (buffer.size,), (instruction,))
+    return sweep_of(
+        [buffer.size], [buffer.size], [SweepOp(name, engine, dst, *inputs, value=value)]
+    )
 
 
 def number(box: Sequence[int], strides: Sequence[int]) -> Sweep:
-    """Write to "index_x" the position of each input, at these strides."""
-    pattern = merged_pairs(zip(strides, box)) or ((0, 1),)
-    dst = in_block("index_x", INT32, 0, (1,))
-    return Sweep((prod(box),), (prod(box),), (SweepOp("iota", "gpsimd", dst, pattern=pattern),))
+    """Write to "index_x" the position of each input. A step too long for `iota` is its offset."""
+    chunk = [1 if stride > MAX_IOTA_STEP else length for length, stride in zip(box, strides)]
+    dst = in_block("index_x", INT32, 0, tuple(packed_strides(box)))
+    ramp = in_block("index_x", INT32, 0, tuple(strides))
+    return sweep_of(box, chunk, [SweepOp("iota", "gpsimd", dst, ramp)])
 
 
-def fixed_buffers(
-    sweeps: Sequence[Sweep], partitions: int
-) -> Iterator[tuple[FlatBuffer, list[Sweep]]]:
+def fixed_buffers(sweeps: Sequence[Sweep], partitions: int) -> dict[FlatBuffer, list[Sweep]]:
     """The buffers that all tiles share, and what fills them: constants, and SBUF's temporaries."""
     words: dict[str, int] = {}
-    for sweep, each in ((s, each) for s in sweeps for each in operands(s) if each.memory == "sbuf"):
-        size = ceil_div(prod(sweep.chunk) * np.dtype(each.dtype).itemsize, 4)
-        words[each.name] = max(size, words.get(each.name, 0))
-    yield from ((FlatBuffer(name, size, "float32"), []) for name, size in words.items())
-    instructions = [each for sweep in sweeps for each in sweep.instructions]
-    ones, identity = (
-        FlatBuffer("ones", 1, "float32"),
-        FlatBuffer("identity", partitions, "bfloat16"),
-    )
-    if any(each.op.startswith("is_") for each in instructions):
-        yield ones, [over(ones, "fill", "vector", value=1.0)]
-    if any(each.engine == "tensor" for each in instructions):
-        yield identity, [over(identity, "identity", "gpsimd")]
+    fixed = {}
+    for sweep in sweeps:
+        for view in views(sweep):
+            if view.memory == "sbuf":
+                size = ceil_div(prod(sweep.chunk), view.in_element) * np.dtype(view.dtype).itemsize
+                words[view.name] = max(ceil_div(size, 4), words.get(view.name, 0))
+            elif view.name.startswith("="):
+                element = FlatBuffer(view.name, 1, view.dtype)
+                fixed[element] = [over(element, "fill", "vector", value=int(view.name[1:]))]
+        for op in sweep.ops:
+            if op.bias.startswith("="):
+                bias = FlatBuffer(op.bias, 1, "float32")
+                fixed[bias] = [over(bias, "fill", "vector", value=float(op.bias[1:]))]
+            if op.bias == "is_first":  # 1 in the first block of each row, and else 0
+                flag, zero = FlatBuffer(op.bias, 1, "float32"), FlatBuffer("zero", 1, "float32")
+                dst, src = (in_block(buffer.name, FLOAT32, 0, (1,)) for buffer in (flag, zero))
+                fixed[zero] = [over(zero, "fill", "vector")]
+                fixed[flag] = [over(flag, "fill", "vector", value=1.0)]
+                fixed[flag].append(sweep_of([1], [1], [SweepOp("next", "dma", dst, src)]))
+            if op.engine == "tensor":
+                identity = FlatBuffer("identity", partitions, "bfloat16")
+                fixed[identity] = [over(identity, "identity", "gpsimd")]
+    return {FlatBuffer(name, 2 * size, "float32"): [] for name, size in words.items()} | fixed
 
 
 def nbytes(buffer: FlatBuffer) -> int:
     return buffer.size * np.dtype(buffer.dtype).itemsize
 
 
-def operands(sweep: Sweep) -> Iterator[BoxView]:
-    for each in sweep.instructions:
-        yield from filter(None, (each.dst, each.first, each.second))
+def views(sweep: Sweep) -> Iterator[BoxView]:
+    for op in sweep.ops:
+        yield from filter(None, (op.dst, op.first, op.second))
 
 
-def price(chip: Chip, sweeps: Sequence[Sweep]) -> tuple[np.ndarray, int]:
-    """How long each of `_ENGINES` is held, and the number of instructions."""
-    ns, instructions = np.zeros(len(_ENGINES)), 0
+def price(chip: Chip, sweeps: Sequence[Sweep]) -> Usage:
+    held_ns, instructions = dict.fromkeys(("tensor", "vector", "scalar", "gpsimd"), 0.0), 0
     for sweep in sweeps:
         chunks = prod(map(ceil_div, sweep.box, sweep.chunk))
         size = prod(sweep.box) / chunks
-        innermost = max((dim for dim, length in enumerate(sweep.chunk) if length > 1), default=-1)
         # On trn1 a copy to PSUM stops Vector too, unless that has work which leaves PSUM alone.
-        copies_stall = all(each.op != "reduce" for each in sweep.instructions)
-        for each in sweep.instructions:
-            if each.engine == "tensor":  # It keeps up with Vector, which is twice as slow.
-                instructions += chunks * int(ceil_div(size, MATMUL_MOVING_MAX))
-                continue
-            count = chunks * (2 if each.op == "is_one" else 1)
-            held = count * _duration_ns(chip, each, size, innermost)
-            ns[_ENGINES.index(each.engine)] += held
-            if each.engine == "scalar" and each.dst.memory == "psum" and copies_stall:
-                ns[_ENGINES.index("vector")] += held + count * cost.result_ns(chip, "scalar")
-            instructions += count
-    return ns, instructions
+        copies_stall = all(op.name != "reduce" for op in sweep.ops)
+        for op in sweep.ops:
+            ns = chunks * _duration_ns(chip, op, size / op.dst.in_element, innermost(sweep.chunk))
+            held_ns[op.engine] += ns
+            if op.engine == "scalar" and op.dst.memory == "psum" and copies_stall:
+                held_ns["vector"] += ns + chunks * cost.result_ns(chip, "scalar")
+            pieces = int(ceil_div(size, MATMUL_MOVING_MAX)) if op.engine == "tensor" else 1
+            instructions += chunks * pieces
+    return Usage(0, *held_ns.values(), instructions)
 
 
-def _duration_ns(chip: Chip, instruction: SweepOp, size: float, innermost: int) -> float:
-    op, engine = instruction.op, instruction.engine
-    tiles = [each for each in (instruction.dst, instruction.first, instruction.second) if each]
-    dtypes = [np.dtype(each.dtype) for each in tiles]
-    strides = [each.strides[innermost] if each.strides else 1 for each in tiles]
-    in_sbuf, packed = all(each.memory != "psum" for each in tiles), max(strides) == 1
+def _duration_ns(chip: Chip, op: SweepOp, size: float, last_dim: int) -> float:
+    tiles = [view for view in (op.dst, op.first, op.second) if view]
+    dtypes = [np.dtype(view.dtype) for view in tiles]
+    strides = [view.strides[last_dim] if view.strides else 1 for view in tiles]
+    in_sbuf, packed = all(view.memory != "psum" for view in tiles), max(strides) == 1
     rate: float = 1
-    if op == "reduce":
-        ((strides[-1], window),) = instruction.pattern
+    if op.name == "reduce":
+        ((strides[-1], window),) = op.window
         rate = window * cost.reduce_rate("maximum", *dtypes)
-    elif op in _TWO_INPUTS and engine == "gpsimd":
+    elif op.second and op.engine == "gpsimd":
         rate = cost.GPSIMD_PAIR_CYCLES
-    elif op in _TWO_INPUTS:
+    elif op.second:
+        from_psum = "psum" in (op.first.memory, op.second.memory)
         rate = cost.tensor_tensor_rate(
-            chip, op, *dtypes, from_psum=not in_sbuf, packed=packed and in_sbuf
+            chip, op.name, *dtypes, from_psum=from_psum, packed=packed and in_sbuf
         )
-    elif op != "fill" and engine == "vector":
+    elif op.first and op.engine == "vector":
         rate = cost.copy_rate(chip, *dtypes, in_sbuf=in_sbuf, packed=packed)
     stride_bytes = max(stride * dtype.itemsize for stride, dtype in zip(strides, dtypes))
-    return cost.compute_ns(chip, engine, rate * size, stride_bytes)
+    return cost.compute_ns(chip, op.engine, rate * size, stride_bytes)

@@ -1,27 +1,38 @@
 """What a partition computes on one block: its stages' sweeps, and the buffers that they use.
 
 The block's input is the buffer "x" and its output "y". A buffer's gradient has "d" before its name,
-and its indices "index_".
+its indices "index_", and its flags of NaN "nan_".
 """
 
-from collections.abc import Sequence
-from math import prod
+from collections.abc import Iterator, Sequence
+from itertools import chain, product
+from math import inf, prod
 
-from nki_vision.families.max_pool.plan import reductions
+import numpy as np
+
+from nki_vision import cost
+from nki_vision.families.max_pool.plan import nans, reductions
+from nki_vision.families.max_pool.plan.bands import Exchange, Halo
 from nki_vision.families.max_pool.plan.comparisons import MaxNode, Network, SharedPair, parts_of
-from nki_vision.families.max_pool.plan.cuts import Block
+from nki_vision.families.max_pool.plan.cuts import Block, held
 from nki_vision.families.max_pool.plan.gradients import scatter_gradient
 from nki_vision.families.max_pool.plan.maxima import Masks, find
 from nki_vision.families.max_pool.plan.passes import Kind, MaxPass, axis_order
+from nki_vision.families.max_pool.plan.stages import MaxStage
 from nki_vision.families.max_pool.plan.sweeps import (
+    CHUNK,
     FlatBuffer,
     Frame,
     Sweep,
     chunk_limit,
-    operands,
+    fill,
+    in_block,
     over,
+    price,
+    sweep_of,
+    views,
 )
-from nki_vision.hardware import INT32
+from nki_vision.hardware import BFLOAT16, INT32
 from nki_vision.planning.patterns import packed_strides
 
 
@@ -31,87 +42,178 @@ class BlockWork:
     def __init__(
         self, job: MaxPass, blocks: Sequence[Block], is_first: bool = True, is_last: bool = True
     ) -> None:
-        self.job, self.method = job, job.method
+        self.job, self.method, self.blocks = job, job.method, blocks
+        self.band_axis, self.banded = job.band_axis, ""
         self.finding: list[Sweep] = []
         self.scattering: list[Sweep] = []
-        lengths, source = [block.in_len for block in blocks], "x"
-        self.sizes = {"x": prod(lengths)}
+        self.lengths, source = [block.in_len for block in blocks], "x"
+        self.sizes = {"x": prod(self.lengths)}
         self.mask_sizes: dict[str, int] = {}
         if any(block.out_len == 0 for block in blocks):  # No window reaches these inputs.
-            dx = FlatBuffer("dx", prod(lengths), self.method.sum_dtype.name)
-            self.scattering = [over(dx, "fill", "vector")] * self.method.kind.scatters
+            if self.method.kind.scatters:
+                dx = FlatBuffer("dx", self.sizes["x"], self.method.sum_dtype.name)
+                self.scattering.append(over(dx, "fill", "vector"))
             return
         stages = [(axis, stage) for axis in axis_order(job) for stage in blocks[axis].stages]
+        if self.band_axis is not None:  # The buffer that holds the halos
+            self.banded = f"max{len(stages) - len(blocks[self.band_axis].stages)}"
+            self.halo = Halo.of(job.dims[self.band_axis])
         for at, (axis, stage) in enumerate(stages, 1):
             result = "y" if at == len(stages) else f"max{at}"
-            rows, inner = prod(lengths[:axis]), prod(lengths[axis + 1 :])
-            follows_load = is_first and source == "x"
+            follows_load, ends = is_first and source == "x", is_last and result == "y"
             if self.method.reduces:
-                lead = prod(lengths[: stages[-1][0]])
-                if source == "x" and inner > 1:
-                    source, self.sizes["transposed"] = "transposed", self.sizes["x"]
-                    box = lead, rows * stage.in_len // lead, inner
-                    self.finding.append(reductions.transpose(self.method, "x", source, box))
-                self.sizes[result] = rows * stage.out_len * inner
-                transposes = result == "y" or stages[at][0] != axis
-                step = reductions.ReductionStep(
-                    source, result, lead, rows * inner // lead, transposes
-                )
-                self.finding += reductions.reduce(self.method, stage, step, follows_load)
+                ends_axis = result == "y" or stages[at][0] != axis
+                self._reduce(axis, stage, source, result, ends_axis, follows_load)
             else:
-                network = Network(self.method, stage, source, result, inner == 1)
-                held = {name: len(is_real) for name, is_real in network.is_real.items()}
-                frame = Frame(0, rows, inner, held, chunk_limit(self.method, stage.stride))
-                self.sizes |= {name: rows * n * inner for name, n in held.items()}
-                masks = self._masks(f"masks{axis}", network, frame)
-                self._find(network, frame, masks, follows_load, is_last and result == "y")
-                self._scatter(network, frame, masks, blocks[:axis])
-            lengths[axis], source = stage.out_len, result
+                self._compare(axis, stage, source, result, follows_load, ends)
+            self.lengths[axis], source = stage.out_len, result
+        if self.method.patches_nan:
+            lengths = [block.in_len for block in blocks]
+            steps = list(nans.pool_flags(self.method, lengths, stages, is_last))
+            self.sizes |= {name: size for name, size, _ in steps}
+            *sums, patches = (sweeps for _, _, sweeps in steps)
+            self.finding = [*chain(*sums), *self.finding, *patches]
 
-    def _masks(self, name: str, network: Network, frame: Frame) -> dict[MaxNode, Masks]:
-        """Give each node that compares its room in the axis's buffer of masks."""
-        masks = {}
-        for node in (node for layer in network.layers for node in layer):
-            for part in parts_of(node):
-                count = len(part.sources) - 1 + (isinstance(node, SharedPair) and part == node.left)
-                if count > 0 and self.method.kind.has_masks:
-                    start = self.mask_sizes.get(name, 0)
-                    masks[part] = Masks(name, self.method.mask_dtype, start, count)
-                    size = prod(frame.box(part.length)) * count
-                    self.mask_sizes[name] = start + size + size % 2  # A uint16 must be aligned.
-        return masks
+    def sweeps(self) -> list[Sweep]:
+        if self.method.patches_nan and self.finding:
+            others = price(self.method.chip, self.finding)
+            return [*nans.flag_inputs(self.method, self.sizes["x"], others), *self.finding]
+        return self.finding + self.scattering
 
-    def _find(
-        self, network: Network, frame: Frame, masks: dict, follows_load: bool, is_last: bool
-    ) -> None:
-        """Edges reach over a whole buffer. They would keep the middle from following the load if
-        they came first, and the store from following the middle if they came last."""
-        keeps_result = not (is_last and self.method.kind is Kind.GRADIENT)
-        for layer in network.layers if self.method.kind is not Kind.REPLAY else ():
-            nodes = sorted(layer, key=lambda node: node.length, reverse=follows_load)
-            sweeps = [find(self.method, frame, node, masks, keeps_result) for node in nodes]
-            self.finding += [sweep for sweep in sweeps if sweep.instructions]
+    def padding(self, buffers: dict[str, FlatBuffer]) -> Iterator[Sweep]:
+        """What the last band does not load: dy, and x if a window reaches it."""
+        if self.band_axis is None or "dy" not in buffers:
+            return
+        dim, band = self.job.dims[self.band_axis], self.blocks[self.band_axis]
+        before = (dim.length - 1) // band.in_len
+        ends = [("dy", 0.0, band.out_len, dim.out_len - before * band.out_len)]
+        if held(dim, (0, dim.out_len), backward=False, clip=False)[0][1] > dim.length:
+            ends.append(("x", -inf, band.in_len, dim.length - before * band.in_len))
+        for name, value, rows, loaded in (
+            end for end in ends if end[3] < end[2] and end[0] in buffers
+        ):
+            row = self.sizes[name.removeprefix("d")] // rows
+            rest = in_block(name, np.dtype(buffers[name].dtype), loaded * row, (1,))
+            yield sweep_of([(rows - loaded) * row], [CHUNK], [fill(self.method, rest, value)])
 
-    def _scatter(self, network: Network, frame: Frame, masks: dict, outer: Sequence[Block]) -> None:
-        """Rows of halo have only helped to find later winners, and get no gradient."""
-        if self.method.kind.scatters:
-            strides = list(zip(outer, packed_strides([block.in_len for block in outer])))
-            first_row = sum(block.halo * stride for block, stride in strides)
-            rows = 1 + sum((block.in_owned - 1) * stride for block, stride in strides)
-            frame = frame._replace(first_row=first_row, rows=rows)
-            dtype = self.job.dy_dtype if network.result == "y" else self.method.sum_dtype
-            self.scattering[:0] = scatter_gradient(self.method, frame, network, masks, dtype)
-
-    def buffers(self) -> dict[str, FlatBuffer]:
-        """Those that the sweeps use."""
+    def buffers(self, sweeps: Sequence[Sweep]) -> dict[str, FlatBuffer]:
+        """Those that the sweeps use. Their sizes are even, so that they can be read as words."""
         method = self.method
         shapes = {name: (size, method.mask_dtype) for name, size in self.mask_sizes.items()}
         for name, size in self.sizes.items():
+            size += size % 2
             shapes[name], shapes[f"index_{name}"] = (size, method.dtype), (size, INT32)
             shapes[f"d{name}"] = size, self.job.dy_dtype if name == "y" else method.sum_dtype
-        used = {each.name for sweep in self.finding + self.scattering for each in operands(sweep)}
+            shapes[f"nan_{name}"] = size, BFLOAT16
+        used = {view.name for sweep in sweeps for view in views(sweep)}
         if method.kind is not Kind.REPLAY:  # The SDK needs a tensor, even if all is padding.
             used.add("dy" if "dx" in used and "y" in self.sizes else "x")
         return {
-            n: FlatBuffer(n, size, dtype.name) for n, (size, dtype) in shapes.items() if n in used
+            name: FlatBuffer(name, size, dtype.name)
+            for name, (size, dtype) in shapes.items()
+            if name in used
         }
+
+    def _frame(self, axis: int, lengths: dict[str, int], chunk: int = CHUNK) -> Frame:
+        """For buffers of these lengths along the axis, whose sizes are noted."""
+        rows, inner = prod(self.lengths[:axis]), prod(self.lengths[axis + 1 :])
+        self.sizes |= {name: rows * length * inner for name, length in lengths.items()}
+        return Frame(0, rows, inner, lengths, chunk, {})
+
+    def _reduce(
+        self, axis: int, stage: MaxStage, source: str, result: str, ends: bool, follows_load: bool
+    ) -> None:
+        _, rows, inner, *_ = self._frame(axis, {result: stage.out_len})
+        lead = prod(self.lengths[: min(axis_order(self.job))])
+        if source == "x" and inner > 1:
+            source, self.sizes["transposed"] = "transposed", self.sizes["x"]
+            box = lead, rows * stage.in_len // lead, inner
+            self.finding.append(reductions.transpose(self.method, "x", source, box))
+        step = reductions.ReductionStep(source, result, lead, rows * inner // lead, ends)
+        self.finding += reductions.reduce(self.method, stage, step, follows_load)
+
+    def _compare(
+        self, axis: int, stage: MaxStage, source: str, result: str, follows_load: bool, ends: bool
+    ) -> None:
+        method, inner = self.method, prod(self.lengths[axis + 1 :])
+        network = Network(method, stage, source, result, inner == 1 and axis != self.band_axis)
+        lengths = {name: len(is_real) for name, is_real in network.is_real.items()}
+        frame = self._frame(axis, lengths, chunk_limit(method, stage.stride))
+        nodes = [node for layer in network.layers for node in layer]
+        gaps = {node: self._reduction_gap(axis, stage, node) for node in nodes}
+        masks = self._masks(f"masks{axis}", frame, gaps) if method.kind.has_masks else {}
+        keeps_result = not (ends and method.kind is Kind.GRADIENT)
+        finding, scattering = [], []
+        layers = network.layers if method.kind is not Kind.REPLAY else []
+        for (part, _), layer in product(self._parts(axis, frame, result), layers):
+            # Edges reach over a whole buffer. They would keep the middle from following the load
+            # if they came first, and the store from following the middle if they came last.
+            for node in sorted(layer, key=lambda node: node.length, reverse=follows_load):
+                finding.append(find(method, part, node, masks, gaps[node], keeps_result))
+        dtype = self.job.dy_dtype if result == "y" else method.sum_dtype
+        for _, owned in self._parts(axis, frame, result)[::-1] if method.kind.scatters else ():
+            scattering += scatter_gradient(method, owned, network, masks, dtype)
+        if axis == self.band_axis and source == self.banded:
+            exchange = Exchange(method, frame, source, self.halo, self.blocks[axis].in_len)
+            finding = [*exchange.fetch(), *finding, *exchange.beat_padding(masks)]
+            scattering += exchange.give_back()
+            self.sizes["halo"] = max(self.halo) * inner
+        self.finding += [sweep for sweep in finding if sweep.ops]
+        self.scattering[:0] = scattering
+
+    def _parts(self, axis: int, frame: Frame, result: str) -> list[tuple[Frame, Frame]]:
+        """A stage's rows, and those that get a gradient: halos only help to find later winners.
+
+        The stage that a band's halos come from goes in two parts.
+        """
+        outer, ranges = self.blocks[:axis], [(0, frame.rows)]
+        strides = list(zip(outer, packed_strides([block.in_len for block in outer])))
+        skipped = sum(block.halo * stride for block, stride in strides)
+        left = frame.rows - skipped - 1 - sum((b.in_owned - 1) * stride for b, stride in strides)
+        if result == self.banded and self.band_axis is not None:
+            band, stride = strides[self.band_axis]
+            ranges = [
+                (a * stride, b * stride) for a, b in self.halo.sent_first(band.in_len) if a < b
+            ]
+            lead = self.halo.before * stride * frame.lengths[result] * frame.inner
+            frame = frame._replace(leads={result: lead})
+        return [
+            (
+                frame._replace(first_row=first, rows=end - first),
+                frame._replace(first_row=first + skipped, rows=end - first - skipped - left),
+            )
+            for first, end in ranges
+        ]
+
+    def _reduction_gap(self, axis: int, stage: MaxStage, node: MaxNode | SharedPair) -> int:
+        """How far apart the sources lie, if `tensor_reduce` should give the result, or else 0.
+
+        In bfloat16 it beats strided operands, and on trn1 leaves PSUM free for Scalar's copies.
+        """
+        method, inner = self.method, prod(self.lengths[axis + 1 :])
+        if isinstance(node, SharedPair) or len(node.sources) < 2 or method.dtype != BFLOAT16:
+            return 0
+        if axis == self.band_axis:  # Only a later source can be made to beat the padding.
+            return 0
+        first, second = node.sources[:2]
+        is_useful = method.chip.is_trn1 or (method.kind is Kind.VALUES and first.step > 1)
+        if method.is_canonical:  # The choice may not depend on the block.
+            is_useful = method.chip.is_trn1 and (stage.size <= 3 or stage.is_paired)
+            inner = prod(dim.out_len for dim in self.job.dims[axis + 1 :])
+        gap = second.start - first.start
+        evenly = [first._replace(start=first.start + at * gap) for at in range(len(node.sources))]
+        is_fast = cost.stride_factor(gap * inner * BFLOAT16.itemsize) == 1
+        return gap if is_useful and is_fast and list(node.sources) == evenly else 0
+
+    def _masks(
+        self, name: str, frame: Frame, gaps: dict[MaxNode | SharedPair, int]
+    ) -> dict[MaxNode, Masks]:
+        """Give each node that compares its room in the axis's buffer of masks."""
+        masks = {}
+        for node, gap in gaps.items():
+            for part in (part for part in parts_of(node) if len(part.sources) > 1):
+                start, count = self.mask_sizes.get(name, 0), len(part.sources) - 1
+                masks[part] = Masks(name, self.method.mask_dtype, start, count, gap > 0)
+                size = prod(frame.box(part.length)) * count
+                self.mask_sizes[name] = start + size + size % 2  # A uint16 must be aligned.
+        return masks
