@@ -13,7 +13,7 @@ import nki_vision.torch as nvt
 from nki_vision import golden, runtime
 from tests.detection import scenes
 from tests.detection.scenes import IMAGE_SHAPES, assert_same, step
-from tests.torch.helpers import noise
+from tests.torch.helpers import Lambda, noise
 
 X = noise((2, 3, 12, 16))
 
@@ -62,6 +62,21 @@ def test_200_steps_share_at_most_12_launches_each_way(kind):
             assert len(y) == count
             y.sum().backward()
     assert len(plans) == 400 and len(set(plans[::2])) <= 12 and len(set(plans[1::2])) <= 12
+
+
+def test_large_boxes_take_turns_in_one_launch(monkeypatch):
+    masks, whole = torch.zeros(1, 1, 800, 1216), torch.tensor([[0, 0, 0, 1216, 800.0]] * 128)
+    with runtime.dry_run(runtime.current_target()) as plans:
+        assert len(nvt.roi_align(masks, whole, 28)) == 128
+    assert len(plans) == 128 and len(set(plans)) == 1
+
+    monkeypatch.setattr("nki_vision.torch.routing.boxes._MOST_SAMPLES", 600)
+    rows = scenes.rows(9, 12, 16)
+    pool = Lambda(lambda x: nvt.roi_align(x, rows, 2))
+    with runtime.recording() as plans:
+        assert_same(step(pool, X), golden_step(X, rows, 2))
+    costs = nvt.profile_layers(pool, X.clone().requires_grad_(), backward=True)
+    assert len(plans) == len(costs) > 2
 
 
 @pytest.mark.parametrize("ratio", [2, -1])

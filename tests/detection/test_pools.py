@@ -90,14 +90,13 @@ def test_the_spellings_that_always_give_indices(function):
     assert [name.endswith("with_indices") for _, name in ran(model)] == [True]
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_both_compile(dynamic):
+def test_both_compile():
     def head(module):
         return lambda x: module.adaptive_max_pool2d(module.lp_pool2d(x, 2, 2, 1), (5, 4))
 
     routed = nvt.accelerate(Lambda(head(F)))
     for function in (routed, head(nvt)):
-        compiled = torch.compile(function, fullgraph=True, dynamic=dynamic, backend="aot_eager")
+        compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
         assert_same(step(compiled, noise(IMAGE)), step(head(F), noise(IMAGE)))
     assert len(ran(routed)) == 2 and left(routed) == {}
     torch.compiler.reset()

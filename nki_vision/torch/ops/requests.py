@@ -41,6 +41,7 @@ class OpRequest:
 
     A function that does more than one op prepares `tensors` itself, and sets `finish`, which makes
     its result from the op's. It sets `declined` to a reason if the op cannot stand for this call.
+    The op also runs on any `further_tensors`, shaped like the first, and the results are joined.
     """
 
     name: str
@@ -51,6 +52,7 @@ class OpRequest:
     options: dict[str, Any]
     finish: Callable[[Any], Any] | None = None
     declined: str | None = None
+    further_tensors: Sequence[Sequence[Tensor]] = ()
     verdict: Verdict = UNKNOWN
 
     def refusal(self, target: Target | None = None) -> str | None:
@@ -78,7 +80,9 @@ class OpRequest:
         Images are channels-last if the input is such a batch; with `as_stock`, if PyTorch's own
         function would make them so.
         """
-        found = self._call_op()
+        found = self._call_op(self.tensors)
+        if self.further_tensors:
+            found = torch.cat([found, *[self._call_op(more) for more in self.further_tensors]])
         if as_stock and self.op.operator.image is not None:
             results = found if isinstance(found, tuple) else (found,)
             call = strides.Finished(self.tensors[0], results, self._spatial_axes(), self.options)
@@ -165,9 +169,9 @@ class OpRequest:
         options = self.op.schema.encode(self.options, tuple(self.tensors[0].shape)[-rank:])
         return [rank, *options] if self.op.operator.takes_rank else options
 
-    def _call_op(self) -> Any:
+    def _call_op(self, given: Sequence[Tensor]) -> Any:
         op, dtypes = self.op, self.verdict.dtypes or self.dtypes()
-        tensors = [x if x.dtype == dtype else x.to(dtype) for x, dtype in zip(self.tensors, dtypes)]
+        tensors = [x if x.dtype == dtype else x.to(dtype) for x, dtype in zip(given, dtypes)]
         if torch.jit.is_tracing():
             return jit.traced_call(op.on(tensors[0]), op.schema.types, [*tensors, *self._encoded()])
         args = *tensors, *(self.verdict.encoded or self._encoded())

@@ -1,8 +1,8 @@
-"""roi_align and torchvision's `MultiScaleRoIAlign`, each as one launch for any number of boxes."""
+"""roi_align and torchvision's `MultiScaleRoIAlign`, in launches that training steps share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
-from math import log2
+from math import log2, prod
 from typing import Any
 
 import torch
@@ -21,6 +21,8 @@ from nki_vision.torch.tracing import symbols
 # Detectors cap it at 100, 128, 512 or 1,000.
 _COUNTS = (1, 4, 16, 32, 64, 100, 128, 256, 384, 512, 768, 1024)
 _STEP_OF_MORE, _STEP_OF_A_SYMBOL = 512, 128
+# Large boxes have a sample for each pixel. A launch of this many takes under a minute to compile.
+_MOST_SAMPLES = 1 << 21
 _OUTSIDE = -1e9  # a coordinate at which every sample is 0
 
 
@@ -132,26 +134,39 @@ def _for_a_step(request: OpRequest, finish: Callable[..., Tensor] = lambda y: y)
     image, rows, *levels = request.tensors
     if rows.dim() != 2 or rows.shape[1] != 5 or rows.dtype != torch.float32:
         return request
-    count, options = rows.shape[0], request.options
-    step = _STEP_OF_MORE if symbols.is_static(count) else _STEP_OF_A_SYMBOL
+    count, most = rows.shape[0], _adapt(request)
+    if not symbols.is_static(count):
+        step, most = _STEP_OF_A_SYMBOL, None
+    else:
+        step = min([size for size in _COUNTS if size >= count] or [_STEP_OF_MORE])
+        step = step if most is None else min(step, most)
     padded = (count + step - 1) // step * step
-    if symbols.is_static(count) and 0 < count <= _COUNTS[-1]:
-        padded = min([size for size in _COUNTS if size >= count])
     # The added boxes lie outside, so that they read no infinity and their gradient goes nowhere.
     added = F.pad(rows.new_full((padded - count, 4), _OUTSIDE), (1, 0))
-    request.tensors = image, torch.cat([rows, added]), *[_grown(x, 0, padded) for x in levels]
+    tensors = torch.cat([rows, added]), *[_grown(tensor, 0, padded) for tensor in levels]
+    parts = [tensors] if most is None else list(zip(*[tensor.split(step) for tensor in tensors]))
+    request.tensors, *request.further_tensors = [(image, *part) for part in parts]
     request.finish = lambda pooled: finish(pooled.narrow(0, 0, count))
-    scales = spread(options.get("spatial_scales", options.get("spatial_scale")), 1)
-    sizes = spread(options["output_size"], 2)
-    numbers = options["sampling_ratio"], *sizes
-    is_valid = len(sizes) == 2 and all(isinstance(x, (int, float)) for x in (*numbers, *scales))
-    if is_valid and numbers[0] <= 0 < min(sizes) and not rows.is_meta and not obstacle([rows]):
-        tensors = [tensor.detach().cpu() for tensor in (rows, *levels)]
-        ratio = _largest_ratio(
-            tensors, [int(size) for size in sizes], list(scales), options["aligned"] is True
-        )
-        options |= symbols.plain_options({"max_ratio": ratio})
     return request
+
+
+def _adapt(request: OpRequest) -> int | None:
+    """Bound an adaptive ratio by reading the boxes. Gives how many one launch takes, if known."""
+    options, (_, *tensors) = request.options, request.tensors
+    scales = list(spread(options.get("spatial_scales", options.get("spatial_scale")), 1))
+    ratio, sizes = options["sampling_ratio"], list(spread(options["output_size"], 2))
+    is_valid = all(isinstance(number, (int, float)) for number in (ratio, *sizes, *scales))
+    if not is_valid or ratio > 0 or len(sizes) != 2 or min(sizes) < 1:
+        return None
+    if tensors[0].is_meta or obstacle(tensors):
+        return None
+    on_host, sizes = [tensor.detach().cpu() for tensor in tensors], [int(size) for size in sizes]
+    largest = _largest_ratio(on_host, sizes, scales, options["aligned"] is True)
+    options |= symbols.plain_options({"max_ratio": largest})
+    if not symbols.is_static([options["max_ratio"], sizes]):
+        return None
+    samples = prod([*options["max_ratio"], *sizes])
+    return max([size for size in _COUNTS if size * samples <= _MOST_SAMPLES] or [1])
 
 
 @torch.library.custom_op("nki_vision::largest_ratio", mutates_args=())

@@ -55,12 +55,25 @@ def deform_conv2d(
 
 
 def of_torchvisions_op(
-    input: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, *settings: Any
+    input: Tensor,
+    weight: Tensor,
+    offset: Tensor,
+    mask: Tensor,
+    bias: Tensor,
+    stride_h: int,
+    stride_w: int,
+    pad_h: int,
+    pad_w: int,
+    dilation_h: int,
+    dilation_w: int,
+    groups: int,
+    offset_groups: int,
+    use_mask: bool,
 ) -> OpRequest:
-    """`settings` are pairs of stride, padding and dilation, two counts of groups and `use_mask`."""
-    window = settings[0:2], settings[2:4], settings[4:6]
+    """The groups follow from the shapes. A wrong call is left for torchvision to refuse."""
+    window = (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
     try:
-        return deform_conv2d(input, offset, weight, bias, *window, mask if settings[8] else None)
+        return deform_conv2d(input, offset, weight, bias, *window, mask if use_mask else None)
     except ArgumentValueError:
         request = BINDERS["deform_sample"](input, offset, mask)
         request.name, request.declined = _NAME, "the arguments do not fit together"
@@ -78,8 +91,8 @@ def _check(tensors: dict[str, Tensor], window: dict[str, Any]) -> None:
                 f"{_NAME}: {name}={pair!r} is not integers of at least {least}; pass one, or one "
                 "for each of the two axes."
             )
-    for name in ("input", "weight", "offset"):
-        if tensors[name].dim() != 4 or 0 in tuple(tensors[name].shape[name != "weight" :]):
+    for name, first_full_axis in (("input", 1), ("offset", 1), ("weight", 0)):
+        if tensors[name].dim() != 4 or 0 in tuple(tensors[name].shape[first_full_axis:]):
             refuse(name, "and needs 4 axes, of which only a batch may be empty; reshape it")
     batch, channels, *lengths = tensors["input"].shape
     outputs, group_channels, *kernel = tensors["weight"].shape

@@ -163,6 +163,7 @@ class _Survey(Router):
             for step, plan in zip(call.steps, call.plans(channels_last, self.target)):
                 steps += [copies[name] for name in plan.read(step.reads) if name in copies]
                 steps.append(LayerStep(layer, call.given.op, shape, dtypes[0], plan))
+            steps *= 1 + len(request.further_tensors)
         as_launched = result.movedim(1, -1) if channels_last else result
         if forward and not request.finish and not as_launched.is_contiguous():
             # The result is given the strides that PyTorch's own has.
