@@ -36,17 +36,8 @@ def interpolate(
     assume_finite: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.interpolate`, on the kernels."""
-    return _call(
-        "interpolate",
-        assume_finite,
-        input,
-        size,
-        scale_factor,
-        mode,
-        align_corners,
-        recompute_scale_factor,
-        antialias,
-    )
+    options = size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
+    return _call("interpolate", assume_finite, input, *options)
 
 
 def max_pool1d(
@@ -61,17 +52,8 @@ def max_pool1d(
     assume_finite: bool = False,
 ) -> Any:
     """`torch.nn.functional.max_pool1d`, on the kernels."""
-    return _call(
-        "max_pool1d",
-        assume_finite,
-        input,
-        kernel_size,
-        stride,
-        padding,
-        dilation,
-        ceil_mode,
-        return_indices,
-    )
+    window = kernel_size, stride, padding, dilation, ceil_mode
+    return _call("max_pool1d", assume_finite, input, *window, return_indices)
 
 
 def max_pool2d(
@@ -86,17 +68,8 @@ def max_pool2d(
     assume_finite: bool = False,
 ) -> Any:
     """`torch.nn.functional.max_pool2d`, on the kernels."""
-    return _call(
-        "max_pool2d",
-        assume_finite,
-        input,
-        kernel_size,
-        stride,
-        padding,
-        dilation,
-        ceil_mode,
-        return_indices,
-    )
+    window = kernel_size, stride, padding, dilation, ceil_mode
+    return _call("max_pool2d", assume_finite, input, *window, return_indices)
 
 
 def max_pool3d(
@@ -111,17 +84,8 @@ def max_pool3d(
     assume_finite: bool = False,
 ) -> Any:
     """`torch.nn.functional.max_pool3d`, on the kernels."""
-    return _call(
-        "max_pool3d",
-        assume_finite,
-        input,
-        kernel_size,
-        stride,
-        padding,
-        dilation,
-        ceil_mode,
-        return_indices,
-    )
+    window = kernel_size, stride, padding, dilation, ceil_mode
+    return _call("max_pool3d", assume_finite, input, *window, return_indices)
 
 
 def avg_pool1d(
@@ -135,16 +99,8 @@ def avg_pool1d(
     assume_finite: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.avg_pool1d`, on the kernels."""
-    return _call(
-        "avg_pool1d",
-        assume_finite,
-        input,
-        kernel_size,
-        stride,
-        padding,
-        ceil_mode,
-        count_include_pad,
-    )
+    window = kernel_size, stride, padding, ceil_mode
+    return _call("avg_pool1d", assume_finite, input, *window, count_include_pad)
 
 
 def avg_pool2d(
@@ -159,17 +115,8 @@ def avg_pool2d(
     assume_finite: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.avg_pool2d`, on the kernels."""
-    return _call(
-        "avg_pool2d",
-        assume_finite,
-        input,
-        kernel_size,
-        stride,
-        padding,
-        ceil_mode,
-        count_include_pad,
-        divisor_override,
-    )
+    window = kernel_size, stride, padding, ceil_mode
+    return _call("avg_pool2d", assume_finite, input, *window, count_include_pad, divisor_override)
 
 
 def avg_pool3d(
@@ -184,17 +131,8 @@ def avg_pool3d(
     assume_finite: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.avg_pool3d`, on the kernels."""
-    return _call(
-        "avg_pool3d",
-        assume_finite,
-        input,
-        kernel_size,
-        stride,
-        padding,
-        ceil_mode,
-        count_include_pad,
-        divisor_override,
-    )
+    window = kernel_size, stride, padding, ceil_mode
+    return _call("avg_pool3d", assume_finite, input, *window, count_include_pad, divisor_override)
 
 
 def adaptive_avg_pool1d(

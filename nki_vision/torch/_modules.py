@@ -10,6 +10,7 @@ from nki_vision.torch import _functional as functional
 
 
 class _OnKernels(nn.Module):
+    __signature__: inspect.Signature | None
     assume_finite = False  # for a pickle that has none
 
     def __init_subclass__(cls) -> None:
@@ -18,9 +19,9 @@ class _OnKernels(nn.Module):
         if cls.__module__ == __name__ and stock is not None:
             added = inspect.signature(_OnKernels.__init__).parameters["assume_finite"]
             parameters = *inspect.signature(stock).parameters.values(), added
-            cls.__signature__ = inspect.Signature(parameters)  # type: ignore[assignment]
+            cls.__signature__ = inspect.Signature(parameters)
         elif "__init__" in vars(cls):
-            cls.__signature__ = None  # type: ignore[assignment]
+            cls.__signature__ = None  # A user's subclass has its own.
 
     def __init__(self, *args: Any, assume_finite: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -18,7 +18,7 @@ from tests.torch.helpers import DUPLICATES, IMAGE, Net, assert_close, noise, wit
 
 X = noise(IMAGE)
 NO_KEYWORD = {"profile_layers", "report", "restore"}
-MODULES = [name for name in nvt.__all__ if isinstance(getattr(nvt, name), type)]
+MODULES = [name for name in nvt.__all__ if hasattr(nn, name)]
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_it_is_a_keyword_that_is_off_by_default(name):
 
 
 @pytest.mark.parametrize("name", MODULES)
-def test_every_module_passes_it_on(name, assumed):
+def test_every_stock_module_passes_it_on(name, assumed):
     rank = int(name[-2]) if name[-2].isdigit() else 2
     args = (2, 2) if name.startswith("LP") else (2,)
     module = getattr(nvt, name)(*args, assume_finite=True)

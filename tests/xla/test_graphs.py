@@ -126,6 +126,7 @@ def test_xlas_checkpoint_recomputes_where_the_report_says(as_module, nki):
 
 def test_the_lite_library_lowers_dynamos_graph_on_xla_tensors(nki, monkeypatch):
     """Its backend runs the graph so, and a kernel must then be called through `wrap_nki`."""
+    monkeypatch.setenv("NKI_VISION_BACKEND", "emulator")  # CPU tensors stand in for its device's.
     grids = []
 
     class Wrapped:

@@ -27,7 +27,7 @@ class Fusion(NamedTuple):
 
     request: Callable[..., OpRequest]
     agrees: Callable[[Callable[..., Any]], bool] = lambda original: True
-    kept_as: str | None = None
+    kept_as: str = ""
 
 
 # By the name of the module's class.
@@ -42,12 +42,13 @@ FUSED_FUNCTIONS = {
         attention.by_point, attention.agrees_by_point, "ms_deformable_attn_core"
     ),
 }
+_offerings: set[Callable[..., Any]] = set()
 
 
 def fused_forward(kind: Any) -> Callable[..., Any] | None:
     """The `forward` of a class, wrapped to offer its calls, if that class is one to fuse."""
     fusion = FUSED_MODULES.get(kind.__name__)
-    return fusion and _offering(fusion, _original(kind.forward))
+    return fusion and _offering(fusion, kind.forward)
 
 
 def class_patches(kind: Any) -> Iterator[Patch]:
@@ -60,7 +61,7 @@ def function_patches(kind: Any) -> Iterator[Patch]:
     """What fuses the functions that the `forward` of a class calls."""
     home = sys.modules.get(getattr(kind.forward, "__module__", None) or "")
     for name, fusion in FUSED_FUNCTIONS.items():
-        function = home and _original(vars(home).get(name))
+        function = home and vars(home).get(name)
         if function is not None:
             used = getattr(getattr(inspect.unwrap(kind.forward), "__code__", None), "co_names", ())
             if name in used and _offering(fusion, function):
@@ -69,14 +70,11 @@ def function_patches(kind: Any) -> Iterator[Patch]:
                 yield Patch(kind, fusion.kept_as, partial(_kept, fusion.kept_as, offering))
 
 
-def _original(function: Any) -> Any:
-    """`function`, or what it stands in for if it is a wrapper of ours."""
-    return getattr(function, "unfused", function)
-
-
 @cache  # Dynamo compiles again for each new function.
 def _offering(fusion: Fusion, original: Callable[..., Any]) -> Callable[..., Any] | None:
     """None if `original` only has the name of what `fusion` stands for."""
+    if original in _offerings:
+        return original
     ours, theirs = (list(inspect.signature(x).parameters) for x in (fusion.request, original))
     if ours != theirs or not unobserved(fusion.agrees, original):
         return None
@@ -88,7 +86,7 @@ def _offering(fusion: Fusion, original: Callable[..., Any]) -> Callable[..., Any
             return original(*args, **kwargs)
         return router.route(fusion.request(*args, **kwargs), original, args, kwargs)
 
-    vars(offering)["unfused"] = original
+    _offerings.add(offering)
     return offering
 
 
@@ -97,6 +95,9 @@ def _kept(name: str, offering: Any, _: Any) -> property:
 
     def get(module: Any) -> Any:
         function = module.__dict__[name]
-        return offering if function is offering.unfused else function
+        return offering if function is offering.__wrapped__ else function
 
-    return property(get, lambda module, function: vars(module).update({name: _original(function)}))
+    def put(module: Any, function: Any) -> None:
+        vars(module)[name] = offering.__wrapped__ if function is offering else function
+
+    return property(get, put)

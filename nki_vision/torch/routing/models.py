@@ -67,11 +67,10 @@ def _may_pool(module: nn.Module, is_root: bool) -> bool:
 
     A stock container at the root is routed for what may be added to it, and for its hooks.
     """
-    kind = type(module)
-    if kind.forward is nn.Module.forward or "forward" in vars(module):
-        return "forward" in vars(module)
-    if not kind.__module__.startswith(("torch.nn.", "torch.ao.")):
+    forward = type(module).forward
+    home = getattr(forward, "__module__", None) or ""
+    if "forward" in vars(module) or home in STOCK_LAYERS:
         return True
-    home = getattr(kind.forward, "__module__", None) or ""
-    is_container = any(True for _ in module.children())
-    return home in STOCK_LAYERS or not home.startswith("torch.") or (is_root and is_container)
+    if not home.startswith(("torch.nn.", "torch.ao.")):
+        return True
+    return is_root and forward is not nn.Module.forward and any(True for _ in module.children())

@@ -10,7 +10,7 @@ _ABSENT = object()
 # Reentrant, as a garbage collection may end a lease at any point.
 _lock = threading.RLock()
 _holders: Counter[tuple[Any, str]] = Counter()
-_originals: dict[tuple[Any, str], Any] = {}
+_swaps: dict[tuple[Any, str], tuple[Any, Any]] = {}  # the original and its replacement
 
 
 class Patch(NamedTuple):
@@ -34,8 +34,9 @@ class Lease:
             with _lock:
                 _holders[place] += 1
                 if _holders[place] == 1:
-                    _originals[place] = vars(owner).get(name, _ABSENT)
-                    setattr(owner, name, replace(getattr(owner, name, None)))
+                    replacement = replace(getattr(owner, name, None))
+                    _swaps[place] = vars(owner).get(name, _ABSENT), replacement
+                    setattr(owner, name, replacement)
             places.append(place)
         self.end = weakref.finalize(self, _release, places)
 
@@ -48,12 +49,15 @@ class Lease:
 
 def _release(places: Iterable[tuple[Any, str]]) -> None:
     with _lock:
-        for place in places:
-            _holders[place] -= 1
-            if not _holders[place]:
-                del _holders[place]
-                original = _originals.pop(place)
-                if original is _ABSENT:
-                    delattr(*place)
-                else:
-                    setattr(*place, original)
+        for owner, name in places:
+            _holders[owner, name] -= 1
+            if _holders[owner, name]:
+                continue
+            del _holders[owner, name]
+            original, replacement = _swaps.pop((owner, name))
+            if vars(owner).get(name) is not replacement:
+                continue  # Someone has since put their own there.
+            if original is _ABSENT:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)

@@ -100,3 +100,10 @@ def test_a_forward_set_on_the_instance_is_not_replaced():
 def test_profile_layers_prices_the_operator_and_not_the_calls_inside(prepare):
     (row,) = nvt.profile_layers(prepare(Model()), X)
     assert (row.layer, row.operator) == ("0", "avg_pool2d")
+
+
+def test_a_forward_that_is_replaced_inside_a_block_stays_replaced(monkeypatch):
+    monkeypatch.setattr(ThirdOfTheHeight, "forward", OWN_FORWARD)
+    with nvt.accelerated():
+        ThirdOfTheHeight.forward = lambda self, image, width: -image
+    assert torch.equal(Model()(X), -X)

@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import inspect
 import pickle
 
 import pytest
@@ -97,7 +98,7 @@ def test_the_discrete_method_is_left_to_pytorch():
 
 
 def test_an_edited_function_keeps_its_own_computation(monkeypatch):
-    own = source("mask2former").multi_scale_deformable_attention
+    own = inspect.unwrap(source("mask2former").multi_scale_deformable_attention)
 
     def edited(value, value_spatial_shapes, sampling_locations, attention_weights):
         return own(value, value_spatial_shapes, sampling_locations.clamp(0, 1), attention_weights)
