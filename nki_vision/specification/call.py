@@ -81,11 +81,6 @@ class Call:
         except SizeLimitError as error:
             raise SizeLimitError(f"{self.given.op}: {error}") from error
 
-    def plan(self, channels_last: bool, target: Target) -> Plan:
-        """The plan of a call that is no composition."""
-        (plan,) = self.plans(channels_last, target)
-        return plan
-
     def launch(
         self,
         stored: Sequence[T],
@@ -105,7 +100,7 @@ class Call:
     def outputs(self, channels_last: bool, target: Target) -> dict[str, TensorSpec]:
         """`results`, and the opaque ones that the plan has."""
         opaque = [name for name, role in self.operator.results.items() if isinstance(role, Opaque)]
-        saved = self.plan(channels_last, target).outputs[len(self.results) :] if opaque else ()
+        saved = self.plans(channels_last, target)[-1].outputs[len(self.results) :] if opaque else ()
         return {**self.results, **dict(zip(opaque, saved))}
 
     def in_training(self, channels_last: bool, target: Target) -> "Call":

@@ -93,7 +93,7 @@ class Operator:
     # The operator whose results are the gradients of `inputs`, or of the first few: the rest have
     # none. It is passed whatever it names of this one's tensors and options, and the gradient of
     # the result as its remaining tensor.
-    # For a linear operator, `ADJOINT` derives it from `check`.
+    # If only the first has one, and the result is linear in it, `ADJOINT` derives it from `check`.
     gradient: str | None = None
     # Whether the caller states the number of spatial axes, and may then leave out the batch.
     takes_rank: bool = False
@@ -141,7 +141,8 @@ class Operator:
 
 
 def _adjoint(forward: Operator) -> Operator:
-    """A linear operator and its adjoint are each other's gradient, and save no tensor."""
+    """An operator that is linear in its image and its adjoint are each other's gradient."""
+    _, *others = forward.inputs.items()
 
     @wraps(forward.check)
     def check(given: Given, **options: Any) -> Work | Composition:
@@ -153,7 +154,7 @@ def _adjoint(forward: Operator) -> Operator:
         forward,
         name=f"{forward.name}_backward",
         function=f"{forward.function}_backward",
-        inputs={"grad_output": Image()},
+        inputs={"grad_output": Image(), **dict(others)},
         results={"grad_input": Image()},
         check=check,
         shapes=like_input,

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 
 import nki_vision.torch as nvt
 from nki_vision import golden, runtime
+from nki_vision.specification.call import Call
 from tests.detection import scenes
 from tests.detection.scenes import IMAGE_SHAPES, assert_same, step
 from tests.torch.helpers import Lambda, noise
@@ -102,6 +103,19 @@ def test_a_pyramid_pools_each_box_from_its_level():
         assert_same(
             pooled, golden_step(features[str(level)], box[None], 2, 0.25 / 2**level, 2)[0][0]
         )
+
+
+@pytest.mark.parametrize("assume_finite", [False, True])
+def test_the_modules_pass_on_assume_finite(assume_finite, monkeypatch):
+    told, launch = [], Call.launch
+    monkeypatch.setattr(
+        Call, "launch", lambda call, *args: told.append(call) or launch(call, *args)
+    )
+    setting, boxes = {"assume_finite": assume_finite}, [scenes.boxes(3, 12, 16)]
+    nvt.RoIAlign(2, 1.0, 2, **setting)(X, boxes)
+    nvt.MultiScaleRoIAlign(["0", "1"], 2, 2, **setting)(scenes.pyramid(), boxes, IMAGE_SHAPES)
+    nvt.DeformConv2d(6, 4, (3, 2), **setting)(*scenes.deformable()[:2])
+    assert [call.given.assume_finite for call in told] == [assume_finite] * 3
 
 
 def test_whole_offsets_are_a_convolution_of_the_shifted_input():
