@@ -21,10 +21,11 @@ def target_of(chip="trn1", cores=1, sbuf_bytes=None):
 
 
 @contextmanager
-def forcing(source=None, held=None, copies=None, splat=None, dense=None):
+def forcing(source=None, held=None, copies=None, splat=None, dense=None, halved=0):
     """Leave the planner one choice, wherever that one applies. Plans are then not to be cached.
 
-    `dense` is the most levels that matmuls sample, and the most whose gradient they sum.
+    `dense` is the most levels that matmuls sample, and the most whose gradient they sum. With
+    it, forward takes at most `halved` levels in halves.
     """
     dense_choices = jobs.dense_choices
     gatherings, accumulators, plan_splat = jobs.gatherings, tables.accumulators, cores.plan_splat
@@ -43,7 +44,7 @@ def forcing(source=None, held=None, copies=None, splat=None, dense=None):
         return planned and planned._replace(ns=-1e12)
 
     def most_dense(*arguments):
-        options = dense_choices(*arguments)
+        options = [option for option in dense_choices(*arguments) if option.halved <= halved]
         return [o for o in options if len(o.sampled) <= dense[0] and len(o.summed) <= dense[1]][-1:]
 
     with ExitStack() as stack:

@@ -42,10 +42,11 @@ def dense_levels(entries):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_ragged_levels_need_no_indirect_dma(dtype, chip):
     """Odd sizes, axes of one pixel, a short last chunk, and queries that leave a short tile."""
-    call = call_of(dtype, 2, 131, 2, 5, [(1, 1), (33, 35), (1, 6), (16, 8)], 5)
-    for needs in None, ALL:
-        with forcing(**EVERY_LEVEL):
+    call = call_of(dtype, 2, 131, 2, 5, [(1, 1), (15, 35), (1, 6), (16, 8)], 5)
+    for needs, halved in (None, 0), (None, 4), (ALL, 0):
+        with forcing(**EVERY_LEVEL, halved=halved):
             plan = check_attention(call, needs, target_of(chip))
+        assert plan.program.shares[0].jobs[0].dense.halved == halved
         assert plan.strategy == "dense"
     assert "dma_compute" not in {event.name for event in price(plan).events}
 
@@ -77,19 +78,9 @@ def test_every_quarter_of_a_pixel_across_the_edges(dtype):
     call = call_of(dtype, 1, 33 * 41, 1, 2, [(4, 5)], 1)
     y, x = np.meshgrid(np.linspace(-0.5, 1.5, 33), np.linspace(-0.5, 1.5, 41), indexing="ij")
     call.sampling_locations.reshape(-1, 2)[...] = np.stack([x.ravel(), y.ravel()], axis=1)
-    with forcing(**EVERY_LEVEL):
-        check_attention(call)
-        check_attention(call, ALL)
-
-
-@pytest.mark.parametrize("needs", [None, ALL])
-def test_assume_finite_drops_the_guard(needs):
-    call = call_of(bfloat16)
-    with forcing(**EVERY_LEVEL):
-        guarded, _ = run_attention(call, needs)
-        plan, results = run_attention(call, needs, assume_finite=True)
-    assert_all_close(results, golden_attention(call, needs))
-    assert price(plan).instructions < price(guarded).instructions
+    for needs, halved in (None, 0), (None, 1), (ALL, 0):
+        with forcing(**EVERY_LEVEL, halved=halved):
+            check_attention(call, needs)
 
 
 @pytest.mark.parametrize(("dy", "attention"), [(1e-7, 1e-2), (3e4, 30)])
@@ -120,7 +111,7 @@ def test_what_is_not_finite_goes_where_it_does_in_golden(name, dtype, maximum_me
     locations[...] = np.random.default_rng(1).uniform(-0.1, 1.1, locations.shape)  # No weight is 0.
     scatter(getattr(call, name), NOT_FINITE, 3 if name == "value" else 8)
     target = target_of("trn2" if maximum_meaning == "other" else "trn1")
-    with forcing(**EVERY_LEVEL):
+    with forcing(**EVERY_LEVEL, halved=1):
         results = run_attention(call, None, target)[1] + run_attention(call, ALL, target)[1]
     expected = golden_attention(call) + golden_attention(call, ALL)
     assert not all(np.isfinite(want).all() for want in expected)

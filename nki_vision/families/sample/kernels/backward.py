@@ -14,9 +14,7 @@ from nki_vision.families.sample.kernels.arithmetic import (
     repeated,
     scalar,
 )
-from nki_vision.families.sample.kernels.dense.arena import Arena, make_arena
-from nki_vision.families.sample.kernels.dense.dots import load_pixels, pick_dots
-from nki_vision.families.sample.kernels.dense.gradient import start_gradients
+from nki_vision.families.sample.kernels.dense.backward import DenseBackward, start_dense
 from nki_vision.families.sample.kernels.gather import Gatherer, start_gathering
 from nki_vision.families.sample.kernels.records import IndexLayout, Level, SampleJob, SampleProgram
 from nki_vision.families.sample.kernels.samples import (
@@ -54,12 +52,7 @@ from nki_vision.families.sample.kernels.tiles import (
     tiles_of,
     view,
 )
-from nki_vision.families.sample.kernels.transfers import (
-    Stored,
-    load_values,
-    store_values,
-    transposed,
-)
+from nki_vision.families.sample.kernels.transfers import Stored, load_values, store_values
 from nki_vision.families.sample.kernels.windows import (
     Windows,
     axis_view,
@@ -71,19 +64,14 @@ from nki_vision.families.sample.kernels.windows import (
 
 @dataclass(frozen=True)
 class _BackwardPass(nl.NKIObject):
-    """What lasts as long as the job. `sums` is empty unless it makes the image's gradient.
-
-    A level that goes by matmuls has its sums in `dense_sums`, and is held on chip in `pixels`.
-    """
+    """What lasts as long as the job. `sums` is empty unless it makes the image's gradient."""
 
     program: SampleProgram
     job: SampleJob
     dy: Stored
     gatherer: Gatherer
     sums: list
-    dense_sums: list
-    pixels: list
-    arena: Arena
+    dense: DenseBackward
 
 
 def backward(
@@ -99,35 +87,23 @@ def backward(
     gatherer = start_gathering(operands.image, program, job)
     sums = start_sums(job.accumulators, program.static) if len(job.accumulators) > 0 else []
     dy = Stored(dy_hbm, program.result)
-    arena = None if job.dense == None else make_arena(job.dense)
-    dense_sums, pixels = (
-        start_gradients(gradients.image, program, job, arena),
-        [None] * len(job.sources),
+    dense = (
+        None if job.dense == None else start_dense(operands.image, gradients.image, program, job)
     )
-    this_pass = _BackwardPass(program, job, dy, gatherer, sums, dense_sums, pixels, arena)
+    this_pass = _BackwardPass(program, job, dy, gatherer, sums, dense)
     for at in range(len(tiles) * program.sweeps):
         samples = next_samples(prepared, tiles, at, operands, program, job)
-        _start_dense(this_pass, samples, operands.image)
+        if dense != None:
+            dense.start_tile(samples)
         dots = _visit_tile(this_pass, samples) if len(samples.windows) > 0 else []
-        for dense in dense_sums:
-            if dense != None:
-                dense.end_tile(samples.tile)
+        if dense != None:
+            dense.end_tile(samples.tile)
         if job.of_points:
             _store_point_gradients(gradients, samples, dots, program)
     for level in range(len(sums)):
         if sums[level] != None:
             gradient = Stored(gradients.image, program.levels[level].layout)
             fold_tables(gradient, sums[level].tables, job.accumulators[level], program.static)
-
-
-def _start_dense(this_pass: _BackwardPass, samples: Samples, image_hbm: nl.NkiTensor) -> None:
-    tile, job, levels = samples.tile, this_pass.job, this_pass.program.levels
-    for level in range(len(job.sources)):
-        if job.sources[level] == None and tile.start.position == job.tiling.box.start.position:
-            this_pass.pixels[level] = load_pixels(image_hbm, levels[level], tile, job)
-    for dense in this_pass.dense_sums:
-        if dense != None:
-            dense.start_tile(samples)
 
 
 def _visit_tile(this_pass: _BackwardPass, samples: Samples) -> list:
@@ -176,17 +152,16 @@ def _visit_block(
             _dot_with_zeros(padding, dy_sb, item_pairs(part, dy.layout, part.items, block.size))
         for items in spans(0, part.items, job.group):
             dy_psum, turned_sb = _by_item(dy_sb, part, dy.layout, items, block.size), None
-            for level in range(len(program.levels)):
+            for level in job.order:
                 group = group_of(tile, run, items, block, level, program)
                 if len(dots) > 0 and job.sources[level] == None:
                     if turned_sb == None:
-                        turned_sb = transposed(dy_sb, items, block.size, job.dense.transposes)
-                    pixels_sb, starts_sb = this_pass.pixels[level], samples.source_rows[level]
-                    pick_dots(dots[level], pixels_sb, turned_sb, starts_sb, group, this_pass.arena)
+                        turned_sb = this_pass.dense.turned(dy_sb, items)
+                    this_pass.dense.dot(dots[level], samples, turned_sb, level, group)
                 elif len(dots) > 0:
                     _dot_windows(dots[level], this_pass, samples, dy_psum, level, group)
                 if len(weights) > 0 and weights[level] == None:
-                    this_pass.dense_sums[level].add(samples, dy_psum, group)
+                    this_pass.dense.add(samples, dy_psum, level, group)
                 elif len(weights) > 0:
                     terms = _terms(this_pass, samples, weights[level], dy_psum, level, group)
                     rows_sb = samples.accumulator_rows[level]

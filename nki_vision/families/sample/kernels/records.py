@@ -188,13 +188,12 @@ class Accumulator(nl.NKIObject):
 
 @dataclass(frozen=True)
 class DenseStyle(nl.NKIObject):
-    """How levels go by matmuls. `transposes` is as in a tiling. Vector makes one in every
-    `vector_period` of the passes for weights, or none if that is 0, and Scalar the others.
-    Their results go to an arena of `arena_words` of 32 bits."""
+    """How levels go by matmuls. `transposes` is as in a tiling, and the arena's words have 32 bits.
+    Forward takes the first `halved` levels as two halves that share their weights."""
 
     transposes: str
-    vector_period: int
     arena_words: int
+    halved: int
 
 
 @dataclass(frozen=True)
@@ -204,6 +203,7 @@ class SampleJob(nl.NKIObject):
     `sources` and `accumulators` have an entry for each level, and are empty if the job gathers no
     window or makes no gradient of the image. If `of_points`, it makes the other gradients. An
     entry of None sends its level through matmuls, and `dense` is None unless there is one.
+    The levels take turns in the given `order`.
 
     Windows are gathered into `buffers` tiles in turn, and `ahead` tiles are prepared before their
     turn. The result, or its gradient, moves in parts of a tile that have `part` queries in a
@@ -219,6 +219,7 @@ class SampleJob(nl.NKIObject):
     accumulators: tuple
     of_points: bool
     by_pixel: bool
+    order: tuple
     dense: DenseStyle
 
 

@@ -1,10 +1,8 @@
 """Small levels by matmuls: which may take that method, and the room and the work that it needs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from nki_vision import cost
 from nki_vision.families.sample import records
@@ -15,172 +13,166 @@ from nki_vision.planning.estimate import Usage, total
 from nki_vision.planning.patterns import ceil_div
 from nki_vision.planning.search import ladder
 
+_PLANES = 3  # a value's finite part, and its two flags
 _BUNDLE = MATMUL_MOVING_MAX // PARTITIONS  # the columns whose weights one matmul makes
-_PASS = 2 * MATMUL_MOVING_MAX  # the elements that one instruction takes from PSUM
-# From trn2, Vector may read PSUM while Scalar does. Forward, it has time for one pass in this many.
-_VECTOR_PERIOD = 8
 # Finding a tile's taps in one level: the instructions, and Vector's cycles for a column.
 _TAP_INSTRUCTIONS, _TAP_CYCLES = 27, 65
 
 
+class _Bands(NamedTuple):
+    """A level as one or two bands, each of `chunks` of 128 pixels, whose weights are the same."""
+
+    number: int
+    chunks: int
+    features: int
+
+
 class DenseLevels(NamedTuple):
-    """The levels of a job that matmuls sample, and those whose gradient they sum."""
+    """The levels of a job that matmuls sample, and those whose gradient they sum.
+
+    Forward, the `halved` largest of the former go in two halves.
+    """
 
     problem: SampleProblem
     work: SampleWork
     chip: Chip
     sampled: tuple[int, ...] = ()
     summed: tuple[int, ...] = ()
+    halved: int = 0
 
     def __bool__(self) -> bool:
         return bool(self.sampled or self.summed)
 
-    def style(self, columns: int) -> records.DenseStyle:
-        """For groups of so many columns. The arena has room for two of the largest need."""
-        pixels = PARTITIONS * max(map(_chunks, self._levels(self.sampled)), default=0)
-        nbytes = pixels * (self.problem.itemsize * _BUNDLE if self.work.is_forward else 4)
-        if self.summed:
-            nbytes = max(nbytes, self._dtype.itemsize * MATMUL_MOVING_MAX * columns)
-        return records.DenseStyle(transposed_as(self.chip), self._vector_period, 2 * nbytes // 4)
+    @property
+    def heads(self) -> int:
+        """Those of a tile, whose partitions all meet one image."""
+        return self.work.box.size.head if self.work.is_forward else 1
 
     def suits(self, tiling: records.BoxTiling) -> bool:
-        """All partitions of a tile meet one image: all its heads forward, and one in backward."""
         size = tiling.box.size
         heads = 1 if tiling.across_heads else size.head
         is_alone = all(stack.images == stack.depth == 1 for stack in tiling.stacks)
         return is_alone and heads == self.heads and tiling.channels == size.channel
 
+    def fits_a_matmul(self) -> bool:
+        return all(
+            level.features <= PARTITIONS and level.number * self._size <= MATMUL_MOVING_MAX
+            for level in self._weighed
+        )
+
+    def style(self, columns: int) -> records.DenseStyle:
+        """For groups of so many columns. The arena has room for its largest need twice over."""
+        chunks = max((level.chunks for level in self._bands(self.sampled)), default=0)
+        pixel_bytes = self.problem.itemsize * _BUNDLE if self.work.is_forward else 4
+        block_bytes = self._itemsize * MATMUL_MOVING_MAX * columns if self.summed else 0
+        words = 2 * max(chunks * PARTITIONS * pixel_bytes, block_bytes) // 4
+        return records.DenseStyle(transposed_as(self.chip), words, self.halved)
+
     def sbuf_bytes(self, columns: int) -> int:
-        """For the levels, their selectors and the arena, and for a group of so many columns."""
+        """For the arena, the levels with their selectors, and a group of so many columns."""
         itemsize, nbytes = self.problem.itemsize, 4 * self.style(columns).arena_words
         in_chunk = self.heads * (self._size + self.work.box.size.channel)
-        for level in self._levels(self.sampled):
-            nbytes += itemsize * _chunks(level) * (PARTITIONS + in_chunk)
-        for level in self._levels(self.summed):
-            nbytes += _chunks(level) * (itemsize * PARTITIONS + 4 * self._size)
-        in_column = 4 * self._size * (1 + len(self._weighed)) + 2 * itemsize * PARTITIONS
-        return nbytes + columns * in_column
+        for level in self._bands(self.sampled):
+            nbytes += itemsize * level.chunks * (PARTITIONS + level.number * in_chunk)
+        for level in self._bands(self.summed):
+            nbytes += level.chunks * (itemsize * PARTITIONS + 4 * self._size)
+        sums = 1 + sum(level.number for level in self._weighed)
+        return nbytes + columns * (4 * self._size * sums + 2 * itemsize * PARTITIONS)
 
     def column_bytes(self) -> int:
         """For each column of a tile, and of the next one."""
-        return 2 * self.problem.itemsize * sum(map(_features, self._weighed))
+        return 2 * self.problem.itemsize * sum(level.features for level in self._weighed)
 
     def per_image(self) -> Usage:
         """Loading and preparing the levels, and finishing and storing their gradients."""
-        levels = self._levels(self.sampled + self.summed)
-        chunks, channels = sum(map(_chunks, levels)), self.heads * self.work.box.size.channel
-        runs, run_bytes = chunks * PARTITIONS, channels * self.problem.itemsize
-        moving = Usage(cost.dma_engine_ns(self.chip, runs, run_bytes, PARTITIONS), runs=runs)
-        usage = moving.plus(
-            self._on("vector", 3 * self.heads * self._size * chunks, 8 * len(levels))
-        )
-        if self.work.is_forward:
-            return usage
-        return usage.plus(self._turning, sum(map(_chunks, self._levels(self.sampled))))
+        levels = self._bands(self.sampled) + self._bands(self.summed)
+        chunks = sum(level.number * level.chunks for level in levels)
+        run_bytes = self.heads * self.work.box.size.channel * self.problem.itemsize
+        dma_ns = cost.dma_engine_ns(self.chip, chunks * PARTITIONS, run_bytes, PARTITIONS)
+        usage = self._on("vector", 4 * self.heads * self._size * chunks, 8 * len(levels) + chunks)
+        return usage.plus(Usage(dma_ns, runs=chunks * PARTITIONS))
 
     def per_tile(self, items: int, groups: int) -> Usage:
         columns, usages = items * self.problem.points, [Usage()]
         for level in self._weighed:
-            cycles = columns * (_TAP_CYCLES + _features(level))
-            usages.append(self._on("vector", cycles, _TAP_INSTRUCTIONS + 5 * groups))
+            additions = groups * level.chunks if self.summed else 0
+            cycles = columns * (_TAP_CYCLES + level.features) + additions * self._size
+            usages.append(self._on("vector", cycles, _TAP_INSTRUCTIONS + 5 * groups + additions))
             usages.append(self._weighing(level).times(columns))
-            if self.summed:
-                usages.append(self._on("vector", self._size).times(groups * _chunks(level)))
         if self.sampled and not self.work.is_forward:
-            usages += [self._dots(level).times(items) for level in self._levels(self.sampled)]
-            usages += [self._turning.times(items), self._on("vector", 0, 2 * groups)]
+            taps = self.problem.points * self.problem.window
+            item = self._on("gpsimd", cost.gather_cycles(taps), 1).times(len(self.sampled))
+            item = item.plus(self._passing(2 * PARTITIONS))  # to transpose the result's gradient
+            for level in self._bands(self.sampled):
+                item = item.plus(self._passing(level.chunks * PARTITIONS))
+            usages.append(item.times(items))
         return total(usages)
 
-    def _weighing(self, level: records.Level) -> Usage:
+    def _weighing(self, level: _Bands) -> Usage:
         """One column's features and weights, and their product with the level or the gradient."""
-        chunks, dtype = _chunks(level), self.problem.image.spec.dtype
-        usage = self._matmul(dtype, PARTITIONS).plus(self._matmul(self._dtype, self._size), chunks)
-        usage = usage.plus(self._on("scalar", MATMUL_MOVING_MAX), 1 / _BUNDLE)
-        usage = usage.plus(self._filling(chunks * MATMUL_MOVING_MAX), 1 / _BUNDLE)
+        size, dtype = level.number * self._size, FLOAT32 if self._itemsize == 4 else BFLOAT16
+        products = self._on("tensor", cost.matmul_cycles(dtype, PARTITIONS, size), 1)
+        usage = self._passing((1 + level.chunks) * MATMUL_MOVING_MAX).times(1 / _BUNDLE)
+        usage = usage.plus(products, level.chunks).plus(Usage(instructions=1))
         if self.summed:
-            return usage.plus(self._on("vector", 2 * self._size, 0))
-        rate = cost.two_input_rate(self.chip, False)
-        passes = 2 + rate * (3 if self.problem.guarded else 1)
-        joining = self._on("vector", passes * self.work.box.size.channel, 0)
-        return usage.plus(joining).plus(self._on("scalar", self._size))
+            return usage.plus(self._on("vector", 2 * size, 0))
+        cycles = size * cost.two_input_rate(self.chip, False) + 2 * self.work.box.size.channel
+        return usage.plus(self._on("vector", cycles, 0)).plus(self._on("scalar", size, 1))
 
-    def _dots(self, level: records.Level) -> Usage:
-        picking = self._on("gpsimd", cost.gather_cycles(self.problem.points * level.window))
-        return picking.plus(self._filling(pixels_of(level)))
+    def _passing(self, elements: int) -> Usage:
+        """Making so many elements in PSUM, a bank at a time, and taking them out two at a time."""
+        banks = ceil_div(elements, MATMUL_MOVING_MAX)
+        cycles = cost.matmul_cycles(self.problem.image.spec.dtype, PARTITIONS, elements)
+        usage = self._on("tensor", cycles, banks)
+        return usage.plus(self._on("scalar", elements, ceil_div(banks, 2)))
 
-    def _filling(self, elements: int) -> Usage:
-        """Making so many elements of the arena in PSUM, and taking them from there."""
-        banks, passes = ceil_div(elements, MATMUL_MOVING_MAX), ceil_div(elements, _PASS)
-        usage = self._matmul(self.problem.image.spec.dtype, elements / banks).times(banks)
-        share = 1 / self._vector_period if self._vector_period else 0
-        usage = usage.plus(self._on("scalar", elements, passes), 1 - share)
-        return usage.plus(self._on("vector", elements, passes), share)
-
-    @property
-    def _turning(self) -> Usage:
-        """Transposing 128 items of a head. On trn1 each 16 bits go as a float32."""
-        if not self.chip.is_trn1:
-            return self._matmul(BFLOAT16, PARTITIONS).plus(self._on("scalar", PARTITIONS, 0.25))
-        square = self._matmul(FLOAT32, PARTITIONS).plus(self._on("scalar", 2 * PARTITIONS, 0.5))
-        return square.times(self.problem.itemsize / 2)
-
-    def _matmul(self, dtype: np.dtype[Any], moving: float) -> Usage:
-        ns = cost.matmul_cycles(dtype, PARTITIONS, moving) / self.chip.tensor_ghz
-        return Usage(tensor_ns=ns, instructions=1)
-
-    def _on(self, engine: str, cycles: float, instructions: float = 1) -> Usage:
+    def _on(self, engine: str, cycles: float, instructions: int) -> Usage:
         cycles += instructions * cost.overhead_cycles(self.chip, engine)
         ns = {f"{engine}_ns": cycles / self.chip.clock_ghz(engine)}
         return Usage(instructions=instructions, **ns)
 
-    def _levels(self, numbers: tuple[int, ...]) -> list[records.Level]:
-        return [self.problem.levels[at] for at in numbers]
+    def _bands(self, levels: tuple[int, ...]) -> list[_Bands]:
+        """The features are four weights, and the lines along each axis in pairs."""
+        bands = []
+        for at, level in enumerate(reversed(levels)):
+            height, width = (axis.size for axis in self.problem.levels[level].axes)
+            number, height = (2, height // 2 + 1) if at < self.halved else (1, height)
+            features = 4 + height + height % 2 + width + width % 2
+            bands.append(_Bands(number, ceil_div(height * width, PARTITIONS), features))
+        return bands
 
     @property
-    def _weighed(self) -> list[records.Level]:
-        return self._levels(self.sampled if self.work.is_forward else self.summed)
-
-    @property
-    def heads(self) -> int:
-        return self.work.box.size.head if self.work.is_forward else 1
+    def _weighed(self) -> list[_Bands]:
+        return self._bands(self.sampled if self.work.is_forward else self.summed)
 
     @property
     def _size(self) -> int:
-        """A pixel's channels, and their flags."""
-        return self.work.box.size.channel * (3 if self.problem.guarded else 1)
+        return _PLANES * self.work.box.size.channel
 
     @property
-    def _dtype(self) -> np.dtype[Any]:
-        """Of what the weights multiply."""
-        dtype = self.problem.image.spec.dtype
-        return dtype if self.work.is_forward or dtype == BFLOAT16 else FLOAT32
+    def _itemsize(self) -> int:
+        """Of the weights, and of what they multiply."""
+        is_narrow = self.work.is_forward or self.problem.image.spec.dtype == BFLOAT16
+        return self.problem.itemsize if is_narrow else 4
 
-    @property
-    def _vector_period(self) -> int:
-        return _VECTOR_PERIOD if self.work.is_forward and not self.chip.is_trn1 else 0
+
+def largest_first(problem: SampleProblem) -> tuple[int, ...]:
+    """The order of a group's levels: DMA starts first, and the shortest passes fill the gaps."""
+    return tuple(sorted(range(len(problem.levels)), key=lambda at: -pixels_of(problem.levels[at])))
 
 
 def dense_choices(problem: SampleProblem, work: SampleWork, chip: Chip) -> Iterator[DenseLevels]:
     """No level first, and then more and more of the smallest."""
-    by_size = sorted(range(len(problem.levels)), key=lambda at: pixels_of(problem.levels[at]))
-    if problem.units != "fraction" or work.box.size.channel > PARTITIONS:
-        by_size = []
-    weighable = [at for at in by_size if _features(problem.levels[at]) <= PARTITIONS]
-    sampled = weighable if work.is_forward else []
-    if work.of_points and problem.points * problem.window <= GATHER_MAX:
-        sampled = by_size
-    for levels in product(_prefixes(sampled), _prefixes(weighable if work.of_image else [])):
-        yield DenseLevels(problem, work, chip, *levels)
+    applies = problem.units == "fraction" and work.box.size.channel <= PARTITIONS
+    levels = largest_first(problem)[::-1] if applies else ()
+    has_dots = work.of_points and problem.points * problem.window <= GATHER_MAX
+    for sampled in _prefixes(levels if work.is_forward or has_dots else ()):
+        halves = map(len, _prefixes(sampled if work.is_forward else ()))
+        for summed, halved in product(_prefixes(levels if work.of_image else ()), halves):
+            dense = DenseLevels(problem, work, chip, sampled, summed, halved)
+            if dense.fits_a_matmul():
+                yield dense
 
 
-def _prefixes(levels: list[int]) -> list[tuple[int, ...]]:
+def _prefixes(levels: Sequence[int]) -> list[tuple[int, ...]]:
     return [tuple(levels[:count]) for count in sorted({0, *ladder(len(levels))})]
-
-
-def _chunks(level: records.Level) -> int:
-    return ceil_div(pixels_of(level), PARTITIONS)
-
-
-def _features(level: records.Level) -> int:
-    """Four weights, and the lines along each axis in pairs."""
-    return 4 + sum(axis.size + axis.size % 2 for axis in level.axes)

@@ -21,9 +21,8 @@ from nki_vision.planning.patterns import balanced, ceil_div
 
 # The shares of a tile's preparation that come before its first gather, and after its last.
 _FINDING_ROWS, _SUMMING_SLOPES = 0.5, 0.4
-# How far timelines show Vector and the passes of dense levels to wait for each other. On trn1 they
-# share a port to PSUM.
-_DENSE_EXPOSED = {True: 0.35, False: 0.25}
+# The share of Vector's work during which timelines show the passes of dense levels to wait.
+_DENSE_WAITS = 1 / 3
 
 
 class Estimate(NamedTuple):
@@ -70,11 +69,8 @@ class Estimate(NamedTuple):
             waits_ns += loads.dma_ns / (stacks if overlap else 1)
         compute_ns = usage.compute_ns(self.chip) + waits_ns
         if self.dense:
-            vector_ns = usage._replace(tensor_ns=0, scalar_ns=0).compute_ns(self.chip)
-            matmuls_ns = max(usage.tensor_ns, usage.scalar_ns)
-            compute_ns = overlapped_ns(
-                matmuls_ns, vector_ns, waits_ns, _DENSE_EXPOSED[self.chip.is_trn1]
-            )
+            passes_ns = max(usage.tensor_ns, usage.scalar_ns) + _DENSE_WAITS * usage.vector_ns
+            compute_ns = max(compute_ns, passes_ns)
         return overlapped_ns(usage.dma_ns, compute_ns, ramp_ns, exposed=0), usage.plus(tables)
 
     @property

@@ -5,7 +5,7 @@ from itertools import chain, product
 
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.accumulators import Accumulators, Scattering
-from nki_vision.families.sample.plan.dense import DenseLevels, dense_choices
+from nki_vision.families.sample.plan.dense import DenseLevels, dense_choices, largest_first
 from nki_vision.families.sample.plan.estimate import Estimate
 from nki_vision.families.sample.plan.planned import Offer, Planned, best_offer
 from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork, is_planar
@@ -108,6 +108,7 @@ def _jobs(
                     accumulators=scattering.accumulators,
                     of_points=work.of_points,
                     by_pixel=by_pixel,
+                    order=largest_first(problem),
                     dense=dense.style(sizes.group * problem.points) if dense else None,
                 )
                 scratch_bytes = gathering.scratch_bytes + scattering.scratch_bytes

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from nki_vision.families.sample.plan.dense import DenseLevels
 from nki_vision.families.sample.plan.sources import Gathering
 from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS, PSUM_BANK_BYTES
-from nki_vision.planning.patterns import balanced
+from nki_vision.planning.patterns import balanced, ceil_div
 
 # While one group is summed, a second is gathered and a third covers the next tile's preparation.
 BUFFERS = 3
@@ -20,7 +20,7 @@ _GROUPS_MIN, _GROUP_COLUMNS_MIN = 16, 2
 # Preparing a tile takes about 70 instructions a level, which this many columns make negligible.
 _TILE_COLUMNS = 256
 # Beside matmuls, Vector must never be busy for long, and SBUF must have room for work ahead.
-_DENSE_GROUP_COLUMNS, _DENSE_TILE_COLUMNS = 12, 32
+_DENSE_GROUP_COLUMNS, _DENSE_TILE_COLUMNS = 12, 24
 # A group's weights, misses and gradients each take at most two banks of PSUM.
 _PSUM_ELEMENTS = 2 * PSUM_BANK_BYTES // 4
 # For each column of a scatter-add: which of its rows are the same, and which of those are earlier.
@@ -81,7 +81,7 @@ def _sizes(
     tile = max(1, _TILE_COLUMNS // points)
     if dense:
         live += dense.sbuf_bytes(group * points)
-        tile = max(dense.heads, _DENSE_TILE_COLUMNS // points)
+        tile = dense.heads * ceil_div(_DENSE_TILE_COLUMNS, dense.heads * points)
     part = min(tile, int(scale * _PART_SHARE * room) // item_bytes, MAX_FREE_STRIDE // channels)
     part = max(1, part)
     left = int(_LIVE_SHARE * room) - live - part * item_bytes

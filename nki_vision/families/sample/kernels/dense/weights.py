@@ -22,7 +22,7 @@ from nki_vision.families.sample.kernels.arithmetic import (
     scalar,
 )
 from nki_vision.families.sample.kernels.dense.arena import Arena
-from nki_vision.families.sample.kernels.records import Level, SampleProgram
+from nki_vision.families.sample.kernels.records import SampleProgram
 from nki_vision.families.sample.kernels.samples import Samples
 from nki_vision.families.sample.kernels.tiles import Span, spans, view
 from nki_vision.families.sample.kernels.windows import axis_view, level_view, position
@@ -44,24 +44,20 @@ class Selector(nl.NKIObject):
     identity_sb: nl.NkiTensor
 
 
-def make_selector(level: Level, values: object) -> Selector:
+def make_selector(height: int, width: int, values: object) -> Selector:
     """For values of that dtype. Beside 16 bits a weight is float16, which has more digits."""
     dtype, pmax = nl.float32 if values == nl.float32 else nl.float16, nl.tile_size.pmax
-    height, width = level.axes[0].size, level.axes[1].size
     along_y = Span(_WEIGHTS, height + height % 2)
     along_x = Span(along_y.start + along_y.size, width + width % 2)
     features = along_x.start + along_x.size
-    matrix_sb = filled(features, padded_pixels(level), 0.0, dtype)
+    matrix_sb = filled(features, chunks_of(height * width) * pmax, 0.0, dtype)
     pixels = matrix_sb[:, 0 : height * width]
     _mark(pixels, [[-1, height], [0, width]], along_y.start, -1.0)
     _mark(pixels, [[0, height], [-1, width]], along_x.start, -1.0)
     for y in range(min(2, height)):
         for x in range(min(2, width)):
-            alike = view(
-                matrix_sb,
-                [[2 * width, (height + 1 - y) // 2], [2, (width + 1 - x) // 2]],
-                y * width + x,
-            )
+            pairs = [[2 * width, (height + 1 - y) // 2], [2, (width + 1 - x) // 2]]
+            alike = view(matrix_sb, pairs, y * width + x)
             _mark(alike, [[0, alike.size // features]], 2 * y + x, 1.0)
     bias_sb = nl.ndarray((features, 1), nl.float32)
     nisa.iota(bias_sb, [[0, 1]], channel_multiplier=-1)
@@ -71,9 +67,8 @@ def make_selector(level: Level, values: object) -> Selector:
     return Selector(matrix_sb, [along_y, along_x], bias_sb, identity_sb)
 
 
-def padded_pixels(level: Level) -> int:
-    pmax = nl.tile_size.pmax
-    return (level.axes[0].size * level.axes[1].size + pmax - 1) // pmax * pmax
+def chunks_of(pixels: int) -> int:
+    return (pixels + nl.tile_size.pmax - 1) // nl.tile_size.pmax
 
 
 def _mark(dst: nl.NkiTensor, pattern: list, first: int, value: float) -> None:
@@ -81,30 +76,34 @@ def _mark(dst: nl.NkiTensor, pattern: list, first: int, value: float) -> None:
     nisa.affine_select(dst, pattern, 1, dst, value, cmp_op=nl.not_equal, offset=-first)
 
 
-def spread_taps(
-    samples: Samples, program: SampleProgram, level: int, selector: Selector
-) -> nl.NkiTensor:
-    """A tile's `[column, feature]`: the weights, and for each line the tap of its parity.
+def positions_of(samples: Samples, program: SampleProgram, level: int) -> list:
+    """A tile's y and x in pixels. A sample that is unusable lies outside the image."""
+    positions = []
+    for at in range(2):
+        coordinates = axis_view(samples.coordinates, program, level, at)
+        u_sb, _ = position(coordinates, program.levels[level].axes[at], program.filter, False)
+        positions.append(u_sb)
+    nowhere = constant(u_sb.shape[0], u_sb.shape[1], _NOWHERE, nl.float32)
+    nisa.tensor_copy_predicated(u_sb, nowhere, level_view(samples.unusable, program, level, 1, 0))
+    return positions
+
+
+def spread_taps(positions: list, selector: Selector) -> nl.NkiTensor:
+    """`[column, feature]`: the weights, and for each line the tap of its parity.
 
     That is the nearest pixel of the parity. Outside the image it is no line's number.
     """
-    partitions, columns = samples.tile.partitions, samples.tile.items * program.points
+    partitions, columns = positions[0].shape
     features, dtype = selector.matrix_sb.shape[0], selector.matrix_sb.dtype
     spread_sb, tents = nl.ndarray((partitions, columns * features), dtype), []
     in_each_column = [[0, columns], [1, 2]]
     parities = view(counting(partitions, [[1, 2]], 0, nl.float32), in_each_column)
     for at in range(2):
-        axis, lines = program.levels[level].axes[at], selector.lines[at]
-        coordinates = axis_view(samples.coordinates, program, level, at)
-        u_sb, _ = position(coordinates, axis, program.filter, False)
-        if at == 0:
-            nowhere = constant(partitions, columns, _NOWHERE, nl.float32)
-            unusable = level_view(samples.unusable, program, level, 1, 0)
-            nisa.tensor_copy_predicated(u_sb, nowhere, unusable)
-        away_sb = pairwise(repeated(u_sb, 2), nl.subtract, parities)
+        lines = selector.lines[at]
+        away_sb = pairwise(repeated(positions[at], 2), nl.subtract, parities)
         pairs_sb = cast(scalar(away_sb, nl.multiply, 0.5, dtype=nl.int32), nl.float32)
         nisa.scalar_tensor_tensor(away_sb, pairs_sb, nl.multiply, -2.0, nl.add, away_sb)
-        nisa.scalar_tensor_tensor(away_sb, away_sb, nl.multiply, -1.0, nl.minimum, away_sb)
+        nisa.scalar_tensor_tensor(away_sb, away_sb, nl.multiply, -1.0, nl.minimum, away_sb)  # -|x|
         tents.append(scalar(away_sb, nl.add, 1.0))
         taps_sb = scalar(pairs_sb, nl.multiply, 2.0, nl.add, float(lines.start))
         taps_sb = pairwise(taps_sb, nl.add, parities, dtype)
@@ -116,25 +115,23 @@ def spread_taps(
     return spread_sb
 
 
-def bundles(columns: Span) -> list:
-    """The columns whose samples fill a PSUM bank together."""
-    return spans(columns.start, columns.size, nl.tile_size.psum_bank_fmax // nl.tile_size.pmax)
+def features_of(selector: Selector, spread_sb: nl.NkiTensor, columns: Span) -> list:
+    """`[feature, column, partition]`, for every few columns that fill a bank of PSUM.
 
-
-def features_of(selector: Selector, spread_sb: nl.NkiTensor, bundle: Span) -> nl.NkiTensor:
-    """`[feature, column, partition]`. Everything is finite, so a matmul can transpose it."""
-    features, partitions = selector.matrix_sb.shape[0], spread_sb.shape[0]
-    turned_psum = nl.ndarray((features, bundle.size * partitions), nl.float32, buffer=nl.psum)
-    for at in range(bundle.size):
-        nisa.nc_matmul(
-            turned_psum[:, nl.ds(at * partitions, partitions)],
-            spread_sb[:, nl.ds((bundle.start + at) * features, features)],
-            selector.identity_sb[0:partitions, 0:partitions],
-            accumulate=False,
-        )
-    features_sb = like(turned_psum, spread_sb.dtype)
-    nisa.activation(features_sb, nl.abs, turned_psum, bias=selector.bias_sb)
-    return features_sb
+    Everything is finite, so a matmul can transpose it.
+    """
+    features, partitions, bundles = selector.matrix_sb.shape[0], spread_sb.shape[0], []
+    identity = selector.identity_sb[0:partitions, 0:partitions]
+    most = nl.tile_size.psum_bank_fmax // nl.tile_size.pmax
+    for bundle in spans(columns.start, columns.size, most):
+        turned_psum = nl.ndarray((features, bundle.size * partitions), nl.float32, buffer=nl.psum)
+        for at in range(bundle.size):
+            column = spread_sb[:, nl.ds((bundle.start + at) * features, features)]
+            dst = turned_psum[:, nl.ds(at * partitions, partitions)]
+            nisa.nc_matmul(dst, column, identity, accumulate=False)
+        bundles.append(like(turned_psum, spread_sb.dtype))
+        nisa.activation(bundles[-1], nl.abs, turned_psum, bias=selector.bias_sb)
+    return bundles
 
 
 def weights_of(stationary: list, moving: nl.NkiTensor, dtype: object, arena: Arena) -> list:
@@ -148,5 +145,5 @@ def weights_of(stationary: list, moving: nl.NkiTensor, dtype: object, arena: Are
             product = products_psum[:, nl.ds(at * bank, size)]
             nisa.nc_matmul(product, stationary[pair.start + at], moving, accumulate=False)
             weights.append(pair_sb[:, nl.ds(at * size, size)])
-        arena.rectify(pair_sb, view(products_psum, [[bank, pair.size], [1, size]]))
+        nisa.activation(pair_sb, nl.relu, view(products_psum, [[bank, pair.size], [1, size]]))
     return weights
