@@ -72,7 +72,6 @@ def sdk() -> ModuleType:
         **{constant.name: constant for constant in (*_BUFFERS, *names.ACTIVATIONS)},
         **{dtype.name: dtype for dtype in names.DTYPES},
         **names.OPS,
-        hbm=names.PRIVATE_HBM,
         tile_size=_TILE_SIZE,
         NkiTensor=Tensor,
         NKIObject=NKIObject,

@@ -87,11 +87,17 @@ def idle_core(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
 
 
 @nki.jit
-def scalar_copy(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    """x, copied into PSUM by the Scalar engine and out again by Vector."""
-    y_sb = _tile(x_hbm, x_hbm.dtype, nl.sbuf)
-    nisa.tensor_copy(y_sb, _in_psum(x_hbm), engine=nisa.engine.vector)
-    return _store(y_sb)
+def bits(x_hbm: nl.NkiTensor, launch: Launch) -> tuple:
+    """The words of x, by way of the Scalar engine, PSUM and an AND; and of |x|, by selection."""
+    x_sb, x_psum = _load(x_hbm), _in_psum(x_hbm)
+    copied_sb, size_sb = _tile(x_hbm, nl.uint32, nl.sbuf), _tile(x_hbm, nl.float32, nl.sbuf)
+    nisa.memset(copied_sb.view(nl.int32), -1)
+    nisa.tensor_tensor(copied_sb, copied_sb, x_psum.view(nl.uint32), nl.bitwise_and)
+    nisa.activation(size_sb, nl.abs, x_sb)
+    words_sb = _tile(x_hbm, nl.uint32, nl.sbuf)
+    nisa.tensor_copy(words_sb, x_sb.view(nl.uint32), engine=nisa.engine.gpsimd)
+    nisa.tensor_copy_predicated(words_sb, size_sb.view(nl.uint32), words_sb)
+    return _store(copied_sb), _store(words_sb)
 
 
 @nki.jit

@@ -153,9 +153,9 @@ def _launching() -> Iterator[Probe]:
 def _arithmetic() -> Iterator[Probe]:
     numbers = [np.inf, -np.inf, 3.4e38, -3.4e38, 1, 1 + 2**-23, 0, 1e-40, 2e-40, -1]
     values = [np.nan, *numbers]
-    claim = "The Scalar engine copies NaN, infinities and subnormals unchanged."
-    scope = _POOLING._replace(affects="max-pools and their gradients, on such values")
-    yield Probe("scalar_copy", claim, scope, (_row(values),), (_row(values),))
+    claim = "Copies, abs and bitwise selections keep the bits of NaN, infinities and subnormals."
+    x = _row(values)
+    yield Probe("bits", claim, _POOLING, (x,), (x.view(np.uint32), abs(x).view(np.uint32)))
 
     claim = "A maximum of two tiles, or over overlapping windows, is exact."
     x = _row(numbers + numbers[::-1])

@@ -210,7 +210,7 @@ class TestDescriptors:
 
     def test_a_launch_has_under_a_million_static_runs(self):
         def body(runs):
-            nisa.dma_copy(sbuf(100, runs), hbm(100, runs, 2)[..., 0], dge_mode=nisa.dge_mode.none)
+            nisa.dma_copy(sbuf(100, runs), hbm(100, runs, 2)[:, :, 0], dge_mode=nisa.dge_mode.none)
 
         assert price(body, 9999).instructions == 1
         assert_refused(body, "1,000,000 runs", 5000, chip=TRN2, cores=2)
@@ -218,9 +218,8 @@ class TestDescriptors:
     @pytest.mark.parametrize(
         ("src", "mode", "message"),
         [
-            (lambda: rows_of(hbm(8, 4), 2, 4), nisa.dge_mode.none, "unknown or swdge"),
-            (lambda: hbm(2, 4), nisa.dge_mode.hwdge, "needs trn2"),
-            (lambda: hbm(2, 4), "none", "one of nisa.dge_mode"),
+            (lambda: rows_of(hbm(8, 4), 2, 4), nisa.dge_mode.none, "none for a plain copy"),
+            (lambda: hbm(2, 4), "none", "dge_mode is 'none'"),
         ],
     )
     def test_refused(self, src, mode, message):

@@ -226,7 +226,7 @@ class TestTensorTensor:
         ("op", "want"),
         [
             (nl.subtract, (-1, 0, 2, np.nan)),
-            (nl.maximum, (1, 2, 2, np.nan)),
+            (nl.maximum, (1, 2, 2, 1)),
             (nl.greater_equal, (0, 1, 1, 0)),
             (nl.not_equal, (1, 0, 1, 1)),
             (nl.logical_and, (0, 1, 0, 1)),

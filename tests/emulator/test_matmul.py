@@ -61,6 +61,9 @@ class TestMatmul:
         with pytest.raises(KernelError, match=f"is_{role}_onezero promises"):
             in_psum(body, (3, 4), nl.float32, LEFT, RIGHT)
 
+    def test_accumulate_is_a_bool(self):
+        assert_refused(self.sums((0, 1)), "True, False")
+
     @staticmethod
     def sums(*steps):
         """Each step is a first column of one PSUM tile, and `accumulate` or "memset"."""
@@ -125,8 +128,6 @@ class TestMatmul:
             (lambda: (psum(3, 4), half(5, 3), sbuf(5, 4)), "both float32"),
             (lambda: (psum(3, 3), *[sbuf(5, 3, dtype=nl.uint8)] * 2), "both float32"),
             (lambda: (psum(3, 600)[:, 510:514], sbuf(5, 3), sbuf(5, 4)), "one PSUM bank"),
-            (lambda: (psum(3, 4), sbuf(5, 3), sbuf(5, 4), False, False, True), "is_transpose"),
-            (lambda: (psum(3, 4), sbuf(5, 3), sbuf(5, 4), False, False, False, 0), "True, False"),
         ],
     )
     def test_refused(self, args, message):

@@ -7,20 +7,14 @@ from tests.emulator.harness import assert_refused, compute, cost, nisa, nl, norm
 
 @pytest.mark.parametrize("window", [(1, 1), (3, 2), (7, 9)])
 @pytest.mark.parametrize(
-    ("op", "negate", "function"),
-    [
-        (nl.add, True, lambda x: -x.sum(-1)),
-        (nl.maximum, False, lambda x: x.max(-1)),
-        (nl.subtract, False, lambda x: x[..., 0] - x[..., 1:].sum(-1)),
-        (nl.logical_or, False, lambda x: x.any(-1)),
-    ],
+    ("op", "function"), [(nl.add, np.sum), (nl.maximum, np.max), (nl.minimum, np.min)]
 )
-def test_reduces_the_trailing_dimensions(op, negate, function, window):
+def test_reduces_the_trailing_dimensions(op, function, window):
     def body(dst, data):
-        nisa.tensor_reduce(dst, op, data, (2, 3), negate=negate)
+        nisa.tensor_reduce(dst, op, data, (2, 3))
 
     x = np.rint(3 * normal(2, 5, *window))
-    assert_array_equal(compute(body, (2, 5), nl.float32, x), function(x.reshape(2, 5, -1)))
+    assert_array_equal(compute(body, (2, 5), nl.float32, x), function(x, (2, 3)))
 
 
 def test_sums_accumulate_in_float32():
@@ -31,20 +25,17 @@ def test_sums_accumulate_in_float32():
 
 
 @pytest.mark.parametrize(
-    ("dst_shape", "op", "axis", "negate", "message"),
+    ("dst_shape", "op", "axis", "message"),
     [
-        ((2, 4), nl.add, 1, False, "trailing run"),
-        ((1, 1), nl.add, (0, 1, 2), False, "trailing run"),
-        ((2, 3), nl.add, -1, False, "trailing run"),
-        ((2, 4), nl.add, 2, False, "one element for each result"),
-        ((2, 3), nl.greater, 2, False, "cannot reduce"),
-        ((2, 3), nl.logical_or, 2, True, "negate needs"),
+        ((2, 4), nl.add, 1, "trailing run"),
+        ((1, 1), nl.add, (0, 1, 2), "trailing run"),
+        ((2, 3), nl.add, -1, "trailing run"),
+        ((2, 4), nl.add, 2, "one element for each result"),
+        ((2, 3), nl.greater, 2, "cannot reduce"),
     ],
 )
-def test_refused(dst_shape, op, axis, negate, message):
-    assert_refused(
-        lambda: nisa.tensor_reduce(sbuf(*dst_shape), op, sbuf(2, 3, 4), axis, negate), message
-    )
+def test_refused(dst_shape, op, axis, message):
+    assert_refused(lambda: nisa.tensor_reduce(sbuf(*dst_shape), op, sbuf(2, 3, 4), axis), message)
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ X = counting(4, 6, 8)
     ("view", "want"),
     [
         (lambda t: t[1:3, 2], X[1:3, 2]),
-        (lambda t: t[..., -1], X[..., -1]),
+        (lambda t: t[:, :, -1], X[..., -1]),
         (lambda t: t[::2, 1:-1:3, nl.ds(2, 5)], X[::2, 1:-1:3, 2:7]),
-        (lambda t: t[1:][1:, ..., 1::2][:, 3], X[2:, 3, 1::2]),
+        (lambda t: t[1:][1:, :, 1::2][:, 3], X[2:, 3, 1::2]),
         (lambda t: t.ap([[48, 2], [0, 3], [9, 2]], offset=49), X[1:3, [0, 1], [1, 2]][:, None]),
         (lambda t: t.ap([[48, 4], [1, 48]], dtype=nl.int32), X.reshape(4, 48).view("i4")),
         (lambda t: t[:, 1:, 2:4].view(nl.uint16), X.view("u2")[:, 1:, 4:8]),

@@ -27,7 +27,8 @@ def dma_copy(
 ) -> None:
     _check_sides(dst, src, oob_mode)
     rows = src.rows if dst.rows is None else dst.rows
-    _check_dge_mode(core, dge_mode, dst, src, is_indirect=rows is not None)
+    if dge_mode is not DgeMode.unknown and (dge_mode is not DgeMode.none or rows is not None):
+        raise KernelError(f"dge_mode is {dge_mode!r}; use unknown, or none for a plain copy")
     if rows is not None:
         core.record(_transfer(core, dst, src, cost.DMA_INDIRECT_ISSUE_NS), dst, [src, rows])
         if core.computes:
@@ -89,15 +90,6 @@ def _check_sides(dst: Tensor, src: Tensor, oob_mode: OobMode) -> None:
             f"src {src} has strides {src.strides}, and no kernel is known to scatter from a stride "
             "of 0; issue a scatter for each repeat"
         )
-
-
-def _check_dge_mode(core: Core, mode: DgeMode, dst: Tensor, src: Tensor, is_indirect: bool) -> None:
-    if not isinstance(mode, DgeMode):
-        raise KernelError(f"dge_mode is {mode!r}; use one of nisa.dge_mode")
-    if is_indirect and mode not in (DgeMode.unknown, DgeMode.swdge):
-        raise KernelError(f"dge_mode is {mode.name}; an indirect copy takes unknown or swdge")
-    if mode is DgeMode.hwdge and (core.chip.is_trn1 or dst.dtype != src.dtype):
-        raise KernelError("dge_mode.hwdge needs trn2 or later, and equal dtypes")
 
 
 def _check_partition_axis(dst: Tensor, src: Tensor) -> None:

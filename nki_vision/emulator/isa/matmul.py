@@ -20,12 +20,10 @@ def nc_matmul(
     moving: Tensor,
     is_stationary_onezero: bool = False,
     is_moving_onezero: bool = False,
-    is_transpose: bool = False,
+    *,
     accumulate: bool | None = None,
 ) -> None:
     _check_matmul(dst, stationary, moving)
-    if is_transpose:
-        raise KernelError("is_transpose must stay off; use nc_transpose")
     if accumulate is not None and type(accumulate) is not bool:
         raise KernelError(f"accumulate is {accumulate!r}; it must be True, False or None")
     adds = dst.storage.sums.matmul(place(dst), accumulate)

@@ -10,7 +10,8 @@ import numpy as np
 MAXIMUM_MEANINGS = ("nan", "other", "second")
 
 _IGNORING_NAN = {np.maximum: np.fmax, np.minimum: np.fmin}
-_meaning = ContextVar("maximum", default="nan")
+# By default the one that the compiler's simulator is reported to have, and the least forgiving.
+_meaning = ContextVar("maximum", default="second")
 
 
 @contextmanager
@@ -38,7 +39,7 @@ def combine(ufunc: np.ufunc, first: np.ndarray, second: np.ndarray) -> np.ndarra
 
 def fold(ufunc: np.ufunc, values: np.ndarray) -> np.ndarray:
     """`combine` along the last axis, from first to last."""
-    result = ufunc.reduce(values, axis=-1, dtype=values.dtype)
+    result = ufunc.reduce(values, axis=-1)
     if ufunc not in _IGNORING_NAN or _meaning.get() == "nan" or not np.isnan(result).any():
         return result
     if _meaning.get() == "second":  # A NaN displaces all that came before it.

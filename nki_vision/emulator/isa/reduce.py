@@ -12,42 +12,28 @@ from nki_vision.emulator.machine.core import Core, in_kernel
 from nki_vision.emulator.machine.errors import KernelError, check_ints
 from nki_vision.emulator.machine.names import Op
 from nki_vision.emulator.machine.tensor import Tensor
-from nki_vision.hardware import FLOAT32
 
-_ARITHMETIC = ("add", "subtract", "multiply", "maximum", "minimum")
-_REDUCERS = _ARITHMETIC + tuple(
-    f"{kind}_{op}" for kind in ("logical", "bitwise") for op in ("and", "or", "xor")
-)
+_REDUCERS = ("add", "maximum", "minimum")
 # NumPy reduces a short last axis slowly; up to this length a pass for each position is faster.
 _SHORT_WINDOW = 32
 
 
 @in_kernel
 def tensor_reduce(
-    core: Core,
-    dst: Tensor,
-    op: Op,
-    data: Tensor,
-    axis: int | tuple[int, ...],
-    negate: bool = False,
-    keepdims: bool = False,
+    core: Core, dst: Tensor, op: Op, data: Tensor, axis: int | tuple[int, ...]
 ) -> None:
     check_tile("dst", dst)
     check_tile("data", data)
     check_op("op", op, (dst, data))
     if op.name not in _REDUCERS:
         raise KernelError(f"{op} cannot reduce; use one of {', '.join(_REDUCERS)}")
-    if negate and op.name not in _ARITHMETIC:
-        raise KernelError(f"negate needs an arithmetic op, not {op}")
     kept = _kept_shape(data, axis)
     if dst.shape[0] != data.shape[0] or dst.size != prod(kept):
         raise KernelError(f"dst {dst} must have one element for each result, {kept}")
     rate = reduce_rate(op.name, dst.dtype, data.dtype)
     issue(core, "vector", data.layout.free_size * rate, dst, data)
     if core.computes:
-        dtype = dst.dtype if op.bitwise else FLOAT32 if op.name in _ARITHMETIC else bool
-        result = _reduce(op, read(data, data.shape, dtype), kept)
-        write(dst, -result if negate else result)
+        write(dst, _reduce(op, read(data, data.shape), kept))
 
 
 def _kept_shape(data: Tensor, axis: int | tuple[int, ...]) -> tuple[int, ...]:

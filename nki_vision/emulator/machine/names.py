@@ -36,7 +36,7 @@ PRIVATE_HBM = Buffer("private_hbm", on_chip=False)
 
 Engine = Enum("Engine", "unknown tensor vector scalar gpsimd dma")
 OobMode = Enum("OobMode", "error skip")
-DgeMode = Enum("DgeMode", "unknown none swdge hwdge")
+DgeMode = Enum("DgeMode", "unknown none")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

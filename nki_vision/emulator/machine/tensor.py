@@ -157,12 +157,10 @@ class Tensor:
     def _full_key(self, key: Any) -> tuple[Any, ...]:
         """One index for each dimension."""
         key = key if type(key) is tuple else (key,)
-        cut = key.index(...) if ... in key else len(key)
-        before, after = key[:cut], key[cut + 1 :]
-        missing = len(self.shape) - len(before) - len(after)
+        missing = len(self.shape) - len(key)
         if missing < 0:
             raise KernelError(f"indexing: {key} has more indices than {self} has dimensions")
-        return before + (slice(None),) * missing + after
+        return key + (slice(None),) * missing
 
     def _check_direct(self, method: str) -> None:
         if self.rows is not None:
