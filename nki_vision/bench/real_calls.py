@@ -13,7 +13,7 @@ from nki_vision.runtime.probes import Outcome
 
 
 def tolerance(dtype: np.dtype[Any], longest_axis: int) -> float:
-    """What docs/api.md allows a sum, as a share of the result's largest magnitude."""
+    """What docs/api.md allows a sum, as a share of the size of the inputs that it reads."""
     return {"float16": 2**-9, "bfloat16": 2**-6}.get(dtype.name, 1e-5 + 2.4e-7 * longest_axis)
 
 
@@ -55,6 +55,7 @@ class RealCall(Case):
             return 0
         if want.dtype == np.uint8:
             return 1
+        # Noise seldom cancels, so the largest result can stand for that size.
         return tolerance(want.dtype, max(self.shapes[0][2:])) * float(abs(want).max())
 
 
@@ -84,12 +85,12 @@ METHOD_CALLS = (
     real_call("max_pool3d", (3, 70, 8, 12, 12), form=f"backward {_LAST}", kernel_size=3, stride=1),
     real_call("interpolate", (3, 100, 24, 24), size=48, mode="nearest"),
     real_call("interpolate", (12, 1, 20011), size=13001, mode="linear"),
-    real_call("interpolate", (32, 8, 701), size=1009, mode="linear"),
+    real_call("interpolate", (2, 64, 40, 40), form="bfloat16 step", size=97, mode="bilinear"),
     real_call("interpolate", (2, 3, 150, 150), size=200, mode="bicubic"),
     real_call("interpolate", (2, 3, 200, 200), form=f"uint8 {_LAST}", size=140, mode="bilinear"),
     real_call("interpolate", (2, 256, 19, 19), form=f"backward {_LAST}", size=32, mode="bilinear"),
     real_call("avg_pool1d", (3, 2, 9000), form=_LAST, kernel_size=101, stride=1, padding=50),
-    real_call("interpolate", (2, 1, 48000), form="bfloat16 step", size=44100, mode="linear"),
+    real_call("interpolate", (2, 3, 1500), form="bfloat16 step", size=48000, mode="linear"),
     real_call("interpolate", (2, 2, 48000), size=44100, mode="nearest"),
     real_call("grid_sample", (3, 3, 64, 64), (3, 96, 96, 2), form="step"),
     real_call(

@@ -28,9 +28,7 @@ def clear(x_sb: nl.NkiTensor) -> None:
     """
     size_sb = nl.ndarray(x_sb.shape, dtype=x_sb.dtype, buffer=nl.sbuf)
     nisa.activation(dst=size_sb, op=nl.abs, data=x_sb)
-    bits = x_sb.view(nl.uint16)
-    if x_sb.dtype == nl.float32:
-        bits = bits[:, 1 : bits.shape[1] : 2]
+    bits = _upper_bits(x_sb, nl.uint16)
     nisa.scalar_tensor_tensor(
         dst=bits, data=size_sb, op0=nl.less_equal, operand0=LARGEST, op1=nl.multiply, operand1=bits
     )
@@ -55,14 +53,67 @@ def patch(dst: nl.NkiTensor, sums: nl.NkiTensor, pos: nl.NkiTensor, neg: nl.NkiT
     )
 
 
+def flag_with_signs(pos: nl.NkiTensor, neg: nl.NkiTensor, x: nl.NkiTensor) -> None:
+    """As `flag`, into float16, with 1.875 in `pos` and -1.875 in `neg`.
+
+    Those are the bits of 1 and -1 in bfloat16. Times the largest weight, 1 would not overflow.
+    """
+    _flag_unless(pos.view(nl.bfloat16), x, nl.less_equal, LARGEST)
+    _compare(neg.view(nl.bfloat16), x, nl.greater_equal, -LARGEST, nl.subtract, 1.0)
+
+
+def largest_bits(x_sb: nl.NkiTensor) -> nl.NkiTensor:
+    """For each partition, the upper 16 bits of the largest number of the tile's dtype."""
+    largest_sb = nl.ndarray((x_sb.shape[0], 1), dtype=nl.float32, buffer=nl.sbuf)
+    bits = 0x7BFF if x_sb.dtype == nl.float16 else 0x7F7F
+    nisa.memset(dst=largest_sb, value=float(bits), engine=nisa.engine.gpsimd)
+    return largest_sb
+
+
+def tame_on_scalar(x_sb: nl.NkiTensor, largest_sb: nl.NkiTensor) -> None:
+    """As `clear`, on Scalar, but what has no minus sign becomes the largest number.
+
+    Taking the upper bits from `largest_bits` twice restores them. As int16, infinities and NaN of
+    one sign go below 0 the first time, and those of the other sign the second.
+    """
+    signed, unsigned = _upper_bits(x_sb, nl.int16), _upper_bits(x_sb, nl.uint16)
+    for _ in range(2):
+        nisa.activation(dst=unsigned, op=nl.relu, data=signed, bias=largest_sb, scale=-1.0)
+
+
+def tame_on_vector(x_sb: nl.NkiTensor, word: object) -> None:
+    """As `clear`, on Vector, but what was not finite becomes a number from -4 to 4.
+
+    Its exponent is flipped by the bits of 1, a `word` at a time: uint32 if the slice is whole ones.
+    """
+    dtype = nl.float32 if x_sb.dtype == nl.float32 else nl.bfloat16
+    ones_sb = nl.ndarray(x_sb.shape, dtype=dtype, buffer=nl.sbuf)
+    _compare(ones_sb, x_sb, nl.multiply, 0.0, nl.not_equal, 0.0)
+    bits = x_sb.view(word)
+    nisa.tensor_tensor(
+        dst=bits, data1=bits, data2=ones_sb.view(word), op=nl.bitwise_xor, engine=nisa.engine.vector
+    )
+
+
+def _upper_bits(x_sb: nl.NkiTensor, dtype: object) -> nl.NkiTensor:
+    bits = x_sb.view(dtype)
+    return bits[:, 1 : bits.shape[1] : 2] if x_sb.dtype == nl.float32 else bits
+
+
 def _flag_unless(dst: nl.NkiTensor, x: nl.NkiTensor, holds: object, bound: float) -> None:
     """A comparison with NaN is false, so NaN is beyond every bound."""
+    _compare(dst, x, holds, bound, nl.equal, 0.0)
+
+
+def _compare(
+    dst: nl.NkiTensor, x: nl.NkiTensor, op0: object, first: float, op1: object, second: float
+) -> None:
     nisa.tensor_scalar(
         dst=dst,
         data=x,
-        op0=holds,
-        operand0=bound,
-        op1=nl.equal,
-        operand1=0.0,
+        op0=op0,
+        operand0=first,
+        op1=op1,
+        operand1=second,
         engine=nisa.engine.vector,
     )

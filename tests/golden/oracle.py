@@ -12,7 +12,8 @@ def _tensor(array):
 
 def _rounded(tensor, dtype):
     values = tensor.detach().numpy()
-    return (np.floor(values + 0.5).clip(0, 255) if dtype == np.uint8 else values).astype(dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return (np.floor(values + 0.5).clip(0, 255) if dtype == np.uint8 else values).astype(dtype)
 
 
 def forward(op, x, **kwargs):

@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import nki_vision as nv
 from nki_vision import golden
 from tests.golden import oracle
 from tests.support import linear
 from tests.support.cases import CASES
 from tests.support.compare import assert_close, assert_exact, assert_same_bits
-from tests.support.data import FLOATS, fill, noise
+from tests.support.data import FLOATS, fill, noise, with_holes
 from tests.support.layouts import LAYOUTS
 from tests.support.strategies import (
     NEAREST_MODES,
@@ -129,6 +130,61 @@ def test_a_row_of_a_million(options):
 def test_uint8_is_the_float32_result_rounded_and_clamped(options):
     problem = Problem("interpolate", (2, 3, 13, 30), {"size": (29, 17), **options})
     check_forward(problem, fill("bytes", problem.shape, np.uint8))
+
+
+def assert_as_pytorch(got, array, pytorch, signed):
+    """PyTorch also multiplies by weights of 0, which shows as NaN where all inputs are +inf.
+
+    Under a `signed` filter those are NaN anyway, so the tests' sizes give it no such weights.
+    """
+    want = pytorch(array)
+    if not signed:
+        by_zero = np.isnan(pytorch(np.full_like(array, np.inf))) & np.isnan(want)
+        want = np.where(by_zero, got, want)
+    assert np.isnan(want).any() and np.isfinite(want).any()
+    assert_close(got, want, max(array.shape + want.shape))
+
+
+def is_signed(problem):
+    return problem.kwargs.get("mode") in ("bicubic", "lanczos")
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize(
+    "problem",
+    [
+        *(
+            Problem("interpolate", (2, 3, *lengths), {"size": size, **options})
+            for lengths, size in [((23,), (36,)), ((23, 30), (36, 19)), ((7, 9, 8), (10, 4, 13))]
+            for options in filters(len(size))
+            if not (options["mode"] == "bicubic" and options.get("align_corners"))
+        ),
+        Problem("avg_pool2d", (2, 3, 20, 21), {"kernel_size": 3, "stride": 2, "padding": 1}),
+        Problem("avg_pool3d", (2, 3, 6, 7, 8), {"kernel_size": 2, "divisor_override": -2}),
+        Problem("adaptive_avg_pool2d", (2, 3, 20, 21), {"output_size": (6, 30)}),
+    ],
+    ids=str,
+)
+def test_infinities_and_nan(problem, dtype):
+    op, kwargs, x = problem.op, problem.kwargs, with_holes(problem.shape, dtype, share=0.02)
+    y = linear.forward(golden, problem, x)
+    assert_as_pytorch(y, x, lambda x: oracle.forward(op, x, **kwargs), is_signed(problem))
+    dy = with_holes(y.shape, dtype, share=0.02, seed=1)
+    dx = linear.backward(golden, problem, dy)
+    assert_as_pytorch(dx, dy, lambda dy: oracle.backward(op, x, dy, **kwargs), is_signed(problem))
+
+
+@pytest.mark.parametrize("options", filters(2), ids=str)
+def test_the_kernels_on_a_depth_map_with_holes(options):
+    rng, size = np.random.default_rng(0), (514, 1333)
+    depth = rng.uniform(1, 80, (1, 1, 768, 1024)).astype(np.float32)
+    depth[rng.random(depth.shape) < 1e-3] = np.nan
+    got = nv.interpolate(depth, size, **options)
+    want = oracle.forward("interpolate", depth, size=size, **options)
+    # A tap whose weight is 0, or rounds to 0, may count or not.
+    sure = np.isnan(want) == np.isnan(golden.interpolate(depth, size, **options))
+    assert (~sure).sum() <= 0.03 * np.isnan(want).sum()
+    assert_close(got[sure], want[sure], max(size))
 
 
 def test_uint8_rounds_a_half_up():

@@ -6,7 +6,7 @@ import nki_vision as nv
 from nki_vision import golden, runtime
 from tests.support import linear
 from tests.support.compare import assert_close, assert_same_bits
-from tests.support.data import noise
+from tests.support.data import noise, with_holes
 from tests.support.strategies import NEAREST_MODES, Problem
 
 
@@ -48,24 +48,11 @@ def check(problem, dtype=np.float32, layout="channels_first"):
             linear.assert_adjoint(x, y, dy, dx)
 
 
-def spoiled(shape, dtype, special):
-    """Noise, with `special` at both ends of the second batch item and at one place within it."""
-    array = noise(shape, dtype)
-    array[1].flat[[0, array[1].size * 2 // 5, -1]] = special
-    return array
-
-
 def output_shape(problem):
     return linear.forward(golden, problem, np.zeros(problem.shape, np.float32)).shape
 
 
-def check_kept_within_the_item(problem, dtype, layout, special):
-    for direction, shape in (
-        (linear.forward, problem.shape),
-        (linear.backward, output_shape(problem)),
-    ):
-        array = spoiled(shape, dtype, special)
-        got, want = direction(nv, problem, array, layout), direction(golden, problem, array)
-        assert not np.isfinite(got[~np.isfinite(want)]).any()
-        longest = max(shape[2:] + want.shape[2:])
-        assert_close(np.delete(got, 1, axis=0), np.delete(want, 1, axis=0), longest)
+def check_with_holes(problem, dtype=np.float32, layout="channels_first"):
+    """Both ways, NaN and each infinity stand where golden has them, and the rest is right."""
+    y = check_forward(problem, with_holes(problem.shape, dtype), layout)
+    check_backward(problem, with_holes(y.shape, dtype, seed=1), layout)

@@ -58,6 +58,6 @@ def test_a_torch_size_is_a_size():
 def test_golden_takes_the_operators_arguments(name):
     def parameters(module):
         found = inspect.signature(getattr(module, name)).parameters.values()
-        return [(each.name, each.kind, each.default) for each in found]
+        return [(p.name, p.kind, p.default) for p in found if p.name != "assume_finite"]
 
     assert parameters(golden) == parameters(nv)

@@ -2,12 +2,11 @@
 
 from contextlib import contextmanager
 from functools import partial
-from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 
@@ -15,20 +14,14 @@ import nki_vision as nv
 from nki_vision import runtime
 from nki_vision.families.resize.plan import planner
 from nki_vision.families.resize.plan.modes import Area, Average, Linear, Nearest
-from nki_vision.families.resize.plan.periodic import stretches
-from nki_vision.families.resize.plan.periodic.patterns import Blend, Pattern, Period
-from nki_vision.families.resize.plan.periodic.planner import periodic_or
+from nki_vision.families.resize.plan.periodic import periods, stretches
+from nki_vision.families.resize.plan.periodic.patterns import Period, RepeatedTaps
+from nki_vision.families.resize.plan.problem import ResizeRequest
 from nki_vision.hardware import FLOAT32, TRN1, Target
+from nki_vision.planning.limits import SizeLimitError
 from nki_vision.planning.plan import View
 from nki_vision.planning.window import Window
-from tests.resize.checks import (
-    check,
-    check_backward,
-    check_forward,
-    check_kept_within_the_item,
-    resize,
-    spoiled,
-)
+from tests.resize.checks import check, check_with_holes, resize
 from tests.support import linear
 from tests.support.data import FLOATS, noise
 from tests.support.layouts import DATA_FORMATS
@@ -50,12 +43,15 @@ def periodic_only():
     """Without the general planner to compete, or the cache. Rejects an example that needs it."""
 
     def plan(request, target):
-        never = SimpleNamespace(strategy="general", estimate_us=np.inf)
-        found = periodic_or(lambda *_: never, request, target)
-        assume(found is not never)
-        return found
+        try:
+            return planner.plan_resize.__wrapped__(request, target)
+        except SizeLimitError:
+            reject()
 
-    with mock.patch("nki_vision.families.resize.work.plan_resize", plan):
+    with (
+        mock.patch("nki_vision.families.resize.work.plan_resize", plan),
+        mock.patch.object(planner, "MAX_AXIS", 0),
+    ):
         yield
 
 
@@ -82,15 +78,17 @@ def long_axes(draw):
     return resize((*leading, length), mode=mode, align_corners=corners, **options)
 
 
-@examples(120)
+@examples(80)
 @given(
     long_axes(),
     st.sampled_from(FLOATS),
     st.sampled_from(DATA_FORMATS),
     st.sampled_from(TARGETS),
     st.sampled_from([8192, 32_768, TRN1.sbuf_bytes]),
+    st.booleans(),
 )
-def test_any_long_axis(problem, dtype, layout, target, sbuf_bytes):
+def test_any_long_axis(problem, dtype, layout, target, sbuf_bytes, assume_finite):
+    problem = problem._replace(kwargs=problem.kwargs | {"assume_finite": assume_finite})
     with emulating(*target), with_sbuf(sbuf_bytes), periodic_only():
         check(problem, dtype, layout)
 
@@ -101,12 +99,10 @@ def test_any_long_axis(problem, dtype, layout, target, sbuf_bytes):
     st.sampled_from(FLOATS),
     st.sampled_from(DATA_FORMATS),
     st.sampled_from([("trn1", 1), ("trn2", 2)]),
-    st.sampled_from([np.inf, np.nan]),
 )
-def test_what_is_not_finite_is_kept_within_its_item(problem, dtype, layout, target, special):
-    batched = problem._replace(shape=(3, min(problem.shape[1], 9), *problem.shape[2:]))
+def test_infinities_and_nan(problem, dtype, layout, target):
     with emulating(*target), periodic_only():
-        check_kept_within_the_item(batched, dtype, layout, special)
+        check_with_holes(problem, dtype, layout)
 
 
 @pytest.mark.numeric
@@ -116,12 +112,10 @@ def test_what_is_not_finite_is_kept_within_its_item(problem, dtype, layout, targ
         (resize((1, 9, 800), size=240_000, mode="linear"), bfloat16, LAST, "matmul"),
         (resize((1, 1, 800), size=240_000, mode="linear"), np.float32, FIRST, "matmul"),
         (resize((1, 1, 300_000), scale_factor=3, mode="linear"), np.float16, FIRST, "matmul"),
-        (resize((1, 1, 240_000), size=220_500, mode="linear"), np.float16, FIRST, "blend"),
-        (resize((1, 2, 100_003), size=146_999, mode="linear"), bfloat16, LAST, "blend"),
         (resize((1, 1, 480_000), size=441_000), np.uint8, FIRST, "copy"),
-        (resize((1, 1, 20_000), scale_factor=41), np.float32, FIRST, "copy"),
+        (resize((1, 1, 2000), scale_factor=480), np.float32, FIRST, "copy"),
         (resize((1, 2, 1, 44_100), size=(1, 16_000), mode="area"), bfloat16, FIRST, "matmul"),
-        (average((1, 24, 6000), 301, 1, 150), bfloat16, LAST, "matmul"),
+        (average((1, 5, 20_000), 301, 1, 150), bfloat16, LAST, "matmul"),
         (average((1, 1, 20_000), 101, 1, 50, count_include_pad=False), np.float16, FIRST, "matmul"),
     ],
     ids=label,
@@ -148,24 +142,32 @@ def test_the_mean_of_a_constant_is_that_constant_in_bfloat16():
     assert (y == 255).all()
 
 
-def test_a_weight_that_drifts_from_zero_loses_no_infinity():
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize(
+    "problem",
+    [
+        average((1, 2, 9000), 41, 1),
+        average((1, 2, 9000), 257, 3, 100, count_include_pad=False),
+        resize((1, 2, 44_100), size=16_000, mode="area"),
+    ],
+    ids=label,
+)
+def test_a_mean_of_ones_is_exactly_one(problem, dtype):
+    with runtime.recording() as plans, mock.patch.object(planner, "_TAPS_FOR_A_FLOOR", 0):
+        assert (linear.forward(nv, problem, np.ones(problem.shape, dtype)) == 1).all()
+    assert plans[0].strategy == "periodic-matmul"
+
+
+@pytest.mark.parametrize("dtype", [bfloat16, np.float32])
+def test_a_weight_that_drifts_from_zero_loses_no_infinity(dtype):
     """In float32, x 41 gives some of its whole coordinates a neighbour with a tiny weight."""
-    problem, x = resize((1, 1, 3000), scale_factor=41, mode="linear"), np.ones((1, 1, 3000))
-    x[..., ::7] = np.inf
-    with emulating("trn2", 1) as plans:
-        got, want = (linear.forward(each, problem, x.astype(bfloat16)) for each in (nv, nv.golden))
-    assert plans[0].strategy.startswith("periodic")
-    assert not np.isfinite(got[~np.isfinite(want)]).any()
-
-
-@pytest.mark.parametrize("layout", DATA_FORMATS)
-@pytest.mark.parametrize("size", [44_100, 192_000])
-def test_nearest_keeps_each_value_to_itself(size, layout):
-    problem = resize((2, 2, 48_000), size=size)
-    with emulating("trn1", 1) as plans:
-        check_forward(problem, spoiled(problem.shape, np.float32, np.nan), layout)
-        check_backward(problem, spoiled((2, 2, size), np.float32, np.inf), layout)
-    assert {plan.strategy for plan in plans} == {"periodic-copy"}
+    with (
+        mock.patch.object(periods, "_FEW_PATTERNS", 256),
+        periodic_only(),
+        emulating("trn2", 1) as plans,
+    ):
+        check_with_holes(resize((1, 1, 3000), scale_factor=41, mode="linear"), dtype)
+    assert plans[0].strategy == "periodic-matmul"
 
 
 def step(inputs, outputs):
@@ -178,21 +180,22 @@ def window(length, size, stride):
 
 
 @pytest.mark.parametrize(
-    ("rule", "period", "kind", "slack"),
+    ("rule", "period", "slack"),
     [
-        (Nearest(60_000, 2_460_000, step(1, 41), False), Period(41, 1), Pattern, 0),
-        (Nearest(2_400_000, 2_205_000, step(160, 147), True), Period(147, 160), Pattern, 0),
-        (Nearest(6_000_000, 18_000_000, step(1, 3), False), Period(12, 4), Pattern, 0),
-        (Linear(3_000_000, 9_000_000, step(1, 3), False), Period(6, 2), Pattern, 2**-12),
-        (Linear(9_600_000, 8_820_000, step(160, 147), False), Period(294, 320), Blend, 0),
-        (Area(300_001, 200_000), Period(2, 3), Pattern, 0),
-        (window(99_999, 9, 2), Period(1, 2), Pattern, 0),
+        (Nearest(60_000, 2_460_000, step(1, 41), False), Period(41, 1), 0),
+        (Nearest(2_400_000, 2_205_000, step(160, 147), True), Period(147, 160), 0),
+        (Nearest(6_000_000, 18_000_000, step(1, 3), False), Period(12, 4), 0),
+        (Linear(3_000_000, 9_000_000, step(1, 3), False), Period(6, 2), 2**-12),
+        (Area(300_001, 200_000), Period(2, 3), 0),
+        (window(99_999, 9, 2), Period(1, 2), 0),
     ],
     ids=lambda each: type(each).__name__,
 )
-def test_the_search_agrees_with_a_look_at_every_output(rule, period, kind, slack):
+def test_the_search_agrees_with_a_look_at_every_output(rule, period, slack):
     assert period in stretches.periods(rule)
-    found = stretches.repeating(rule, period, partial(kind.at, rule, period, slack=slack), 256)
+    found = stretches.repeating(
+        rule, period, partial(RepeatedTaps.at, rule, period, slack=slack, keeps_signs=True), 256
+    )
     assert sum(each.length for each in found) > 0.99 * rule.out_len
     for start, end, _, pattern in found:
         for low in range(start, end, 1 << 15):
@@ -206,12 +209,11 @@ def test_the_search_agrees_with_a_look_at_every_output(rule, period, kind, slack
         (Linear(9_600_000, 28_800_000, step(1, 3), False), 16),
         (Nearest(9_600_000, 28_800_000, step(1, 3), False), 16),
         (Nearest(2**26, 3 * 2**26, step(1, 3), False), 16),
-        (Linear(9_600_000, 8_820_000, step(160, 147), False), 64),
         (window(960_000, 101, 1), 16),
     ],
     ids=lambda each: type(each).__name__,
 )
 def test_planning_takes_little_memory(rule, mib, backward):
-    request = planner.Request(View(1, (rule.in_len,), 1), 1, (rule,), FLOAT32, backward)
+    request = ResizeRequest(View(1, (rule.in_len,), 1), (rule,), FLOAT32, backward, guarded=True)
     with little_memory(mib):
         assert planner.plan_resize(request, Target(TRN1)).strategy.startswith("periodic")

@@ -11,14 +11,15 @@ from hypothesis import strategies as st
 import nki_vision as nv
 from nki_vision import runtime
 from nki_vision.families.resize.plan import passes, planner
-from nki_vision.families.resize.plan.jobs import Ranking
 from nki_vision.families.resize.plan.modes import Cubic
-from nki_vision.families.resize.plan.planner import Request, plan_resize
+from nki_vision.families.resize.plan.planner import plan_resize
+from nki_vision.families.resize.plan.problem import ResizeRequest
+from nki_vision.families.resize.plan.search import TilingSearch
 from nki_vision.hardware import FLOAT32, TRN1, Target
 from nki_vision.planning.cache import cached_plans
 from nki_vision.planning.plan import View
-from nki_vision.planning.search import TOO_LARGE
-from tests.resize.checks import check, check_forward, check_kept_within_the_item, resize
+from tests.resize.checks import check, check_forward, check_with_holes, resize
+from tests.support import linear
 from tests.support.data import FLOATS, noise, zeros
 from tests.support.layouts import DATA_FORMATS, FIRST, LAST
 from tests.support.memory import little_memory
@@ -31,7 +32,6 @@ METHODS = [
     (resize((3, 3, 150, 170), size=(233, 97), mode="bicubic"), LAST, "matmul"),
     (resize((3, 256, 9, 11), size=(16, 17), mode="bicubic"), LAST, "rows"),
     (resize((3, 1, 20_011), size=13_001, mode="area"), FIRST, "segments"),
-    (resize((37, 7, 601), size=907, mode="linear"), FIRST, "folded"),
     (
         Problem("adaptive_avg_pool1d", (3, 1, 100_003), {"output_size": 1}),
         FIRST,
@@ -44,6 +44,7 @@ RUNNABLE = {
         resize((3, 5, 33, 47), size=(71, 20)),
         resize((3, 50, 12, 10), scale_factor=2, mode="bilinear"),
         resize((3, 2, 9, 530), size=(20, 530)),
+        resize((3, 9, 1, 6), size=(3, 12), mode="bicubic"),
         Problem("avg_pool2d", (3, 43, 9, 11), {"kernel_size": 2}),
         Problem(
             "avg_pool2d",
@@ -57,17 +58,18 @@ RUNNABLE = {
         resize((3, 2, 301, 290), size=(41, 37), mode="bilinear"),
         resize((3, 260, 13, 9), size=(7, 20), mode="bilinear", align_corners=True),
         resize((3, 2, 9, 70, 21), size=(14, 61, 33), mode="trilinear"),
+        resize((37, 7, 601), size=907, mode="linear"),
     ],
     "rows": [
         resize((3, 24, 37, 45), size=(61, 29), mode="bicubic"),
         resize((3, 20, 140, 12), size=(301, 24), mode="bilinear"),
         resize((3, 400, 9, 11), size=(4, 5), mode="area"),
     ],
-    "folded": [resize((37, 7, 601), size=907, mode="linear")],
     "segments": [
         resize((3, 2, 1001), size=734, mode="area"),
         resize((3, 3, 997), size=611, mode="linear"),
         resize((3, 2, 701), size=1013),
+        resize((3, 1, 1, 503), size=(1, 811), mode="bicubic"),
         resize((3, 1, 1013), size=301, mode="nearest-exact"),
     ],
 }
@@ -78,20 +80,16 @@ def at_random(method, seed):
     """Plan with a tiling of `method` that is drawn at random, where the fastest would be taken."""
     rng = np.random.default_rng(seed)
 
-    class Lottery(Ranking):
-        def guess(self, dma_ns, compute_ns, priced):
+    class Lottery(TilingSearch):
+        def bound(self, dma_ns, compute_ns, priced):
             return np.inf if priced > 12 or compute_ns == np.inf else None
 
-        def add(self, name, *rest):
-            best, price = self.best, super().add(name, *rest)
-            if price < TOO_LARGE:
-                price *= rng.uniform(1, 3) * (1 if name == method else 1e4)
-                self.candidates[-1] = self.candidates[-1]._replace(score=price)
-                self.best = min(best, price)
-            return price
+        def offer(self, name, ns, instructions, build):
+            premium = rng.uniform(1, 3) * (1 if name == method else 1e4)
+            return super().offer(name, ns, instructions, build, premium)
 
     with (
-        mock.patch.multiple(passes, Ranking=Lottery, _SHORTLIST_MARGIN=1),
+        mock.patch.multiple(passes, TilingSearch=Lottery, _SHORTLIST_MARGIN=1),
         mock.patch.object(planner, "_PASSES_OVER_BYTES", np.inf),
     ):
         cached_plans.clear()
@@ -106,9 +104,9 @@ def job_count(plan):
 
 @pytest.mark.parametrize(("problem", "layout", "method"), METHODS, ids=label)
 class TestEachMethod:
-    def test_is_chosen_and_keeps_items_apart(self, problem, layout, method):
+    def test_is_chosen_and_exact(self, problem, layout, method):
         with emulating("trn1", 1) as plans:
-            check_kept_within_the_item(problem, np.float32, layout, np.inf)
+            check_with_holes(problem, np.float32, layout)
         assert plans[0].strategy == method
 
     @pytest.mark.numeric
@@ -126,12 +124,44 @@ class TestEachMethod:
     ("method", "problem"), [(name, each) for name in RUNNABLE for each in RUNNABLE[name]], ids=label
 )
 def test_a_tiling_that_would_lose_is_right_too(method, problem, seed):
-    layout = FIRST if method == "folded" or seed % 2 else LAST
+    layout = FIRST if seed % 2 else LAST
     dtype, target = FLOATS[seed % len(FLOATS)], TARGETS[(seed + len(problem.shape)) % len(TARGETS)]
     with emulating(*target) as plans, at_random(method, seed):
-        check(problem, dtype, layout)
-        check_kept_within_the_item(problem, dtype, layout, np.inf)
+        check(problem._replace(kwargs=problem.kwargs | {"assume_finite": True}), dtype, layout)
+        check_with_holes(problem, dtype, layout)
     assert plans[0].strategy == method
+
+
+MEANS = [
+    Problem("adaptive_avg_pool2d", (2, 3, 41, 47), {"output_size": 1}),
+    Problem("adaptive_avg_pool2d", (2, 130, 17, 33), {"output_size": 1}),
+    Problem("adaptive_avg_pool2d", (1, 4, 263, 149), {"output_size": (37, 23)}),
+    Problem("adaptive_avg_pool3d", (1, 8, 21, 19, 55), {"output_size": (1, 1, 2)}),
+    Problem("adaptive_avg_pool1d", (2, 2, 100_003), {"output_size": 3}),
+    Problem("avg_pool2d", (2, 32, 50, 50), {"kernel_size": (7, 41), "stride": (1, 3)}),
+    Problem(
+        "avg_pool1d",
+        (3, 50, 900),
+        {"kernel_size": 110, "stride": 1, "padding": 55, "count_include_pad": False},
+    ),
+    resize((3, 5, 9973), size=211, mode="area"),
+]
+
+
+@pytest.mark.parametrize("method", ["strided", "matmul", "rows", "segments"])
+@pytest.mark.parametrize("problem", MEANS, ids=label)
+def test_a_mean_of_ones_is_exactly_one(problem, method):
+    for seed, dtype in enumerate(FLOATS):
+        layout = LAST if method == "rows" else FIRST
+        with at_random(method, seed):
+            assert (linear.forward(nv, problem, np.ones(problem.shape, dtype), layout) == 1).all()
+
+
+def test_sections_share_their_matrices_in_a_large_table():
+    with runtime.dry_run(Target(TRN1)) as plans:
+        dy = zeros((1, 32, 256, 256, 256))
+        nv.interpolate_backward(dy, (1, 32, 128, 128, 128), 256, mode="trilinear")
+    assert plans[0].table_bytes < 64 << 20
 
 
 @pytest.mark.parametrize(
@@ -158,7 +188,7 @@ def test_a_global_mean_in_several_passes_rounds_no_partial_sum(dtype, layout):
 
 
 def test_a_16_bit_matmul_may_share_its_table_with_a_pass_of_float32_taps():
-    problem = resize((5, 1, 4, 6266), size=(5, 3133), mode="bilinear", align_corners=True)
+    problem = resize((1, 1, 12, 20_011), size=(31, 9001), mode="bilinear", align_corners=True)
     with emulating("trn1", 1) as plans:
         check(problem, "float16", LAST)
     ((first, second),) = plans[0].program.passes
@@ -210,7 +240,7 @@ def test_planes_cut_into_many_jobs(problem, layout):
 )
 def test_any_call_in_small_tiles(problem, dtype, layout, target, sbuf_bytes):
     with emulating(*target), with_sbuf(sbuf_bytes):
-        check(problem, dtype, layout)
+        check_with_holes(problem, dtype, layout)
 
 
 def test_tables_are_banded():
@@ -222,6 +252,6 @@ def test_tables_are_banded():
 
 def test_planning_a_huge_batch_takes_less_memory_than_the_batch():
     items, rules = 500_000, (Cubic(7, 9, 7 / 9, False), Cubic(7, 10, 7 / 10, False))
-    request = Request(View(items, (7, 7), 1), items, rules, FLOAT32, backward=False)
+    request = ResizeRequest(View(items, (7, 7), 1), rules, FLOAT32, backward=False, guarded=True)
     with little_memory(mib=items * 49 * 4 >> 20):
         assert plan_resize(request, Target(TRN1)).outputs[0].size == items * 90

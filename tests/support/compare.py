@@ -35,7 +35,7 @@ def assert_same_bits(got, want):
 
 
 def tolerance(dtype, longest_axis):
-    """The error allowed in a float sum, as a share of the reference's largest magnitude.
+    """The error allowed in a float sum, as a share of the size of the inputs that it reads.
 
     PyTorch's own float32 coordinates move a result by the term that grows with the axis.
     """
@@ -43,13 +43,18 @@ def tolerance(dtype, longest_axis):
     return {"float32": float32, "float16": 2**-9, "bfloat16": 2**-6}[np.dtype(dtype).name]
 
 
-def assert_close(got, want, longest_axis):
-    """Within `tolerance`, or one level in uint8. Values that are not finite must be equal."""
+def assert_close(got, want, longest_axis, reads=None):
+    """Within `tolerance`, or one level in uint8. Values that are not finite must be equal.
+
+    `reads` is the size of each result's inputs. By default the largest result stands for it, which
+    holds ordinary data, whose terms do not cancel, closer than the docs promise.
+    """
     _assert_same_kind(got, want)
     dtype = want.dtype
     got, want = got.astype(np.float32), want.astype(np.float32)
-    largest = float(abs(want).max(initial=0, where=np.isfinite(want)))
-    allowed = 1 if dtype == np.uint8 else tolerance(dtype, longest_axis) * largest
+    if reads is None:
+        reads = float(abs(want).max(initial=0, where=np.isfinite(want)))
+    allowed = 1 if dtype == np.uint8 else tolerance(dtype, longest_axis) * reads
     with np.errstate(invalid="ignore", over="ignore"):
-        wrong = ~(abs(got - want) <= allowed) & _differs(got, want)
-    _assert_none(wrong, got, want, f"within {allowed:.3g}")
+        wrong = ~((abs(got - want) <= allowed) & np.isfinite(want)) & _differs(got, want)
+    _assert_none(wrong, got, want, f"within {np.max(allowed, initial=0):.3g}")

@@ -44,6 +44,17 @@ def noise(shape, dtype, seed=0):
     return fill("bytes" if np.dtype(dtype) == np.uint8 else "normal", shape, dtype, seed)
 
 
+def with_holes(shape, dtype, share=0.002, seed=0):
+    """Noise with +inf, -inf and NaN of either sign: at both ends, side by side, and scattered."""
+    array, rng = noise(shape, dtype, seed), np.random.default_rng(seed)
+    scattered = rng.integers(array.size, size=1 + int(share * array.size))
+    places = np.r_[0, -1, scattered, scattered[::2] - 1]
+    array.flat[places] = rng.choice(
+        [np.inf, -np.inf, np.inf, -np.inf, np.nan, -np.nan], len(places)
+    )
+    return array
+
+
 def zeros(shape, dtype=np.float32):
     """An array of any size that takes no memory."""
     return np.broadcast_to(np.zeros((), dtype), shape)

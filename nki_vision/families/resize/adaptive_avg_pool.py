@@ -6,38 +6,15 @@ import numpy as np
 
 from nki_vision.families.resize.plan.modes import Area
 from nki_vision.families.resize.work import resize
-from nki_vision.hardware import TensorSpec
-from nki_vision.specification.arguments import ArgumentValueError, Given, integer, spread
+from nki_vision.specification.arguments import Given
 from nki_vision.specification.arrays import run
 from nki_vision.specification.operator import ADJOINT, Example, Image, Operator, Work
-
-Sizes = int | Sequence[int | None]
-
-
-def output_lengths(output_size: Sizes, lengths: Sequence[int]) -> list[int]:
-    """None keeps an axis's length."""
-    sizes = spread(output_size, len(lengths))
-    return [length if size is None else size for size, length in zip(sizes, lengths)]
+from nki_vision.specification.windows import Sizes, adapted, adaptive_lengths
 
 
 def _check(given: Given, output_size: Sizes) -> Work:
-    op, rank = given.op, given.rank
-    count = len(output_size) if isinstance(output_size, tuple) else rank
-    if output_size is None:
-        integer(op, "output_size", output_size)
-    sizes = [
-        integer(op, "output_size", each) for each in output_lengths(output_size, given.spatial)
-    ]
-    if count != rank or min(sizes) < 1:
-        raise ArgumentValueError(
-            f"{op}: output_size={output_size!r} does not give {rank} sizes of at least 1; pass one "
-            "int, or for each spatial axis an int or None, which keeps its length."
-        )
-    return resize(given, list(map(Area, given.spatial, sizes)), tuple(sizes) == given.spatial)
-
-
-def _shapes(given: Given, output_size: Sizes) -> tuple[TensorSpec, ...]:
-    return (given.resized(output_lengths(output_size, given.spatial)),)
+    sizes = adaptive_lengths(given, output_size, least=1)
+    return resize(given, list(map(Area, given.spatial, sizes)), sizes == given.spatial)
 
 
 ADAPTIVE_AVG_POOL = Operator(
@@ -46,7 +23,7 @@ ADAPTIVE_AVG_POOL = Operator(
     inputs={"input": Image()},
     results={"output": Image()},
     check=_check,
-    shapes=_shapes,
+    shapes=adapted,
     gradient=ADJOINT,
     takes_rank=True,
     examples=(

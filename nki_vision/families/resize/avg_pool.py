@@ -30,7 +30,7 @@ def _check(
         )
     counted = flag(given.op, "count_include_pad", count_include_pad)
     divisors = _divisors(given.op, windows, divisor_override)
-    rules = [Average(w.in_len, w.out_len, w, counted, each) for w, each in zip(windows, divisors)]
+    rules = [Average(w.in_len, w.out_len, w, counted, by) for w, by in zip(windows, divisors)]
     return resize(given, rules, changes_nothing(windows) and divisor_override in (None, 1))
 
 

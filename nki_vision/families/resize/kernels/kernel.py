@@ -4,9 +4,15 @@ import nki
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.resize.kernels.folded import folded
 from nki_vision.families.resize.kernels.matmul import both_sides, rows_only
-from nki_vision.families.resize.kernels.records import Indirect, Job, Resize, Section, Stage
+from nki_vision.families.resize.kernels.periodic import segment_products
+from nki_vision.families.resize.kernels.records import (
+    IndirectTransfer,
+    Resize,
+    ResizeJob,
+    ResizeStage,
+    TableSection,
+)
 from nki_vision.families.resize.kernels.strided import strided
 from nki_vision.kernels.launch import Launch
 from nki_vision.kernels.tiles import dtype_named, pairs, view
@@ -15,14 +21,20 @@ from nki_vision.kernels.transfers import load, store
 
 @nki.jit
 def resize(
-    x_hbm: nl.NkiTensor, index_hbm: nl.NkiTensor, taps_hbm: nl.NkiTensor, launch: Launch
+    x_hbm: nl.NkiTensor,
+    index_hbm: nl.NkiTensor,
+    taps_hbm: nl.NkiTensor,
+    positive_hbm: nl.NkiTensor,
+    negative_hbm: nl.NkiTensor,
+    launch: Launch,
 ) -> nl.NkiTensor:
     """Apply a table of taps along each spatial axis; backward is the same with transposed tables.
 
-    x_hbm is [elements, 1] in any layout, and the result [out_size, 1] of the same dtype. index_hbm
-    (int32) and taps_hbm are [128, columns], or None if unused. Each instruction sums in float32.
+    x_hbm is [elements, 1] in any layout, and the result [out_size, 1] of the same dtype. The tables
+    are [128, columns], or None if unused: offsets (int32), weights, and for the guard where the
+    weights are positive and where negative (bfloat16). Each instruction sums in float32.
     """
-    plan = launch.program
+    plan, tables = launch.program, [taps_hbm, positive_hbm, negative_hbm]
     y_hbm = nl.ndarray((plan.out_size, 1), dtype=x_hbm.dtype, buffer=nl.shared_hbm)
     src_hbm = x_hbm
     for one_pass in plan.passes[nl.program_id(0)]:
@@ -31,7 +43,7 @@ def resize(
             dtype = dtype_named(one_pass.dtype)
             dst_hbm = nl.ndarray((one_pass.scratch_size, 1), dtype=dtype, buffer=nl.private_hbm)
         for section in one_pass.sections:
-            _run_section(dst_hbm, src_hbm, index_hbm, taps_hbm, plan, section)
+            _run_section(dst_hbm, src_hbm, index_hbm, tables, plan, section)
         src_hbm = dst_hbm
     return y_hbm
 
@@ -40,26 +52,29 @@ def _run_section(
     dst_hbm: nl.NkiTensor,
     src_hbm: nl.NkiTensor,
     index_hbm: nl.NkiTensor,
-    taps_hbm: nl.NkiTensor,
+    tables_hbm: list,
     plan: Resize,
-    section: Section,
+    section: TableSection,
 ) -> None:
     """A job loads before the previous one stores, or its loads would queue behind the stores."""
     index_sb = _table_tile(index_hbm, section.index_width, nl.int32)
-    taps_sb = _table_tile(taps_hbm, section.taps_width, dtype_named(section.taps_dtype))
-    next_sb = None
-    for at in range(len(section.jobs) + 1):
-        tile_sb = next_sb
+    tables = [_table_tile(tables_hbm[0], section.taps_width, dtype_named(section.taps_dtype))]
+    for sign in range(section.signs):
+        tables.append(_table_tile(tables_hbm[1 + sign], section.taps_width, nl.bfloat16))
+    tiles = []
+    for at in range(len(section.jobs) + section.lead):
         if at < len(section.jobs):
             job = section.jobs[at]
             load(index_sb, index_hbm, 0, job.index_loads, plan.static)
-            load(taps_sb, taps_hbm, 0, job.taps_loads, plan.static)
-            next_sb = _loaded(src_hbm, index_sb, plan, job)
-        if at > 0:
-            job = section.jobs[at - 1]
+            load(tables[0], tables_hbm[0], 0, job.taps_loads, plan.static)
+            tiles.append(_loaded(src_hbm, index_sb, plan, job))
+            for sign in range(1, len(tables)):
+                load(tables[sign], tables_hbm[sign], 0, job.taps_loads, plan.static)
+        if at >= section.lead:
+            job, tile_sb = section.jobs[at - section.lead], tiles[at - section.lead]
             program = plan.programs[job.program]
             for stage in program.stages:
-                tile_sb = _stage_result(tile_sb, taps_sb, job.taps_columns, stage)
+                tile_sb = _stage_result(tile_sb, tables, job.taps_columns, stage)
             store(dst_hbm, job.dst_base, tile_sb, program.stores, plan.static)
             for scatter in program.scatters:
                 src = view(tile_sb, scatter.partitions, scatter.sbuf_offset, scatter.sbuf_pattern)
@@ -72,10 +87,15 @@ def _table_tile(table_hbm: nl.NkiTensor, width: int, dtype: object) -> nl.NkiTen
     return nl.ndarray((table_hbm.shape[0], width), dtype=dtype, buffer=nl.sbuf)
 
 
-def _loaded(src_hbm: nl.NkiTensor, index_sb: nl.NkiTensor, plan: Resize, job: Job) -> nl.NkiTensor:
+def _loaded(
+    src_hbm: nl.NkiTensor, index_sb: nl.NkiTensor, plan: Resize, job: ResizeJob
+) -> nl.NkiTensor:
     program = plan.programs[job.program]
     shape = (program.partitions, program.length)
     tile_sb = nl.ndarray(shape, dtype=dtype_named(program.dtype), buffer=nl.sbuf)
+    if program.filled < program.length:
+        # A matmul multiplies these by zeros, which would not hide a NaN.
+        nisa.memset(dst=tile_sb[:, program.filled : program.length], value=0)
     load(tile_sb, src_hbm, job.src_base, program.loads, plan.static)
     for gather in program.gathers:
         dst = view(tile_sb, gather.partitions, gather.sbuf_offset, gather.sbuf_pattern)
@@ -84,23 +104,27 @@ def _loaded(src_hbm: nl.NkiTensor, index_sb: nl.NkiTensor, plan: Resize, job: Jo
 
 
 def _stage_result(
-    x_sb: nl.NkiTensor, taps_sb: nl.NkiTensor, columns: tuple, stage: Stage
+    x_sb: nl.NkiTensor, tables: list, columns: tuple, stage: ResizeStage
 ) -> nl.NkiTensor:
-    partitions = x_sb.shape[0] if stage.method == "strided" else nl.tile_size.pmax
+    partitions = nl.tile_size.pmax if stage.method in ("matmul", "rows") else x_sb.shape[0]
     y_sb = nl.ndarray((partitions, stage.length), dtype=dtype_named(stage.dtype), buffer=nl.sbuf)
     if stage.method == "strided":
-        strided(y_sb, x_sb, taps_sb, columns, stage.work)
+        strided(y_sb, x_sb, tables[0], columns, stage.work)
     elif stage.method == "matmul":
-        both_sides(y_sb, x_sb, taps_sb, columns, stage.work)
+        both_sides(y_sb, x_sb, tables, columns, stage.work)
     elif stage.method == "rows":
-        rows_only(y_sb, x_sb, taps_sb, columns, stage.work)
+        rows_only(y_sb, x_sb, tables, columns, stage.work)
     else:
-        folded(y_sb, x_sb, taps_sb, columns, stage.work)
+        segment_products(y_sb, x_sb, tables, columns, stage.work)
     return y_sb
 
 
 def _indexed(
-    tensor_hbm: nl.NkiTensor, base: int, index_sb: nl.NkiTensor, job: Job, transfer: Indirect
+    tensor_hbm: nl.NkiTensor,
+    base: int,
+    index_sb: nl.NkiTensor,
+    job: ResizeJob,
+    transfer: IndirectTransfer,
 ) -> nl.NkiTensor:
     column = job.index_columns[transfer.offsets]
     return tensor_hbm.ap(

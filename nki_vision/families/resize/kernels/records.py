@@ -12,7 +12,7 @@ import nki.language as nl
 
 @dataclass(frozen=True)
 class Resize(nl.NKIObject):
-    """`passes` has a tuple of `Pass` for each core. `static` chooses the DMA descriptors."""
+    """`passes` has a tuple of `ResizePass` for each core. `static` chooses the DMA descriptors."""
 
     out_size: int
     static: bool
@@ -21,7 +21,7 @@ class Resize(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Pass(nl.NKIObject):
+class ResizePass(nl.NKIObject):
     """Writes scratch of this size, which the next pass reads, or with a size of 0 the result."""
 
     scratch_size: int
@@ -30,20 +30,24 @@ class Pass(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Section(nl.NKIObject):
+class TableSection(nl.NKIObject):
     """Jobs that share one tile of each table, of so many columns.
 
-    Another pass may need wider taps. DMA then narrows these to `taps_dtype`, which is exact.
+    Another pass may need wider taps. DMA then narrows these to `taps_dtype`, which is exact. The
+    guard reads so many tables of `signs`, which have the taps' columns. A job's input is loaded
+    `lead` jobs ahead.
     """
 
     index_width: int
     taps_width: int
     taps_dtype: str
+    signs: int
+    lead: int
     jobs: tuple
 
 
 @dataclass(frozen=True)
-class Job(nl.NKIObject):
+class ResizeJob(nl.NKIObject):
     """Loads what its section's tables still lack, then runs a program at two offsets in HBM."""
 
     program: int
@@ -56,11 +60,15 @@ class Job(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Program(nl.NKIObject):
-    """Fills a tile, passes it through `stages`, and stores the last one's result."""
+class ResizeProgram(nl.NKIObject):
+    """Fills a tile, passes it through `stages`, and stores the last one's result.
+
+    The loads may leave some of the tile's elements from `filled` on, which must then be zeros.
+    """
 
     partitions: int
     length: int
+    filled: int
     dtype: str
     loads: tuple
     gathers: tuple
@@ -70,7 +78,7 @@ class Program(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Indirect(nl.NKIObject):
+class IndirectTransfer(nl.NKIObject):
     """A gather or scatter. Each partition adds its entry of the matrix `offsets` in HBM."""
 
     partitions: int
@@ -82,7 +90,7 @@ class Indirect(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Stage(nl.NKIObject):
+class ResizeStage(nl.NKIObject):
     """Makes a tile of `length` elements by `method`, whose record is `work`."""
 
     method: str
@@ -92,7 +100,7 @@ class Stage(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Strided(nl.NKIObject):
+class StridedSteps(nl.NKIObject):
     """Steps on strided views. `weights` numbers the matrix of the tile "taps", or is None."""
 
     zeroed: bool
@@ -102,7 +110,7 @@ class Strided(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Operand(nl.NKIObject):
+class StepOperand(nl.NKIObject):
     """A view of the stage's "input" or "output", of its float32 running "sums", or of "taps"."""
 
     tile: str
@@ -111,14 +119,22 @@ class Operand(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Step(nl.NKIObject):
+class StridedStep(nl.NKIObject):
     """One instruction, with an `other` input or None. A "sum" reduces `src`'s extra dimensions."""
 
     op: str
-    dst: Operand
-    src: Operand
-    other: Operand
+    dst: StepOperand
+    src: StepOperand
+    other: StepOperand
     weight: float
+
+
+@dataclass(frozen=True)
+class GuardSplit(nl.NKIObject):
+    """A tile is split `chunk` elements at a time. Vector makes `vector_share` of them finite."""
+
+    chunk: int
+    vector_share: float
 
 
 @dataclass(frozen=True)
@@ -131,13 +147,14 @@ class RowPart(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Rows(nl.NKIObject):
+class RowProducts(nl.NKIObject):
     """Slots of `slot_len` columns, `chunk` at a time. Vector empties `vector_share` of PSUM."""
 
     slot_len: int
     chunk: int
     banks: tuple
     vector_share: float
+    split: GuardSplit
 
 
 @dataclass(frozen=True)
@@ -161,8 +178,11 @@ class RowRange(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class BothSides(nl.NKIObject):
-    """`src_slots` slots of `src_len` columns become `rows` rows of `dst_len`."""
+class TwoProducts(nl.NKIObject):
+    """`src_slots` slots of `src_len` columns become `rows` rows of `dst_len`.
+
+    The rows' matrices are divided by `headroom`, so that the first product cannot overflow.
+    """
 
     src_slots: int
     src_len: int
@@ -171,7 +191,9 @@ class BothSides(nl.NKIObject):
     row_banks: tuple
     boxes: tuple
     slot_banks: tuple
+    headroom: float
     vector_share: float
+    split: GuardSplit
 
 
 @dataclass(frozen=True)
@@ -213,23 +235,44 @@ class ColumnPart(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Folded(nl.NKIObject):
-    """Blocks of `window` inputs from each of an item's `planes`. `banks` are `BlockBank`s."""
+class SegmentProducts(nl.NKIObject):
+    """A segment of a long axis in `BlockGroup`s, whose results are multiplied by `scale`.
 
-    window: int
-    planes: int
-    identity: int
-    out_len: int
-    banks: tuple
-    vector_share: float
+    The elements of a block, and of a sum, lie `stride` apart. If `words` is not 0, an element is
+    transposed as that many 16-bit integers.
+    """
+
+    groups: tuple
+    stride: int
+    scale: float
+    words: int
+    is_trn1: bool
+    split: GuardSplit
 
 
 @dataclass(frozen=True)
-class BlockBank(nl.NKIObject):
-    """Blocks from `first_block` on, with `length` outputs from `start` on, in one PSUM bank."""
+class BlockGroup(nl.NKIObject):
+    """Blocks of `size` inputs that share a PSUM bank, and `BlockSum`s that need no later one."""
 
-    first_block: int
+    starts: tuple
+    size: int
+    on_vector: bool
+    sums: tuple
+
+
+@dataclass(frozen=True)
+class BlockSum(nl.NKIObject):
+    """`count` results from `start` on: a sum over `BlockTerm`s."""
+
     start: int
-    length: int
-    matrices: tuple
-    widths: tuple
+    count: int
+    terms: tuple
+    on_vector: bool
+
+
+@dataclass(frozen=True)
+class BlockTerm(nl.NKIObject):
+    """A transposed block of the input, and the matrix that it meets."""
+
+    block: int
+    matrix: int

@@ -3,12 +3,16 @@
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.resize.kernels.records import Operand, Step, Strided
+from nki_vision.families.resize.kernels.records import StepOperand, StridedStep, StridedSteps
 from nki_vision.kernels.tiles import pairs
 
 
 def strided(
-    y_sb: nl.NkiTensor, x_sb: nl.NkiTensor, taps_sb: nl.NkiTensor, columns: tuple, work: Strided
+    y_sb: nl.NkiTensor,
+    x_sb: nl.NkiTensor,
+    taps_sb: nl.NkiTensor,
+    columns: tuple,
+    work: StridedSteps,
 ) -> None:
     """A value reaches only the outputs that have a tap on it, unless a step is a "multiply"."""
     tiles = {"input": x_sb, "output": y_sb, "taps": taps_sb}
@@ -22,7 +26,7 @@ def strided(
         _apply(tiles, taps_column, step)
 
 
-def _apply(tiles: dict, taps_column: int, step: Step) -> None:
+def _apply(tiles: dict, taps_column: int, step: StridedStep) -> None:
     dst, src = _view(tiles, step.dst), _view(tiles, step.src)
     if step.op == "copy":
         # Only Vector and GpSimd promise to keep every bit.
@@ -50,7 +54,7 @@ def _apply(tiles: dict, taps_column: int, step: Step) -> None:
         nisa.tensor_copy_predicated(dst=dst, src=src, predicate=is_tap)
 
 
-def _view(tiles: dict, operand: Operand, base: int = 0, dtype: object = None) -> nl.NkiTensor:
+def _view(tiles: dict, operand: StepOperand, base: int = 0, dtype: object = None) -> nl.NkiTensor:
     tile = tiles[operand.tile]
     pattern = pairs([[tile.shape[1], tiles["output"].shape[0]]], list(operand.pattern))
     return tile.ap(pattern=pattern, offset=base + operand.offset, dtype=dtype)

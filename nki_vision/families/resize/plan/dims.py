@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nki_vision.planning.patterns import Pattern, packed_strides
 
 
-class Dim(NamedTuple):
+class TileDim(NamedTuple):
     """`length` elements, `stride` apart in the other tensor and `tile_stride` apart in the tile."""
 
     length: int
@@ -14,28 +14,28 @@ class Dim(NamedTuple):
     tile_stride: int
 
 
-SINGLE = Dim(1, 1, 1)
+SINGLE = TileDim(1, 1, 1)
 
 
-def merged(dims: Iterable[Dim]) -> list[Dim]:
+def merged(dims: Iterable[TileDim]) -> list[TileDim]:
     """The same elements in as few dimensions as possible."""
-    out: list[Dim] = []
+    out: list[TileDim] = []
     for dim in dims:
         if dim.length == 1:
             continue
         if out and out[-1][1:] == (dim.stride * dim.length, dim.tile_stride * dim.length):
-            out[-1] = Dim(out[-1].length * dim.length, dim.stride, dim.tile_stride)
+            out[-1] = TileDim(out[-1].length * dim.length, dim.stride, dim.tile_stride)
         else:
             out.append(dim)
     return out
 
 
-def box(lengths: Sequence[int], strides: Sequence[int]) -> list[Dim]:
+def box(lengths: Sequence[int], strides: Sequence[int]) -> list[TileDim]:
     """A box that is packed in the tile."""
-    return merged(map(Dim, lengths, strides, packed_strides(lengths)))
+    return merged(map(TileDim, lengths, strides, packed_strides(lengths)))
 
 
-def unrolled(dims: Sequence[Dim]) -> list[tuple[int, int]]:
+def unrolled(dims: Sequence[TileDim]) -> list[tuple[int, int]]:
     """Both offsets of every element of `dims`, for instructions that cannot hold them."""
     offsets = [(0, 0)]
     for length, stride, tile_stride in dims:
@@ -45,9 +45,9 @@ def unrolled(dims: Sequence[Dim]) -> list[tuple[int, int]]:
     return offsets
 
 
-def pattern(dims: Iterable[Dim]) -> Pattern:
+def pattern(dims: Iterable[TileDim]) -> Pattern:
     return tuple((dim.stride, dim.length) for dim in dims)
 
 
-def tile_pattern(dims: Iterable[Dim]) -> Pattern:
+def tile_pattern(dims: Iterable[TileDim]) -> Pattern:
     return tuple((dim.tile_stride, dim.length) for dim in dims)

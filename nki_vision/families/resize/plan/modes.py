@@ -27,10 +27,16 @@ def _cubic(z: np.ndarray, a: float) -> np.ndarray:
     return np.where(z < 1, near, np.where(z < 2, far, 0))
 
 
+def _lanczos(z: np.ndarray) -> np.ndarray:
+    """In floating point the sine of a multiple of π is not quite zero."""
+    is_tap = (np.abs(z) < 3) & ((z == 0) | (z % 1 != 0))
+    return np.where(is_tap, np.sinc(z) * np.sinc(z / 3), 0)
+
+
 _FILTERS: dict[str, tuple[int, Callable[[np.ndarray], np.ndarray]]] = {
     "bilinear": (1, lambda z: np.maximum(1 - np.abs(z), 0)),
     "bicubic": (2, lambda z: _cubic(z, -0.5)),
-    "lanczos": (3, lambda z: np.where(np.abs(z) < 3, np.sinc(z) * np.sinc(z / 3), 0)),
+    "lanczos": (3, _lanczos),
 }
 
 
@@ -49,6 +55,11 @@ class Rule(ABC):
     @abstractmethod
     def width(self) -> int:
         """The most taps that an output has, or a little more."""
+
+    @property
+    def has_negatives(self) -> bool:
+        """Whether a weight may be negative."""
+        return False
 
     @abstractmethod
     def weighted(self, outs: np.ndarray) -> Weighted:
@@ -100,6 +111,7 @@ class Linear(_Sampled):
 @dataclass(frozen=True)
 class Cubic(_Sampled):
     width = 4
+    has_negatives = True
 
     def weighted(self, outs: np.ndarray) -> Weighted:
         at = self.coordinates(outs)
@@ -113,6 +125,10 @@ class Antialiased(Rule):
 
     step: float
     mode: str
+
+    @property
+    def has_negatives(self) -> bool:
+        return self.mode != "bilinear"
 
     @property
     def width(self) -> int:
@@ -132,7 +148,7 @@ class Antialiased(Rule):
 
 
 @dataclass(frozen=True)
-class Box(Rule):
+class BoxRule(Rule):
     """A sum of consecutive inputs, divided."""
 
     @abstractmethod
@@ -146,7 +162,7 @@ class Box(Rule):
 
 
 @dataclass(frozen=True)
-class Area(Box):
+class Area(BoxRule):
     """The mean of the inputs that an output covers: adaptive average pooling."""
 
     @property
@@ -160,12 +176,16 @@ class Area(Box):
 
 
 @dataclass(frozen=True)
-class Average(Box):
+class Average(BoxRule):
     """Average pooling. Padding counts in the divisor if asked; ceil mode's overhang never does."""
 
     window: Window
     count_padding: bool
     divisor: float | None
+
+    @property
+    def has_negatives(self) -> bool:
+        return self.divisor is not None and self.divisor < 0
 
     @property
     def width(self) -> int:

@@ -1,16 +1,18 @@
-"""One pass over a tensor, as the methods see it."""
+"""A call, and one pass over its tensor as the methods see it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nki_vision.families.resize.plan.taps.cuts import Axis
+from nki_vision.families.resize.plan.modes import Rule
+from nki_vision.families.resize.plan.taps.cuts import TapAxis
 from nki_vision.families.resize.plan.taps.table import Taps
-from nki_vision.hardware import MAX_FREE_STRIDE, Chip
+from nki_vision.hardware import FLOAT16, FLOAT32, MAX_FREE_STRIDE, Chip
+from nki_vision.planning.plan import View
 
 Dtype = np.dtype[Any]
 
@@ -18,32 +20,38 @@ _JOB_SHARE = 0.36  # of SBUF, which must hold a job, the next one's input and th
 _TABLE_SHARE = 0.25  # of SBUF; with more, small jobs would no longer overlap
 
 
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """Apply `tables` to the spatial axes of `[items, planes, *spatial, inner]`.
+class ResizeRequest(NamedTuple):
+    """`view` is the forward operator's input. Unless `guarded`, all values are taken as finite."""
 
-    Multiplying by zero taps spreads NaN, so it may mix planes but never items, and it is ruled out
-    altogether unless `may_mix`. A problem that `averages` may add before it divides. `static` says
-    whether the launch has static DMA descriptors. `operand_dtype` is that of a matmul's inputs, and
-    of what lies between two axes unless the result is wider.
+    view: View
+    rules: tuple[Rule, ...]
+    dtype: Dtype
+    backward: bool
+    guarded: bool
+
+
+@dataclass(frozen=True, eq=False)
+class PassProblem:
+    """Apply `tables` to the spatial axes of `[outer, *spatial, inner]`.
+
+    `operand_dtype` is that of a matmul's inputs. One that `keeps_bits` takes no matmul, and one
+    that `averages` may add before it divides. `static` says whether the launch has static DMA
+    descriptors.
     """
 
-    items: int
-    planes: int
+    outer: int
     tables: tuple[Taps, ...]
     inner: int
     src_dtype: Dtype
     dst_dtype: Dtype
     operand_dtype: Dtype
-    may_mix: bool
+    keeps_bits: bool
     averages: bool
+    backward: bool
+    guarded: bool
     chip: Chip
     cores: int
-    static: bool = True
-
-    @property
-    def outer(self) -> int:
-        return self.items * self.planes
+    static: bool
 
     @cached_property
     def src_size(self) -> int:
@@ -52,6 +60,29 @@ class Problem:
     @cached_property
     def dst_size(self) -> int:
         return self.outer * prod(taps.out_len for taps in self.tables) * self.inner
+
+    @property
+    def nbytes(self) -> int:
+        return self.src_size * self.src_dtype.itemsize + self.dst_size * self.dst_dtype.itemsize
+
+    @property
+    def takes_means(self) -> bool:
+        """Whether ones must give exactly 1."""
+        return self.averages and not self.backward
+
+    @cached_property
+    def signs(self) -> int:
+        """How many tables of signs the guard of a matmul reads."""
+        if not self.guarded:
+            return 0
+        return 2 if any(taps.has_negatives for taps in self.tables) else 1
+
+    @cached_property
+    def middle_dtype(self) -> Dtype:
+        """Of what lies between two axes. In float16 it could overflow though the result fits."""
+        if self.src_dtype == FLOAT16 and any(taps.amplifies for taps in self.tables):
+            return FLOAT32
+        return self.operand_dtype
 
     @cached_property
     def job_bytes(self) -> int:
@@ -67,6 +98,6 @@ class Problem:
         """How many times too large a job is; at most 1 if it fits."""
         return max(nbytes / self.job_bytes, longest_tile / MAX_FREE_STRIDE)
 
-    def axes(self, leading: Sequence[int]) -> list[Axis]:
-        """Every axis, with the outer ones merged or split into the lengths `leading`."""
-        return Axis.packed([*leading, *self.tables, self.inner])
+    def axes(self, leading: Sequence[int]) -> list[TapAxis]:
+        """Every axis, with the outer one split into the lengths `leading`."""
+        return TapAxis.packed([*leading, *self.tables, self.inner])

@@ -15,29 +15,36 @@ from nki_vision import cost
 from nki_vision.families.resize import records
 from nki_vision.families.resize.plan.dims import (
     SINGLE,
-    Dim,
+    TileDim,
     merged,
     pattern,
     tile_pattern,
     unrolled,
 )
-from nki_vision.families.resize.plan.estimate import Work
-from nki_vision.families.resize.plan.jobs import Job, Program, Ranking, Stage, TapsLoad, Tile
-from nki_vision.families.resize.plan.problem import Dtype, Problem
+from nki_vision.families.resize.plan.jobs import (
+    LoadedTile,
+    PlannedJob,
+    PlannedProgram,
+    PlannedStage,
+)
+from nki_vision.families.resize.plan.problem import Dtype, PassProblem
+from nki_vision.families.resize.plan.search import TapsLoad, TilingSearch
 from nki_vision.families.resize.plan.strided.grids import Grid, covers
-from nki_vision.families.resize.plan.strided.stages import Stages
+from nki_vision.families.resize.plan.strided.stages import StridedStages
 from nki_vision.families.resize.plan.strided.steps import whole_words
-from nki_vision.families.resize.plan.tables import Matrix, Numbering
+from nki_vision.families.resize.plan.tables import Numbering, TapMatrix, TapsFormat
 from nki_vision.families.resize.plan.taps.cuts import TapCut
+from nki_vision.families.resize.plan.taps.rounding import on_a_grid
 from nki_vision.families.resize.plan.taps.table import Taps
-from nki_vision.families.resize.plan.transfers import Strip, Transfers
+from nki_vision.families.resize.plan.transfers import HbmStrip, Transfers
+from nki_vision.families.resize.plan.work import StageWork
 from nki_vision.hardware import FLOAT32, PARTITIONS
 from nki_vision.planning.patterns import ceil_div, offsets_of
 from nki_vision.planning.search import ladder
 
 
-def search(ranking: Ranking) -> None:
-    problem = ranking.problem
+def add_tilings(search: TilingSearch) -> None:
+    problem = search.problem
     if len(problem.tables) != 1:
         return
     (taps,) = problem.tables
@@ -48,73 +55,75 @@ def search(ranking: Ranking) -> None:
         terms = length * taps.width * problem.inner
         tiles = ceil_div(problem.outer * ceil_div(taps.out_len, length), PARTITIONS)
         least = tiles * 2 * cost.DMA_STATIC_ISSUE_NS, tiles * 2 * terms / problem.chip.vector_ghz
-        if terms * FLOAT32.itemsize <= problem.table_bytes and not ranking.guess(*least, 0):
-            _Tiling(problem, length).add_to(ranking)
+        if terms * FLOAT32.itemsize <= problem.table_bytes and not search.bound(*least, 0):
+            _SegmentTiling(problem, length).add_to(search)
 
 
-class _Tiling:
+class _SegmentTiling:
     """Each group of segments has a matrix of weights, which serves it in every row."""
 
-    def __init__(self, problem: Problem, length: int) -> None:
-        self.problem, self.stages = problem, Stages(problem)
+    def __init__(self, problem: PassProblem, length: int) -> None:
+        self.problem, self.stages = problem, StridedStages(problem)
         self.outer, axis, _ = problem.axes([problem.outer])
         self.cut = TapCut(axis, np.arange(0, axis.out_len, length), even=1)
         full = axis.out_len // length
         self.groups = [range(at, min(at + PARTITIONS, full)) for at in range(0, full, PARTITIONS)]
-        self.short = [range(full, full + 1)] * (full < self.cut.blocks)
+        self.short = [range(full, full + 1)] if full < self.cut.blocks else []
 
-    def add_to(self, ranking: Ranking) -> None:
+    def add_to(self, search: TilingSearch) -> None:
         problem, count, typical = self.problem, len(self.groups), []
         # Rounding blurs the pace most at the end of the axis, where the last group may be small.
         group = self.groups[max(count - 2, 0)]
-        for times, each in [(count, group), *zip([1], self.short)]:
-            rows = min(PARTITIONS // len(each), problem.outer)
-            typical.append((times * ceil_div(problem.outer, rows), self._program(each, rows)))
-        width = _Terms(problem, self.cut, group, 1).matrix.width
+        for times, some in [(count, group), *zip([1], self.short)]:
+            rows = min(PARTITIONS // len(some), problem.outer)
+            typical.append((times * ceil_div(problem.outer, rows), self._program(some, rows)))
+        width = _WindowTerms(problem, self.cut, group, 1).matrix.width
         if width * FLOAT32.itemsize <= problem.table_bytes:
-            taps = TapsLoad(FLOAT32, width, width * ceil_div(count, problem.cores))
-            ranking.add("segments", typical, taps, self._jobs)
+            taps = TapsLoad(TapsFormat(FLOAT32), width, width * ceil_div(count, problem.cores))
+            search.add("segments", typical, taps, self._jobs)
 
-    def _jobs(self) -> list[Job]:
+    def _jobs(self) -> list[PlannedJob]:
         jobs, outer = [], self.outer
         for group in self.groups + self.short:
             rows = min(PARTITIONS // len(group), outer.out_len)
             programs = {n: self._program(group, n) for n in {rows, outer.out_len % rows} - {0}}
             for row in range(0, outer.out_len, rows):
                 program = programs[min(rows, outer.out_len - row)]
-                jobs.append(Job(program, row * outer.src_stride, row * outer.dst_stride))
+                jobs.append(PlannedJob(program, row * outer.src_stride, row * outer.dst_stride))
         return jobs
 
-    def _program(self, group: range, rows: int) -> Program:
+    def _program(self, group: range, rows: int) -> PlannedProgram:
         problem, cut, inner = self.problem, self.cut, self.problem.inner
-        terms = _Terms(problem, cut, group, rows)
-        stages: list[Stage] = [terms]
+        terms = _WindowTerms(problem, cut, group, rows)
+        stages: list[PlannedStage] = [terms]
         if not terms.picks:
-            width = terms.width
+            width = terms.width * terms.layers
             adding = Taps(width, np.zeros(1, int), np.array([width]), np.ones((1, width), FLOAT32))
             shape = terms.outputs, width, inner
             stages += self.stages.of(shape, {1: adding}, terms.dtype, problem.dst_dtype)
 
         def transfers(starts: np.ndarray, row_len: int, length: int, dtype: Dtype) -> Transfers:
-            strip = Strip.at(offsets_of([np.arange(rows) * row_len, starts[group] * inner]))
-            return Transfers(problem, [strip], [Dim(length * inner, 1, 1)], dtype)
+            strip = HbmStrip.at(offsets_of([np.arange(rows) * row_len, starts[group] * inner]))
+            return Transfers(problem, [strip], [TileDim(length * inner, 1, 1)], dtype)
 
-        return Program(
-            Tile(rows * len(group), cut.window * inner, problem.src_dtype),
-            transfers(cut.in_start, self.outer.src_stride, cut.window, problem.src_dtype),
+        return PlannedProgram(
+            problem,
+            LoadedTile(rows * len(group), cut.window * inner, terms.loaded),
+            transfers(cut.in_start, self.outer.src_stride, cut.window, terms.loaded),
             stages,
             transfers(cut.out_start, self.outer.dst_stride, terms.outputs, problem.dst_dtype),
         )
 
 
-class _Terms:
+class _WindowTerms:
     """The stage that makes each output's terms, from a matrix of the same [output, tap, inner].
 
-    Weights that are all 0 or 1 select, which spreads no NaN. If no output has two taps, the stage
-    `picks` straight into the result, a tap at a time from a matrix of [tap, output, inner].
+    Weights that are all 0 or 1 select, which spreads no NaN; under the guard, so do others before
+    they multiply. If no output has two taps, the stage `picks` straight into the result, a tap at
+    a time from a matrix of [tap, output, inner]. A window is read once for each of the `layers`.
     """
 
-    def __init__(self, problem: Problem, cut: TapCut, group: range, rows: int) -> None:
+    def __init__(self, problem: PassProblem, cut: TapCut, group: range, rows: int) -> None:
         (self._taps,), chip, self._inner = problem.tables, problem.chip, problem.inner
         taps, self.outputs = self._taps, int(cut.out_len[group.start])
         outs = cut.out_start[group, None] + np.arange(self.outputs)
@@ -124,14 +133,19 @@ class _Terms:
         least = int(ahead.min()) if ahead.size else 0
         self.width = min(int((ahead + count[count > 0] - least).max(initial=1)), cut.window)
         starts = np.clip(pace + least, 0, cut.window - self.width)
-        make = partial(self._weights, outs, first - starts, rows)
-        self.matrix = Matrix((cut, group, rows), self.outputs * self.width * self._inner, make)
+        self.layers = 2 if taps.terms[outs, taps.width :].any() else 1
+        self._span = self.layers * self.width * self._inner
+        make = partial(self._weights, outs, first - starts, rows, problem.takes_means)
+        self.matrix = TapMatrix((cut, group, rows), self.outputs * self._span, make)
 
         selects = taps.is_unweighted
         self.picks = taps.is_copy and problem.src_dtype == problem.dst_dtype
-        self._op = "select" if selects else "multiply"
+        self._ops = ["select"] if selects or problem.guarded else []
+        if not selects:
+            self._ops.append("multiply")
         self.dtype: Dtype = problem.src_dtype if selects else FLOAT32
-        self._zeroed = selects and not (self.picks and count.all())
+        self.loaded = self.dtype if problem.guarded else problem.src_dtype
+        self._zeroed = "select" in self._ops and not (self.picks and count.all())
         self._filled = self.matrix.width // (self.width if self.picks else 1)
         self.length = whole_words(self._filled)
         self._views = min(map(self._views_of, covers(list(enumerate(starts.tolist())))), key=len)
@@ -139,34 +153,49 @@ class _Terms:
         for _, _, held in self._views:
             cycles = rate * prod(dim.length for dim in held)
             ns += cost.compute_ns(chip, "vector", cycles, max(held[-1][1:]) * FLOAT32.itemsize)
+        steps = len(self._views)
+        if len(self._ops) > 1:
+            ns += cost.compute_ns(chip, "vector", (rate + (1 if chip.is_trn1 else 0)) * self.length)
+            steps += 2
         nbytes = self.length * self.dtype.itemsize
-        self.work = Work(0, ns, 0, ns + cost.result_ns(chip, "vector"), len(self._views), nbytes)
+        self.work = StageWork(0, ns, 0, ns + cost.result_ns(chip, "vector"), steps, nbytes)
 
-    def _weights(self, outs: np.ndarray, shifts: np.ndarray, rows: int) -> np.ndarray:
-        weights = self._taps.weights[outs]
-        segment, out, tap = np.nonzero(weights)
-        matrix = np.zeros((*outs.shape, self.width), FLOAT32)
-        matrix[segment, out, shifts[segment, out] + tap] = weights[segment, out, tap]
+    def _weights(
+        self, outs: np.ndarray, shifts: np.ndarray, rows: int, means: bool
+    ) -> list[np.ndarray]:
+        weights = self._taps.terms[outs]
+        if means:
+            weights = on_a_grid(weights.T, FLOAT32).T
+        segment, out, term = np.nonzero(weights)
+        layer, tap = np.divmod(term, self._taps.width)
+        matrix = np.zeros((*outs.shape, self.layers * self.width), FLOAT32)
+        places = layer * self.width + shifts[segment, out] + tap
+        matrix[segment, out, places] = weights[segment, out, term]
         matrix = (matrix.swapaxes(1, 2) if self.picks else matrix).repeat(self._inner, axis=2)
-        return np.tile(matrix.reshape(len(outs), -1), (rows, 1))
+        return [np.tile(matrix.reshape(len(outs), -1), (rows, 1))]
 
-    def _views_of(self, grids: list[Grid]) -> list[tuple[int, int, list[Dim]]]:
+    def _views_of(self, grids: list[Grid]) -> list[tuple[int, int, list[TileDim]]]:
         """For each instruction, its offsets in the input and the matrix, and its dimensions."""
         inner, views = self._inner, []
-        each_tap = [Dim(self.width, inner, self._filled)] if self.picks else []
-        span = inner if self.picks else self.width * inner
+        window = self.width * inner
+        span, loop, run = self._span, TileDim(self.layers, 0, window), TileDim(window, 1, 1)
+        if self.picks:
+            span, loop, run = inner, TileDim(self.width, inner, self._filled), TileDim(inner, 1, 1)
         for grid in grids:
-            dims = [Dim(length, src * inner, out * span) for length, src, out in grid.dims]
-            held = merged([*dims, Dim(span, 1, 1)]) or [SINGLE]
-            for src, at in unrolled(each_tap):
+            dims = [TileDim(length, src * inner, out * span) for length, src, out in grid.dims]
+            held = merged([*dims, run]) or [SINGLE]
+            for src, at in unrolled([loop]):
                 views.append((grid.src * inner + src, grid.out * span + at, held))
         return views
 
     def record(self, number: Numbering) -> Any:
-        operand, steps = records.Operand, []
+        operand, steps = records.StepOperand, []
         for src, at, held in self._views:
             dst = operand("output", at % self._filled, tile_pattern(held))
             terms = operand("input", src, pattern(held)), operand("taps", at, dst.pattern)
-            steps.append(records.Step(self._op, dst, *terms, 1.0))
-        work = records.Strided(self._zeroed, False, number(self.matrix), tuple(steps))
-        return records.Stage("strided", self.length, self.dtype.name, work)
+            steps.append(records.StridedStep(self._ops[0], dst, *terms, 1.0))
+        if len(self._ops) > 1:
+            dst, weights = (operand(tile, 0, ((1, self._filled),)) for tile in ("output", "taps"))
+            steps.append(records.StridedStep("multiply", dst, dst, weights, 1.0))
+        work = records.StridedSteps(self._zeroed, False, number(self.matrix), tuple(steps))
+        return records.ResizeStage("strided", self.length, self.dtype.name, work)

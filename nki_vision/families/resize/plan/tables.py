@@ -1,30 +1,54 @@
 """The tables that a launch carries: small matrices, packed side by side in 128 partitions."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from nki_vision.families.resize.plan.problem import Dtype
-from nki_vision.hardware import PARTITIONS
+from nki_vision.hardware import BFLOAT16
+
+MOST_TABLE_BYTES = 64 << 20  # a quarter of the cache of plans
+# The size of a sign. In the last product it overflows the sum; in one before, it counts flags.
+OVERFLOWING, COUNTING = float(ml_dtypes.finfo(BFLOAT16).max), 2.0**16
 
 
-class Matrix(NamedTuple):
-    """`width` columns of a table, made only once a tiling is chosen. Equal keys mean equal ones."""
+class TapMatrix(NamedTuple):
+    """`width` columns of a table, made only once a tiling is chosen. Equal keys mean equal ones.
+
+    `make` gives its values, and then the same columns of any tables of signs.
+    """
 
     key: Hashable
     width: int
-    make: Callable[[], np.ndarray]
+    make: Callable[[], Sequence[np.ndarray]]
+
+
+class TapsFormat(NamedTuple):
+    """The dtype of a method's weights, and how many tables of signs go with them."""
+
+    dtype: Dtype
+    signs: int = 0
+
+    @property
+    def column_bytes(self) -> int:
+        return self.dtype.itemsize + self.signs * BFLOAT16.itemsize
+
+    def layers(self, weights: np.ndarray, signs: np.ndarray, size: float) -> list[np.ndarray]:
+        """What a matrix makes, given where its weights are positive and where negative."""
+        sizes = np.array([size, -size], np.float32)[: self.signs]
+        return [weights.astype(self.dtype), *map(np.multiply, signs, sizes)]
 
 
 class Numbering:
     """Numbers the distinct matrices that a program reads."""
 
     def __init__(self) -> None:
-        self.matrices: list[Matrix] = []
+        self.matrices: list[TapMatrix] = []
         self._numbers: dict[Hashable, int] = {}
 
-    def __call__(self, matrix: Matrix) -> int:
+    def __call__(self, matrix: TapMatrix) -> int:
         if matrix.key not in self._numbers:
             self._numbers[matrix.key] = len(self.matrices)
             self.matrices.append(matrix)
@@ -34,24 +58,16 @@ class Numbering:
 class PackedTable:
     """Distinct matrices side by side, in the order of their first use."""
 
-    def __init__(self, dtype: Dtype) -> None:
-        self.dtype, self.width = dtype, 0
-        self._placed: dict[Hashable, tuple[int, Matrix]] = {}
+    def __init__(self) -> None:
+        self.width = 0
+        self.placed: dict[Hashable, tuple[int, TapMatrix]] = {}
 
-    def nbytes_with(self, matrices: Iterable[Matrix]) -> int:
-        extra = sum(each.width for each in matrices if each.key not in self._placed)
-        return (self.width + extra) * self.dtype.itemsize
+    def width_with(self, matrices: Sequence[TapMatrix]) -> int:
+        return self.width + sum(new.width for new in matrices if new.key not in self.placed)
 
-    def column_of(self, matrix: Matrix) -> int:
+    def column_of(self, matrix: TapMatrix) -> int:
         """Where it starts, after adding it if it is new."""
-        if matrix.key not in self._placed:
-            self._placed[matrix.key] = self.width, matrix
+        if matrix.key not in self.placed:
+            self.placed[matrix.key] = self.width, matrix
             self.width += matrix.width
-        return self._placed[matrix.key][0]
-
-    def contents(self) -> np.ndarray:
-        table = np.zeros((PARTITIONS, self.width), self.dtype)
-        for start, matrix in self._placed.values():
-            values = matrix.make()
-            table[: len(values), start : start + matrix.width] = values
-        return table
+        return self.placed[matrix.key][0]

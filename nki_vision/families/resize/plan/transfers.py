@@ -15,14 +15,14 @@ from nki_vision import cost
 from nki_vision.families.resize import records
 from nki_vision.families.resize.plan.dims import (
     SINGLE,
-    Dim,
+    TileDim,
     merged,
     pattern,
     tile_pattern,
     unrolled,
 )
-from nki_vision.families.resize.plan.problem import Dtype, Problem
-from nki_vision.families.resize.plan.tables import Matrix, Numbering
+from nki_vision.families.resize.plan.problem import Dtype, PassProblem
+from nki_vision.families.resize.plan.tables import Numbering, TapMatrix
 from nki_vision.hardware import Chip
 from nki_vision.planning.records import transfers as dma
 from nki_vision.planning.transfers import Traffic, price_ranges
@@ -31,7 +31,7 @@ _PLAIN_DIMS = 4  # of a view's five; the first steps the partitions
 _INDIRECT_DIMS = 2  # of which the innermost is contiguous: no kernel of AWS's uses more
 
 
-class Strip(NamedTuple):
+class HbmStrip(NamedTuple):
     """Some partitions of one slot: `offsets` (int32) from `start` in HBM, one for each.
 
     The strip is repeated along `repeats`, whose tile strides count slots.
@@ -41,25 +41,25 @@ class Strip(NamedTuple):
     slot: int
     start: int
     offsets: bytes
-    repeats: tuple[Dim, ...] = ()
+    repeats: tuple[TileDim, ...] = ()
 
     @classmethod
-    def at(cls, offsets: np.ndarray, slot: int = 0, first_partition: int = 0) -> "Strip":
+    def at(cls, offsets: np.ndarray, slot: int = 0, first_partition: int = 0) -> "HbmStrip":
         start = int(offsets.min())
         return cls(first_partition, slot, start, (offsets - start).astype(np.int32).tobytes())
 
 
-def joined(strips: Iterable[Strip]) -> list[Strip]:
+def joined(strips: Iterable[HbmStrip]) -> list[HbmStrip]:
     """Strips of one shape that are evenly spaced as one, and then those likewise."""
     strips = sorted(strips, key=lambda strip: strip.first_partition)
     for _ in range(2):
-        lines: list[tuple[Strip, Dim]] = []
+        lines: list[tuple[HbmStrip, TileDim]] = []
         for strip in strips:
             if lines and _shape(strip) == _shape(lines[-1][0]):
                 head, line = lines[-1]
                 steps = strip.start - head.start, strip.slot - head.slot
                 if line.length == 1 and steps[0] >= 0:
-                    line = Dim(1, *steps)
+                    line = TileDim(1, *steps)
                 if steps == (line.length * line.stride, line.length * line.tile_stride):
                     lines[-1] = head, line._replace(length=line.length + 1)
                     continue
@@ -71,17 +71,17 @@ def joined(strips: Iterable[Strip]) -> list[Strip]:
     return strips
 
 
-def _shape(strip: Strip) -> tuple[Any, ...]:
+def _shape(strip: HbmStrip) -> tuple[Any, ...]:
     return strip.first_partition, strip.offsets, strip.repeats
 
 
-def strips_of(offsets: np.ndarray) -> list[Strip]:
+def strips_of(offsets: np.ndarray) -> list[HbmStrip]:
     """The strips of a tile that has slot `s` of partition `p` at `offsets[p, s]`."""
     steps = np.diff(offsets)
     if steps.size and steps.min() == steps.max() >= 0:
-        repeats = (Dim(offsets.shape[1], int(steps[0, 0]), 1),)
-        return [Strip.at(offsets[:, 0])._replace(repeats=repeats)]
-    return joined(Strip.at(each, slot) for slot, each in enumerate(offsets.T))
+        repeats = (TileDim(offsets.shape[1], int(steps[0, 0]), 1),)
+        return [HbmStrip.at(offsets[:, 0])._replace(repeats=repeats)]
+    return joined(HbmStrip.at(column, slot) for slot, column in enumerate(offsets.T))
 
 
 class _Ranges(NamedTuple):
@@ -104,39 +104,40 @@ def _ranges(offsets: bytes) -> _Ranges:
     return _Ranges(*zip(*found))
 
 
-class _Route(NamedTuple):
+class _StripRoute(NamedTuple):
     """How a strip moves: a transfer of the dimensions `held` for each element of `looped`."""
 
     traffic: Traffic
     is_indirect: bool
-    looped: list[Dim]
-    held: list[Dim]
+    looped: list[TileDim]
+    held: list[TileDim]
 
 
 @lru_cache(maxsize=4096)
 def _route(
-    chip: Chip, static: bool, counts: tuple[int, ...], every_dim: tuple[Dim, ...], itemsize: int
-) -> _Route:
+    chip: Chip, static: bool, counts: tuple[int, ...], every_dim: tuple[TileDim, ...], itemsize: int
+) -> _StripRoute:
     dims = merged(every_dim) or [SINGLE]
     run = dims[-1].length if dims[-1][1:] == (1, 1) else 1
 
-    def each_of(looped: list[Dim], held: list[Dim], is_indirect: bool) -> _Route:
+    def routed(looped: list[TileDim], held: list[TileDim], is_indirect: bool) -> _StripRoute:
         runs, ranges = (
             prod(dim.length for dim in held) // run,
             (sum(counts),) if is_indirect else counts,
         )
-        each = price_ranges(chip, ranges, runs, run * itemsize, static)
+        one = price_ranges(chip, ranges, runs, run * itemsize, static)
         if is_indirect:
-            each = Traffic(max(each.ns, cost.DMA_INDIRECT_ISSUE_NS), 1)
-        return _Route(
-            Traffic().plus(each, prod(d.length for d in looped)), is_indirect, looped, held
+            one = Traffic(max(one.ns, cost.DMA_INDIRECT_ISSUE_NS), 1)
+        return _StripRoute(
+            Traffic().plus(one, prod(d.length for d in looped)), is_indirect, looped, held
         )
 
-    plain = each_of(dims[:-_PLAIN_DIMS], dims[-_PLAIN_DIMS:], False)
+    plain = routed(dims[:-_PLAIN_DIMS], dims[-_PLAIN_DIMS:], False)
     if len(counts) == 1:
         return plain
-    dims = dims + [SINGLE] * (dims[-1][1:] != (1, 1))
-    indirect = each_of(dims[:-_INDIRECT_DIMS], dims[-_INDIRECT_DIMS:], True)
+    if dims[-1][1:] != (1, 1):
+        dims = [*dims, SINGLE]
+    indirect = routed(dims[:-_INDIRECT_DIMS], dims[-_INDIRECT_DIMS:], True)
     return min(plain, indirect, key=lambda route: route.traffic.ns)
 
 
@@ -144,13 +145,17 @@ class Transfers:
     """A job's loads, or its stores: `strips` of slots that each hold the box `dims`."""
 
     def __init__(
-        self, problem: Problem, strips: Sequence[Strip], dims: Sequence[Dim], dtype: Dtype
+        self,
+        problem: PassProblem,
+        strips: Sequence[HbmStrip],
+        dims: Sequence[TileDim],
+        dtype: Dtype,
     ) -> None:
-        self.problem, self.strips, self._routes = problem, strips, []
+        self.strips, self._routes = strips, []
         self.slot_len = prod([dim.length for dim in dims])
         self.traffic, self.is_indirect = Traffic(), False
         for strip in strips:
-            slots = [Dim(n, stride, step * self.slot_len) for n, stride, step in strip.repeats]
+            slots = [TileDim(n, stride, step * self.slot_len) for n, stride, step in strip.repeats]
             counts = _ranges(strip.offsets).counts
             route = _route(problem.chip, problem.static, counts, (*slots, *dims), dtype.itemsize)
             self._routes.append(route)
@@ -171,7 +176,7 @@ class Transfers:
                 sbuf_offset += strip.slot * self.slot_len
                 if route.is_indirect:
                     ends = number(_column(strip.offsets)), hbm_offset, hbm, sbuf_offset, sbuf
-                    indirect.append(records.Indirect(sum(ranges.counts), *ends))
+                    indirect.append(records.IndirectTransfer(sum(ranges.counts), *ends))
                     continue
                 first = strip.first_partition
                 for count, start, stride in zip(*ranges):
@@ -181,5 +186,5 @@ class Transfers:
         return tuple(plain), tuple(indirect)
 
 
-def _column(offsets: bytes) -> Matrix:
-    return Matrix(offsets, 1, lambda: np.frombuffer(offsets, np.int32)[:, None])
+def _column(offsets: bytes) -> TapMatrix:
+    return TapMatrix(offsets, 1, lambda: [np.frombuffer(offsets, np.int32)[:, None]])

@@ -12,14 +12,14 @@ import numpy as np
 
 from nki_vision.families.resize.plan.matmul.boxes import Boxes
 from nki_vision.families.resize.plan.taps.cuts import Kinds, box_dims, locate
-from nki_vision.families.resize.plan.transfers import Strip, joined
+from nki_vision.families.resize.plan.transfers import HbmStrip, joined
 from nki_vision.hardware import PARTITIONS
 from nki_vision.planning.patterns import ceil_div, offsets_of
 
 _INPUT, _OUTPUT = 0, 1
 
 
-class Layout(NamedTuple):
+class BandLayout(NamedTuple):
     """How many boxes a band has, and the depths of its input and its output.
 
     If `flat`, an output slot runs on from one box into the next, which fills more partitions.
@@ -37,7 +37,7 @@ class Slot(NamedTuple):
     box: int
     base: int
     rows: range
-    strips: list[Strip]
+    strips: list[HbmStrip]
 
 
 def _slots(offsets: np.ndarray, depth: int) -> list[Slot]:
@@ -49,31 +49,31 @@ def _slots(offsets: np.ndarray, depth: int) -> list[Slot]:
         full = (end - start) // step
         for first in range(start, start + step):
             own = offsets[first:end:step]
-            last = [Strip.at(own[full:], first_partition=full)] if len(own) > full else []
-            slots.append(Slot(0, 0, range(first, end, step), [Strip.at(own[:full]), *last]))
+            last = [HbmStrip.at(own[full:], first_partition=full)] if len(own) > full else []
+            slots.append(Slot(0, 0, range(first, end, step), [HbmStrip.at(own[:full]), *last]))
     return slots
 
 
-def _in_order(slots: list[Slot]) -> tuple[list[Slot], list[Strip]]:
+def _in_order(slots: list[Slot]) -> tuple[list[Slot], list[HbmStrip]]:
     """Slots of one shape side by side, so that they can share a transfer; and those strips."""
     shapes: dict[bytes, int] = {}
     slots = sorted(slots, key=lambda slot: shapes.setdefault(slot.strips[0].offsets, len(shapes)))
     return slots, joined(
-        Strip(strip.first_partition, at, slot.base + strip.start, strip.offsets)
+        HbmStrip(strip.first_partition, at, slot.base + strip.start, strip.offsets)
         for at, slot in enumerate(slots)
         for strip in slot.strips
     )
 
 
-class Band(NamedTuple):
+class RowBand(NamedTuple):
     """For each box its kinds and output rows; the two tiles' slots, and their strips in HBM."""
 
     kinds: list[Kinds]
     lengths: list[int]
     inputs: list[Slot]
-    sources: list[Strip]
+    sources: list[HbmStrip]
     outputs: list[Slot]
-    targets: list[Strip]
+    targets: list[HbmStrip]
 
 
 class Bands:
@@ -83,10 +83,10 @@ class Bands:
         self.boxes, self.first, self._offsets = boxes, cache(self._first), cache(self._offsets_of)
         self._slots = cache(lambda kinds, side, depth: _slots(self._offsets(kinds, side), depth))
 
-    def _first(self, layout: Layout) -> Band:
+    def _first(self, layout: BandLayout) -> RowBand:
         return self._band(layout, np.column_stack(locate(self.boxes.cuts, layout.boxes)))
 
-    def every(self, layout: Layout) -> Iterator[tuple[bytes, Band, int, int]]:
+    def every(self, layout: BandLayout) -> Iterator[tuple[bytes, RowBand, int, int]]:
         """Each band with a key to it, and its offsets in the input and the output."""
         places, made = np.column_stack(locate(self.boxes.cuts)), {}
         for first in range(0, self.boxes.count, layout.boxes):
@@ -101,16 +101,16 @@ class Bands:
         dims = box_dims(self.boxes.cuts, kinds)[side]
         return offsets_of([np.arange(dim.length) * dim.stride for dim in dims])
 
-    def _band(self, layout: Layout, places: np.ndarray) -> Band:
+    def _band(self, layout: BandLayout, places: np.ndarray) -> RowBand:
         """`places` has a row for each box: its two offsets, and its kinds."""
         kinds, inputs, outputs, offsets = [], [], [], []
         for box, (src, dst, *own) in enumerate(places.tolist()):
             kinds.append(kind := tuple(own))
             offsets.append(dst + self._offsets(kind, _OUTPUT))
-            inputs += [Slot(box, src, *e[2:]) for e in self._slots(kind, _INPUT, layout.in_depth)]
+            inputs += [Slot(box, src, *s[2:]) for s in self._slots(kind, _INPUT, layout.in_depth)]
             if not layout.flat:
                 slots = self._slots(kind, _OUTPUT, layout.out_depth)
-                outputs += [Slot(box, dst, *each[2:]) for each in slots]
+                outputs += [Slot(box, dst, *slot[2:]) for slot in slots]
         if layout.flat:
             outputs = _slots(np.concatenate(offsets), layout.out_depth)
-        return Band(kinds, list(map(len, offsets)), *_in_order(inputs), *_in_order(outputs))
+        return RowBand(kinds, list(map(len, offsets)), *_in_order(inputs), *_in_order(outputs))

@@ -3,13 +3,32 @@
 from collections.abc import Sequence
 from functools import cached_property, partial, reduce
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
-from nki_vision.families.resize.plan.tables import Matrix
+from nki_vision.families.resize.plan.problem import PassProblem
+from nki_vision.families.resize.plan.tables import OVERFLOWING, TapMatrix, TapsFormat
 from nki_vision.families.resize.plan.taps.cuts import Cut, Kinds
-from nki_vision.hardware import PARTITIONS
+from nki_vision.families.resize.plan.taps.rounding import keeping_totals, on_a_grid
+from nki_vision.hardware import FLOAT32, PARTITIONS
 from nki_vision.planning.patterns import ceil_div
+
+
+class ProductSide(NamedTuple):
+    """How one product's matrices are written: weights over `headroom`, and signs of `sign_size`."""
+
+    problem: PassProblem
+    format: TapsFormat
+    headroom: float = 1
+    sign_size: float = OVERFLOWING
+
+    def rounded(self, matrix: np.ndarray) -> np.ndarray:
+        if self.problem.takes_means:
+            return on_a_grid(matrix, self.format.dtype)
+        if self.problem.backward or self.format.dtype == FLOAT32:
+            return matrix
+        return keeping_totals(matrix, self.format.dtype)
 
 
 class Boxes:
@@ -21,24 +40,45 @@ class Boxes:
         self.count = prod(cut.blocks for cut in cuts)
         self.longest = prod(cut.longest for cut in cuts)
         self.outputs = prod(cut.axis.out_len for cut in cuts)
-        self._dense: dict[Kinds, np.ndarray] = {}
+        self._layers: dict[tuple[Kinds, ProductSide], list[np.ndarray]] = {}
 
     @cached_property
     def table_width(self) -> int:
         """The columns of all distinct matrices."""
         return self.parts * prod(sum(out for _, out in cut.lengths) for cut in self.cuts)
 
-    def matrices(self, kinds: Kinds, parts: Sequence[range], outs: range) -> list[Matrix]:
+    @cached_property
+    def has_zeros(self) -> bool:
+        """Without any, a matmul is exact as it is."""
+        return any(
+            cut.window > 1
+            if cut.axis.taps is None
+            else cut.axis.taps.terms.shape[1] != cut.window or not cut.axis.taps.terms.all()
+            for cut in self.cuts
+        )
+
+    def matrices(
+        self, kinds: Kinds, parts: Sequence[range], outs: range, side: ProductSide
+    ) -> list[TapMatrix]:
         """The taps of each part of a box's inputs, for some of its outputs."""
         tables = [cut.table(kind) for cut, kind in zip(self.cuts, kinds)]
-        name = tuple(each.key for each in tables if each.in_len > 1 or not each.is_identity)
+        name = (side[1:], *(taps.key for taps in tables if taps.in_len > 1 or not taps.is_identity))
         return [
-            Matrix((name, ins, outs), len(outs), partial(self._taps, kinds, ins, outs))
+            TapMatrix((name, ins, outs), len(outs), partial(self._taps, kinds, side, ins, outs))
             for ins in parts
         ]
 
-    def _taps(self, kinds: Kinds, *ranges: range) -> np.ndarray:
-        if kinds not in self._dense:  # A box's matrices are made one after another.
-            factors = (cut.table(kind).dense() for cut, kind in zip(self.cuts, kinds))
-            self._dense = {kinds: reduce(np.kron, factors)}
-        return self._dense[kinds][tuple(slice(each.start, each.stop, each.step) for each in ranges)]
+    def _taps(self, kinds: Kinds, side: ProductSide, *ranges: range) -> list[np.ndarray]:
+        if (kinds, side) not in self._layers:  # A box's matrices are made one after another.
+            tables = [cut.table(kind) for cut, kind in zip(self.cuts, kinds)]
+            weights = side.rounded(reduce(np.kron, [taps.dense() for taps in tables]))
+            signs = reduce(_kron_of_signs, [taps.dense_signs() for taps in tables])
+            layers = side.format.layers(weights / side.headroom, signs, side.sign_size)
+            self._layers = {(kinds, side): layers}
+        part = tuple(slice(span.start, span.stop, span.step) for span in ranges)
+        return [layer[part] for layer in self._layers[kinds, side]]
+
+
+def _kron_of_signs(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """A product is positive where its factors' signs agree."""
+    return np.kron(left[:1], right) | np.kron(left[1:], right[::-1])

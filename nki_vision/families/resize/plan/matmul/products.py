@@ -2,45 +2,64 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby
-from math import prod
+from math import frexp, prod
 from typing import Any
 
 from nki_vision import cost
 from nki_vision.families.resize import records
 from nki_vision.families.resize.plan.dims import SINGLE, box, pattern
-from nki_vision.families.resize.plan.estimate import Work
-from nki_vision.families.resize.plan.matmul.bands import Band, Slot
-from nki_vision.families.resize.plan.matmul.boxes import Boxes
-from nki_vision.families.resize.plan.problem import Dtype, Problem
-from nki_vision.families.resize.plan.tables import Numbering
-from nki_vision.families.resize.plan.taps.cuts import Axis, Cut, Kinds, locate
-from nki_vision.hardware import MATMUL_MOVING_MAX, PARTITIONS, PSUM_BANKS, Chip
+from nki_vision.families.resize.plan.guard import (
+    FLAG_BYTES,
+    UNGUARDED,
+    factor_count,
+    matmul_ns,
+    planned_split,
+)
+from nki_vision.families.resize.plan.matmul.bands import RowBand, Slot
+from nki_vision.families.resize.plan.matmul.boxes import Boxes, ProductSide
+from nki_vision.families.resize.plan.problem import Dtype
+from nki_vision.families.resize.plan.tables import COUNTING, Numbering
+from nki_vision.families.resize.plan.taps.cuts import Cut, Kinds, TapAxis, locate
+from nki_vision.families.resize.plan.work import StageWork, total
+from nki_vision.hardware import MATMUL_MOVING_MAX, PARTITIONS, PSUM_BANKS
 from nki_vision.planning.patterns import balanced, ceil_div, packed_strides
 
-
-def matmul_ns(problem: Problem, stationary: float, moving: float, stride: int = 1) -> float:
-    dtype = problem.operand_dtype
-    cycles = cost.matmul_cycles(dtype, stationary, moving)
-    return cost.compute_ns(problem.chip, "tensor", cycles, stride * dtype.itemsize)
+_GAIN_MARGIN = 1.02  # for the rounding of weights
 
 
-def through_psum(
-    chip: Chip, matmuls: Work, banks: float, elements: float, others: Work
-) -> tuple[Work, float]:
-    """`matmuls` with the copies that empty their `banks`, and the share of those that Vector makes.
+def headroom(axes: Sequence[TapAxis]) -> float:
+    """The power of two that keeps sums over these axes smaller than their inputs."""
+    gains = [axis.taps.gain for axis in axes if axis.taps]
+    return max(2.0 ** frexp(prod(gains) * _GAIN_MARGIN)[1], 1.0) if gains else 1.0
 
-    It evens out the two engines, counting the job's `others`. On trn1 they cannot both read PSUM.
+
+def _shared_out(
+    side: ProductSide,
+    matmuls: StageWork,
+    banks: float,
+    elements: float,
+    split: tuple[int, int],
+    others: StageWork,
+) -> tuple[StageWork, float, Any]:
+    """`matmuls` with the copies that empty their `banks`, and the guard's `split` of some tiles.
+
+    Gives also Vector's share of the copies and the guard's record, which even out the two engines,
+    counting the job's `others`. On trn1 they cannot both read PSUM.
     """
+    chip = side.problem.chip
     vector_ns, scalar_ns = (
         banks * cost.compute_ns(chip, engine, elements / banks) for engine in ("vector", "scalar")
     )
-    behind = scalar_ns + others.scalar_ns - others.vector_ns - matmuls.vector_ns
-    share = 0 if chip.is_trn1 or banks < 2 else min(max(behind / (vector_ns + scalar_ns), 0), 1)
+    lead = scalar_ns + others.scalar_ns - others.vector_ns - matmuls.vector_ns
+    guard = planned_split(side.problem, *split, lead) if side.format.signs else UNGUARDED
+    lead += guard.work.scalar_ns - guard.work.vector_ns
+    share = 0 if chip.is_trn1 or banks < 2 else min(max(lead / (vector_ns + scalar_ns), 0), 1)
     times = matmuls.tensor_ns, matmuls.vector_ns + share * vector_ns, (1 - share) * scalar_ns
     # The engines overlap but for about one bank's work.
     serial_ns = max(times) + (sum(times) - max(times)) / min(banks, PSUM_BANKS)
     serial_ns += cost.result_ns(chip, "tensor") + cost.result_ns(chip, "scalar")
-    return Work(*times, serial_ns, matmuls.instructions + banks, matmuls.nbytes), round(share, 2)
+    work = StageWork(*times, serial_ns, matmuls.instructions + banks, matmuls.nbytes)
+    return total([guard.work, work]), round(share, 2), guard.record
 
 
 def _slot_banks(slots: Sequence[Slot], width: int, terms: int) -> Iterator[range]:
@@ -52,125 +71,158 @@ def _slot_banks(slots: Sequence[Slot], width: int, terms: int) -> Iterator[range
         first = end
 
 
-def _row_parts(rows: Boxes, band: Band, at: int, outs: range, number: Numbering) -> tuple[Any, ...]:
+def _row_parts(
+    rows: Boxes, band: RowBand, at: int, outs: range, side: ProductSide, number: Numbering
+) -> tuple[Any, ...]:
     """The terms of some output rows of the band's box `at`."""
-    own = [(slot, each.rows) for slot, each in enumerate(band.inputs) if each.box == at]
-    matrices = rows.matrices(band.kinds[at], [ins for _, ins in own], outs)
+    own = [(index, slot.rows) for index, slot in enumerate(band.inputs) if slot.box == at]
+    matrices = rows.matrices(band.kinds[at], [ins for _, ins in own], outs, side)
     return tuple(
         records.RowPart(slot, len(ins), number(matrix))
         for (slot, ins), matrix in zip(own, matrices)
     )
 
 
-class RowsOnly:
+class RowsStage:
     """Resizes the rows of slots of `slot_len` columns, with the taps stationary."""
 
     def __init__(
-        self, problem: Problem, rows: Boxes, band: Band, slot_len: int, dtype: Dtype, others: Work
+        self,
+        side: ProductSide,
+        rows: Boxes,
+        band: RowBand,
+        slot_len: int,
+        dtype: Dtype,
+        others: StageWork,
     ) -> None:
         self._rows, self._band, self._slot_len, self._dtype = rows, band, slot_len, dtype
-        self.length = len(band.outputs) * slot_len
+        self._side, self.length = side, len(band.outputs) * slot_len
+        terms = rows.parts * factor_count(side.format.signs)
         self._chunk = balanced(slot_len, MATMUL_MOVING_MAX)
-        self._banks = list(_slot_banks(band.outputs, self._chunk, rows.parts))
+        self._banks = list(_slot_banks(band.outputs, self._chunk, terms))
         chunks, height = ceil_div(slot_len, self._chunk), len(band.outputs[0].rows)
-        count = len(band.outputs) * chunks * rows.parts
-        tensor_ns = count * matmul_ns(problem, height, slot_len / chunks)
-        matmuls = Work(tensor_ns, instructions=count, nbytes=self.length * dtype.itemsize)
-        banks = chunks * len(self._banks)
-        self.work, self._share = through_psum(problem.chip, matmuls, banks, self.length, others)
+        sums = len(band.outputs) * chunks
+        tensor_ns = (
+            sums * rows.parts * matmul_ns(side.problem.chip, side.format, height, slot_len / chunks)
+        )
+        matmuls = StageWork(
+            tensor_ns, instructions=sums * terms, nbytes=self.length * dtype.itemsize
+        )
+        banks, split = chunks * len(self._banks), (1, len(band.inputs) * slot_len)
+        self.work, *self._shares = _shared_out(side, matmuls, banks, self.length, split, others)
 
     def record(self, number: Numbering) -> Any:
         band, banks = self._band, []
         for bank in self._banks:
             slots = band.outputs[bank.start : bank.stop]
             sums = tuple(
-                _row_parts(self._rows, band, each.box, each.rows, number) for each in slots
+                _row_parts(self._rows, band, slot.box, slot.rows, self._side, number)
+                for slot in slots
             )
             banks.append(records.SlotBank(bank.start, len(slots[0].rows), sums))
-        work = records.Rows(self._slot_len, self._chunk, tuple(banks), self._share)
-        return records.Stage("rows", self.length, self._dtype.name, work)
+        work = records.RowProducts(self._slot_len, self._chunk, tuple(banks), *self._shares)
+        return records.ResizeStage("rows", self.length, self._dtype.name, work)
 
 
-class BothSides:
+class BothSidesStage:
     """Resizes the rows of a band, and then one span of the columns, in boxes like `columns`."""
 
     def __init__(
         self,
-        problem: Problem,
+        side: ProductSide,
         rows: Boxes,
-        band: Band,
+        band: RowBand,
         columns: Boxes,
         spans: Sequence[Cut],
         kinds: Kinds,
-        others: Work,
+        others: StageWork,
     ) -> None:
-        self._rows, self._band, self._columns = rows, band, columns
+        self._side, self._rows, self._band, self._columns = side, rows, band, columns
+        problem, signs = side.problem, side.format.signs
         self._span, self._dtype = list(zip(spans, kinds)), problem.dst_dtype
         in_lens, out_lens = zip(*(cut.lengths[kind] for cut, kind in self._span))
         self._src_len, self._dst_len = prod(in_lens), prod(out_lens)
         self.length = len(band.outputs) * self._dst_len
-        self._per_bank = MATMUL_MOVING_MAX // rows.longest if rows.parts == 1 else 1
-        self._banks = list(_slot_banks(band.outputs, columns.longest, columns.parts))
+        self._per_bank = MATMUL_MOVING_MAX // rows.longest if rows.parts == 1 and signs < 2 else 1
+        self._banks = list(
+            _slot_banks(band.outputs, columns.longest, columns.parts * factor_count(signs))
+        )
 
         chip, itemsize, cuts = problem.chip, problem.operand_dtype.itemsize, columns.cuts
         inputs = box([cut.window for cut in cuts], packed_strides(in_lens)) or [SINGLE]
         outputs = box([cut.longest for cut in cuts], packed_strides(out_lens)) or [SINGLE]
         boxes = prod(ceil_div(length, cut.longest) for length, cut in zip(out_lens, cuts))
         parts, all_rows, slots = boxes * columns.parts, sum(band.lengths), len(band.inputs)
-        packed = slots * columns.reads * (len(inputs) > 1)
+        packed = slots * columns.reads if len(inputs) > 1 else 0
         part_len, stride = columns.reads / columns.parts, 1 if packed else inputs[-1].stride
-        first_ns = slots * matmul_ns(problem, part_len, all_rows / len(band.lengths), stride)
+        first_ns = slots * matmul_ns(
+            side.problem.chip, side.format, part_len, all_rows / len(band.lengths), stride
+        )
         second_ns = sum(
-            len(bank) * matmul_ns(problem, len(each), self._dst_len / boxes, each.step)
+            len(bank)
+            * matmul_ns(side.problem.chip, side.format, len(outs), self._dst_len / boxes, outs.step)
             for bank in self._banks
-            for each in [band.outputs[bank.start].rows]
+            for outs in [band.outputs[bank.start].rows]
         )
         rate = cost.copy_rate(
             chip, problem.operand_dtype, in_sbuf=True, packed=inputs[-1].stride == 1
         )
         packing_ns = cost.compute_ns(chip, "vector", packed * rate, inputs[-1].stride * itemsize)
-        matmuls = Work(
+        packings, planes = boxes if packed else 0, 3 if signs else 1
+        between_bytes = parts * all_rows * FLAG_BYTES if signs else 0
+        matmuls = StageWork(
             parts * (first_ns + second_ns),
-            boxes * packing_ns * bool(packed),
-            instructions=parts * (slots + len(band.outputs)) + boxes * bool(packed),
+            packings * packing_ns,
+            instructions=parts * (slots + len(band.outputs)) * factor_count(signs) + packings,
             nbytes=self.length * self._dtype.itemsize
-            + (parts * all_rows + boxes * packed) * itemsize,
+            + (parts * all_rows + boxes * packed) * itemsize
+            + between_bytes,
         )
-        banks = parts * ceil_div(len(band.lengths), self._per_bank) + boxes * len(self._banks)
+        banks = planes * parts * ceil_div(len(band.lengths), self._per_bank) + boxes * len(
+            self._banks
+        )
         slowdown = cost.stride_factor(outputs[-1].stride * self._dtype.itemsize)
-        elements = parts * all_rows + self.length * slowdown
-        self.work, self._share = through_psum(chip, matmuls, banks, elements, others)
+        elements = planes * parts * all_rows + self.length * slowdown
+        split = (boxes, packed) if packed else (1, slots * self._src_len)
+        self.work, *self._shares = _shared_out(side, matmuls, banks, elements, split, others)
 
     def record(self, number: Numbering) -> Any:
         band, kernel = self._band, records
+        first_side = self._side._replace(
+            headroom=headroom([cut.axis for cut in self._rows.cuts]), sign_size=COUNTING
+        )
         starts, row_banks, slot_banks = [0, *accumulate(band.lengths)], [], []
         sums = [
-            kernel.RowSum(length, _row_parts(self._rows, band, at, range(length), number))
+            kernel.RowSum(
+                length, _row_parts(self._rows, band, at, range(length), first_side, number)
+            )
             for at, length in enumerate(band.lengths)
         ]
         for first in range(0, len(sums), self._per_bank):
             own = tuple(sums[first : first + self._per_bank])
-            row_banks.append(kernel.RowBank(starts[first], sum(each.length for each in own), own))
+            row_banks.append(kernel.RowBank(starts[first], sum(row.length for row in own), own))
         for bank in self._banks:
             slots = band.outputs[bank.start : bank.stop]
-            rows = (kernel.RowRange(each.rows.start, each.rows.step) for each in slots)
+            rows = (kernel.RowRange(slot.rows.start, slot.rows.step) for slot in slots)
             slot_banks.append(kernel.SlotBank(bank.start, len(slots[0].rows), tuple(rows)))
         sizes = len(band.inputs), self._src_len, self._dst_len, starts[-1]
         boxes = tuple(self._boxes(number))
-        work = kernel.BothSides(*sizes, tuple(row_banks), boxes, tuple(slot_banks), self._share)
-        return kernel.Stage("matmul", self.length, self._dtype.name, work)
+        work = kernel.TwoProducts(
+            *sizes, tuple(row_banks), boxes, tuple(slot_banks), first_side.headroom, *self._shares
+        )
+        return kernel.ResizeStage("matmul", self.length, self._dtype.name, work)
 
     def _boxes(self, number: Numbering) -> Iterator[Any]:
         """The span, as it lies in a slot, is cut as if it were the whole of the columns."""
-        axes = Axis.packed([cut.table(kind) for cut, kind in self._span], in_hbm=False)
-        boxes = Boxes([axis.cut(e.longest, e.window) for axis, e in zip(axes, self._columns.cuts)])
+        axes = TapAxis.packed([cut.table(kind) for cut, kind in self._span], in_hbm=False)
+        boxes = Boxes([axis.cut(c.longest, c.window) for axis, c in zip(axes, self._columns.cuts)])
         inputs = box([cut.window for cut in boxes.cuts], [axis.src_stride for axis in axes])
         step = balanced(boxes.reads, PARTITIONS)
         parts = [range(at, min(at + step, boxes.reads)) for at in range(0, boxes.reads, step)]
-        for src, dst, kinds in zip(*(each.tolist() for each in locate(boxes.cuts))):
+        for src, dst, kinds in zip(*(array.tolist() for array in locate(boxes.cuts))):
             lengths = [cut.lengths[kind][1] for cut, kind in zip(boxes.cuts, kinds)]
             outputs = box(lengths, [axis.dst_stride for axis in axes])
-            matrices = boxes.matrices(tuple(kinds), parts, range(prod(lengths)))
+            matrices = boxes.matrices(tuple(kinds), parts, range(prod(lengths)), self._side)
             terms = tuple(
                 records.ColumnPart(ins.start, len(ins), number(matrix))
                 for ins, matrix in zip(parts, matrices)

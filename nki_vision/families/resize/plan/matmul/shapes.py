@@ -5,7 +5,7 @@ from itertools import product
 
 from nki_vision.families.resize.plan.dims import box
 from nki_vision.families.resize.plan.matmul.boxes import Boxes
-from nki_vision.families.resize.plan.taps.cuts import Axis
+from nki_vision.families.resize.plan.taps.cuts import TapAxis
 from nki_vision.hardware import MATMUL_MOVING_MAX, PARTITIONS
 from nki_vision.planning.patterns import balanced, ceil_div
 
@@ -19,33 +19,31 @@ _MOST_IN_DIMS, _MOST_OUT_DIMS = 3, 2
 _Choices = dict[int, Sequence[int]]  # lengths, by axis
 
 
-def row_boxes(axes: Sequence[Axis], most: int) -> list[Boxes]:
-    """For the rows `[items, planes, *spatial]`, of at most `most` outputs and never two items."""
-    spatial = range(2, len(axes))
+def row_boxes(axes: Sequence[TapAxis], most: int) -> list[Boxes]:
+    """For the rows `[planes, *spatial]`, of at most `most` outputs."""
+    spatial = range(1, len(axes))
     found = set()
-    for lengths in _shapes(axes, spatial, {}, most, True) if spatial else [[1, 1]]:
+    for lengths in _shapes(axes, spatial, {}, most, True) if spatial else [[1]]:
         single = _boxes(axes, lengths)
         # Whole planes follow each other in HBM, so several parts of them make long runs.
-        is_whole = spatial and single.count == axes[0].out_len * axes[1].out_len
+        is_whole = spatial and single.count == axes[0].out_len
         stacks = [parts * PARTITIONS // single.reads for parts in _PARTS[: 4 if is_whole else 1]]
         for stack in (1, *stacks, PARTITIONS // single.longest):
-            planes = balanced(axes[1].out_len, max(min(stack, most // single.longest), 1))
-            found.add((1, planes, *lengths[2:]))
+            planes = balanced(axes[0].out_len, max(min(stack, most // single.longest), 1))
+            found.add((planes, *lengths[1:]))
     return [_boxes(axes, lengths) for lengths in sorted(found)]
 
 
-def _boxes(axes: Sequence[Axis], lengths: Sequence[int]) -> Boxes:
+def _boxes(axes: Sequence[TapAxis], lengths: Sequence[int]) -> Boxes:
     return Boxes([axis.cut(length, even=1) for axis, length in zip(axes, lengths)])
 
 
-def column_boxes(axes: Sequence[Axis]) -> list[Boxes]:
+def column_boxes(axes: Sequence[TapAxis]) -> list[Boxes]:
     """For the columns `[planes, *spatial, inner]`."""
     fixed: _Choices = {len(axes) - 1: _thin(axes[-1], _INNER_LENGTHS)}
     spatial = range(1, len(axes) - 1)
-    found = {tuple(each) for each in _shapes(axes, spatial, fixed, MATMUL_MOVING_MAX, False)}
-    return [
-        each for each in (_boxes(axes, lengths) for lengths in sorted(found)) if _has_views(each)
-    ]
+    found = set(map(tuple, _shapes(axes, spatial, fixed, MATMUL_MOVING_MAX, False)))
+    return list(filter(_has_views, (_boxes(axes, lengths) for lengths in sorted(found))))
 
 
 def _has_views(boxes: Boxes) -> bool:
@@ -55,13 +53,13 @@ def _has_views(boxes: Boxes) -> bool:
     return len(inputs) <= _MOST_IN_DIMS and len(outputs) <= _MOST_OUT_DIMS
 
 
-def _thin(axis: Axis, lengths: Sequence[int]) -> list[int]:
-    whole = [axis.out_len] * (axis.out_len <= PARTITIONS)
+def _thin(axis: TapAxis, lengths: Sequence[int]) -> list[int]:
+    whole = [axis.out_len] if axis.out_len <= PARTITIONS else []
     return sorted({min(length, axis.out_len) for length in (*lengths, *whole)})
 
 
 def _shapes(
-    axes: Sequence[Axis], spatial: range, fixed: _Choices, most: int, are_rows: bool
+    axes: Sequence[TapAxis], spatial: range, fixed: _Choices, most: int, are_rows: bool
 ) -> Iterator[list[int]]:
     """Boxes that are long on the last spatial axis, and boxes of whole rows of it."""
     *leading, last = spatial
@@ -80,7 +78,7 @@ def _shapes(
                 yield [*lengths[:filled], length, *lengths[filled + 1 :]]
 
 
-def _filling(axis: Axis, reads: int, outputs: int, most: int, are_rows: bool) -> set[int]:
+def _filling(axis: TapAxis, reads: int, outputs: int, most: int, are_rows: bool) -> set[int]:
     """Lengths for one axis that use up what the others leave of a box."""
     longest = min(most // outputs, axis.out_len)
     lengths = {ceil_div(axis.out_len, count) for count in (1, 2, 3, 4)} | {PARTITIONS // outputs}

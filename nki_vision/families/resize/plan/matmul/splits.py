@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from math import prod
 from operator import itemgetter
 
-from nki_vision.families.resize.plan.jobs import Ranking
+from nki_vision.families.resize.plan.matmul.products import headroom
 from nki_vision.families.resize.plan.matmul.tilings import Split
-from nki_vision.families.resize.plan.problem import Problem
-from nki_vision.families.resize.plan.taps.cuts import Axis
-from nki_vision.hardware import PARTITIONS
+from nki_vision.families.resize.plan.problem import PassProblem
+from nki_vision.families.resize.plan.search import TilingSearch
+from nki_vision.families.resize.plan.taps.cuts import TapAxis
+from nki_vision.hardware import FLOAT16, PARTITIONS
 from nki_vision.planning.patterns import ceil_div
 from nki_vision.planning.search import descend
 
@@ -20,15 +21,16 @@ _SHORTEST_COLUMNS = 4  # with fewer, "rows" wastes nearly all of each matmul
 _MOST_STRIDED_OUTPUTS = 64  # distinct ones in the columns, each of which takes instructions
 # A matrix is 128 high, so on an axis this long the taps can far outweigh the data.
 _LONG_AXIS, _FEWEST_ELEMENTS_FOR_A_POSITION = 8192, 16
+_MOST_FLOAT16_HEADROOM = 4  # with more, small values would lose their bits between the axes
 
 
-def search(ranking: Ranking) -> None:
-    problem = ranking.problem
+def add_tilings(search: TilingSearch) -> None:
+    problem = search.problem
     longest = max((max(taps.in_len, taps.out_len) for taps in problem.tables), default=0)
     is_thin = longest * _FEWEST_ELEMENTS_FOR_A_POSITION > problem.src_size + problem.dst_size
-    if problem.may_mix and problem.tables and not (is_thin and longest > _LONG_AXIS):
-        splits = [Split(ranking, *each) for each in _splits(problem)]
-        shapes = [(*each, split) for split in splits for each in split.shapes()]
+    if not problem.keeps_bits and problem.tables and not (is_thin and longest > _LONG_AXIS):
+        splits = [Split(search, *axes) for axes in _splits(problem)]
+        shapes = [(*shape, split) for split in splits for shape in split.shapes()]
         starts = [
             (split, split.start(rows, columns))
             for _, rows, columns, split in sorted(shapes, key=itemgetter(0))
@@ -36,43 +38,44 @@ def search(ranking: Ranking) -> None:
         tried = [(split.price(*choices), split, choices) for split, choices in starts]
         searched: list[Split] = []
         for price, split, choices in sorted(tried, key=itemgetter(0)):
-            if searched.count(split) < _FINALISTS and price < ranking.best * _FINALISTS_MARGIN:
+            if searched.count(split) < _FINALISTS and price < search.least * _FINALISTS_MARGIN:
                 searched.append(split)
                 descend([choices[:1], *split.options], [choices], split.price)
 
 
-def _splits(problem: Problem) -> Iterator[tuple[list[Axis], list[Axis], bool]]:
+def _splits(problem: PassProblem) -> Iterator[tuple[list[TapAxis], list[TapAxis], bool]]:
     """The axes of the rows, those of the columns, and whether these too meet a matmul."""
     rank = len(problem.tables)
-    items, planes, *spatial, inner = problem.axes([problem.items, problem.planes])
+    outer, *spatial, inner = problem.axes([problem.outer])
+    none = TapAxis(1, 0, 0)
     for split in range(rank, 0, -1):
-        columns = [items, *spatial[split:], inner]
-        if prod(axis.in_len for axis in columns[1:]) >= _SHORTEST_COLUMNS and all(
+        rows, columns = spatial[:split], [*spatial[split:], inner]
+        if prod(axis.in_len for axis in columns) >= _SHORTEST_COLUMNS and all(
             taps.distinct_outputs <= _MOST_STRIDED_OUTPUTS for taps in problem.tables[split:]
         ):
-            yield [Axis(1, 0, 0), planes, *spatial[:split]], columns, False
-        if split < rank:
-            yield [items, planes, *spatial[:split]], [Axis(1, 0, 0), *columns[1:]], True
+            if problem.inner > 1:
+                yield [none, *rows], [outer, *columns], False
+            if problem.inner == 1 or problem.outer > 1:
+                yield [outer, *rows], [none, *columns], False
+        is_float16 = problem.src_dtype == problem.operand_dtype == FLOAT16
+        if split < rank and not (is_float16 and headroom(rows) > _MOST_FLOAT16_HEADROOM):
+            yield [outer, *rows], [none, *columns], True
     # Where a plane has too few rows to fill the partitions, parts of the inner axis can.
-    rows = min(problem.src_size, problem.dst_size) // (problem.outer * problem.inner)
-    most = min(PARTITIONS // rows, problem.inner * problem.src_dtype.itemsize // _SHORT_RUN_BYTES)
+    height = min(problem.src_size, problem.dst_size) // (problem.outer * problem.inner)
+    most = min(PARTITIONS // height, problem.inner * problem.src_dtype.itemsize // _SHORT_RUN_BYTES)
     if (parts := max(n for n in range(1, max(most, 1) + 1) if problem.inner % n == 0)) > 1:
-        width, outer = problem.inner // parts, problem.axes([problem.outer])[0]
-        yield (
-            [Axis(1, 0, 0), Axis(parts, width, width), *spatial],
-            [outer, Axis(width, 1, 1)],
-            False,
-        )
+        width = problem.inner // parts
+        yield [TapAxis(parts, width, width), *spatial], [outer, TapAxis(width, 1, 1)], False
     # With no spatial axis among the rows, only planes can fill the partitions.
-    if problem.planes >= _FEWEST_PLANES_AS_ROWS or rank == 1:
+    if problem.outer >= _FEWEST_PLANES_AS_ROWS or rank == 1:
         for depth in _plane_depths(problem):
-            items, planes, *columns = problem.axes([problem.items, problem.planes // depth, depth])
-            yield [items, planes], columns, True
+            planes, *columns = problem.axes([problem.outer // depth, depth])
+            yield [planes], columns, True
 
 
-def _plane_depths(problem: Problem) -> set[int]:
+def _plane_depths(problem: PassProblem) -> set[int]:
     """How many consecutive planes a partition takes: one, or as many as DMA moves fastest."""
-    planes, size = problem.planes, (problem.src_size + problem.dst_size) // (2 * problem.outer)
+    planes, size = problem.outer, (problem.src_size + problem.dst_size) // (2 * problem.outer)
     nbytes = size * problem.src_dtype.itemsize
     depths = [n for n in range(1, ceil_div(_LONG_RUN_BYTES, nbytes) + 1) if planes % n == 0]
     return {

@@ -9,16 +9,24 @@ from functools import cache, partial
 from math import ceil, inf, prod
 from typing import Any, NamedTuple
 
-from nki_vision.families.resize.plan.estimate import total
-from nki_vision.families.resize.plan.jobs import Job, Program, Ranking, Stage, TapsLoad, Tile
-from nki_vision.families.resize.plan.matmul.bands import Band, Bands, Layout
-from nki_vision.families.resize.plan.matmul.boxes import Boxes
-from nki_vision.families.resize.plan.matmul.products import BothSides, RowsOnly, matmul_ns
+from nki_vision.families.resize.plan.guard import FLAG_BYTES, matmul_ns, planned_split
+from nki_vision.families.resize.plan.jobs import (
+    LoadedTile,
+    PlannedJob,
+    PlannedProgram,
+    PlannedStage,
+)
+from nki_vision.families.resize.plan.matmul.bands import BandLayout, Bands, RowBand
+from nki_vision.families.resize.plan.matmul.boxes import Boxes, ProductSide
+from nki_vision.families.resize.plan.matmul.products import BothSidesStage, RowsStage
 from nki_vision.families.resize.plan.matmul.shapes import column_boxes, row_boxes
 from nki_vision.families.resize.plan.problem import Dtype
-from nki_vision.families.resize.plan.strided.stages import Stages, Widening
-from nki_vision.families.resize.plan.taps.cuts import Axis, Cut, Kinds, box_dims, locate
+from nki_vision.families.resize.plan.search import TapsLoad, TilingSearch
+from nki_vision.families.resize.plan.strided.stages import StridedStages, Widening
+from nki_vision.families.resize.plan.tables import MOST_TABLE_BYTES, TapsFormat
+from nki_vision.families.resize.plan.taps.cuts import Cut, Kinds, TapAxis, box_dims, locate
 from nki_vision.families.resize.plan.transfers import Transfers
+from nki_vision.families.resize.plan.work import total
 from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, PARTITIONS, UINT8
 from nki_vision.planning.patterns import balanced, ceil_div
 from nki_vision.planning.search import TOO_LARGE
@@ -35,35 +43,43 @@ _MOST_ROWS_OF_A_BOX = 2048  # at the greatest depth; "matmul" takes only one ban
 _FEWEST_BYTES_TO_WIDEN = 1 << 19  # under that, DMA's saving is less than a further stage's wait
 
 
-class _Tiling(NamedTuple):
-    """`columns` is None in the method "rows". An input is `loaded` as bytes, or as the operand."""
+class _MatmulTiling(NamedTuple):
+    """`columns` is None in the method "rows". An input is `loaded` as bytes, or as the operand.
+
+    Strided columns come where there are fewer slots, unless the stages are `swapped`.
+    """
 
     rows: Boxes
-    layout: Layout
+    layout: BandLayout
     columns: Boxes | None
     spans: tuple[Cut, ...]
     loaded: Dtype
+    swapped: bool
 
 
 class Split:
     """The tilings of one split of the axes into rows and columns."""
 
     def __init__(
-        self, ranking: Ranking, rows: Sequence[Axis], columns: Sequence[Axis], both_sides: bool
+        self,
+        search: TilingSearch,
+        rows: Sequence[TapAxis],
+        columns: Sequence[TapAxis],
+        both_sides: bool,
     ) -> None:
-        self.ranking, self.problem, self.axes = ranking, ranking.problem, columns
+        self.search, self.problem, self.axes = search, search.problem, columns
         self.rows = row_boxes(rows, MATMUL_MOVING_MAX if both_sides else _MOST_ROWS_OF_A_BOX)
         self.columns: Sequence[Boxes | None] = column_boxes(columns) if both_sides else [None]
         self.in_len, self.out_len = (
             prod(a.in_len for a in columns),
             prod(a.out_len for a in columns),
         )
-        self.stages = Stages(self.problem)
+        self.stages = StridedStages(self.problem)
         self._bands, self._scores = cache(Bands), cache(self._score)
         self._least = cache(self._least_ns)
         problem = self.problem
         widens = problem.src_dtype == UINT8 and problem.src_size >= _FEWEST_BYTES_TO_WIDEN
-        self._loaded = [problem.operand_dtype, UINT8][: 1 + widens]
+        self._loaded = [problem.operand_dtype, UINT8] if widens else [problem.operand_dtype]
         self.options = (
             self.columns,
             _ROOM_SHARES,
@@ -71,7 +87,13 @@ class Split:
             _DEPTHS,
             _DEPTHS,
             self._loaded,
+            (False, True) if any(axis.taps for axis in columns) and not both_sides else (False,),
         )
+
+    def _side(self, rows: Boxes, columns: Boxes | None) -> ProductSide:
+        problem = self.problem
+        signs = problem.signs if columns is not None or rows.has_zeros else 0
+        return ProductSide(problem, TapsFormat(problem.operand_dtype, signs))
 
     def shapes(self) -> Iterator[tuple[float, Boxes, Boxes | None]]:
         """Each box of rows with the columns that suit it, and how good the two could be."""
@@ -100,10 +122,10 @@ class Split:
         problem = self.problem
         nbytes = (problem.src_size + problem.dst_size) * problem.operand_dtype.itemsize
         wanted = 1.5 * nbytes / (PARTITIONS * problem.cores * _JOBS * problem.job_bytes)
-        share = min(_ROOM_SHARES[2:], key=lambda each: abs(each - wanted))
+        share = min(_ROOM_SHARES[2:], key=lambda share: abs(share - wanted))
         # The stationary operand of "matmul" is read at half speed if its rows are far apart.
         depth = _DEPTHS[-1] if columns is None else 8 // problem.operand_dtype.itemsize
-        return rows, columns, share, 1, _DEPTHS[-1], depth, self._loaded[-1]
+        return rows, columns, share, 1, _DEPTHS[-1], depth, self._loaded[-1], False
 
     def price(
         self,
@@ -114,17 +136,19 @@ class Split:
         in_depth: int,
         out_depth: int,
         loaded: Dtype,
+        swapped: bool,
     ) -> float:
         priced = self._scores.cache_info().currsize
-        if guess := self.ranking.guess(*self._least(rows, columns, loaded), priced):
+        if guess := self.search.bound(*self._least(rows, columns, loaded), priced):
             return guess
         problem, out_slots = self.problem, ceil_div(rows.longest, PARTITIONS)
         # What a box of rows takes for each column of its input and of its output.
         operand, room = problem.operand_dtype.itemsize, problem.job_bytes * room_share
-        in_bytes: float = rows.parts * (operand + (loaded == UINT8))
+        planes = operand + (FLAG_BYTES if self._side(rows, columns).format.signs else 0)
+        in_bytes: float = rows.parts * (planes + (UINT8.itemsize if loaded == UINT8 else 0))
         out_bytes: float = out_slots * problem.dst_dtype.itemsize
         if columns is not None:
-            out_bytes += rows.longest * operand * columns.parts * columns.count / self.out_len
+            out_bytes += rows.longest * planes * columns.parts * columns.count / self.out_len
         elif any(axis.taps for axis in self.axes):
             between = min(rows.parts, out_slots) * (operand + FLOAT32.itemsize)
             in_bytes, out_bytes = in_bytes + between / 2, out_bytes + between / 2
@@ -132,24 +156,37 @@ class Split:
         boxes = balanced(rows.count, max(min(fitting, _MOST_SLOTS // rows.parts), fewest_boxes))
         flat = columns is not None
         out_depth = min(out_depth, out_slots * (boxes if flat else 1))
-        layout = Layout(boxes, flat, min(in_depth, rows.parts), out_depth)
+        layout = BandLayout(boxes, flat, min(in_depth, rows.parts), out_depth)
         spans = self._spans(columns, boxes * in_bytes, boxes * out_bytes, room)
-        return self._scores(_Tiling(rows, layout, columns, spans, loaded))
+        return self._scores(_MatmulTiling(rows, layout, columns, spans, loaded, swapped))
 
     def _least_ns(self, rows: Boxes, columns: Boxes | None, loaded: Dtype) -> tuple[float, float]:
         """For DMA and for the engines, a lower bound."""
         problem, chip, slots = self.problem, self.problem.chip, rows.count * rows.parts
         out_slots, mean = rows.outputs / PARTITIONS, rows.outputs / rows.count
+        side = self._side(rows, columns)
         if columns is None:
             out_slots = rows.count * ceil(mean / PARTITIONS)
             copied = out_slots * min(self.in_len, self.out_len)
-            tensor_ns = matmul_ns(problem, 0, copied * rows.parts)
+            tensor_ns = matmul_ns(chip, side.format, 0, copied * rows.parts)
         else:
             parts, width = columns.count * columns.parts, columns.outputs / columns.count
-            copied = parts * rows.outputs + out_slots * self.out_len
-            tensor_ns = parts * slots * matmul_ns(problem, columns.reads / columns.parts, mean)
-            tensor_ns += parts * out_slots * matmul_ns(problem, min(rows.outputs, 64), width)
-        copy_ns = copied / (chip.scalar_ghz + chip.vector_ghz * (not chip.is_trn1))
+            copied = (
+                3 if side.format.signs else 1
+            ) * parts * rows.outputs + out_slots * self.out_len
+            tensor_ns = (
+                parts * slots * matmul_ns(chip, side.format, columns.reads / columns.parts, mean)
+            )
+            tensor_ns += (
+                parts * out_slots * matmul_ns(chip, side.format, min(rows.outputs, 64), width)
+            )
+        copy_ns = copied / (chip.scalar_ghz + (0 if chip.is_trn1 else chip.vector_ghz))
+        if side.format.signs:
+            length = slots * (self.in_len if columns else min(self.in_len, self.out_len))
+            split = planned_split(problem, 1, length, copied / chip.scalar_ghz).work
+            copy_ns = max(
+                copy_ns, (split.vector_ns + split.scalar_ns + copied / chip.scalar_ghz) / 2
+            )
         in_bytes = rows.parts * self.in_len * loaded.itemsize
         # A box that does not fit whole is loaded a row at a time.
         spans = ceil(in_bytes / problem.job_bytes)
@@ -159,7 +196,7 @@ class Split:
         out_bytes = int(out_slots * self.out_len) * problem.dst_dtype.itemsize
         store_ns = price_ranges(chip, (min(rows.outputs, PARTITIONS),), 1, out_bytes).ns
         widths = rows.table_width + (columns.table_width if columns else 0)
-        table_ns = widths * problem.operand_dtype.itemsize * PARTITIONS / chip.bytes_per_ns
+        table_ns = widths * side.format.column_bytes * PARTITIONS / chip.bytes_per_ns
         return load_ns + store_ns + table_ns, max(tensor_ns, copy_ns)
 
     def _spans(
@@ -177,21 +214,23 @@ class Split:
                 if nbytes <= room:
                     break
                 count = balanced(units, max(min(int(count * room / nbytes), count - 1), 1))
-                spans[at] = axis.cut(count * unit, even=int(axis.taps is not None))
+                spans[at] = axis.cut(count * unit, even=1 if axis.taps else 0)
             if axis.taps:  # To cut a later axis shortens DMA's runs, so only need justifies it.
                 room = _ROOM_SHARES[0] * self.problem.job_bytes
         return tuple(spans)
 
-    def _score(self, tiling: _Tiling) -> float:
-        problem, (rows, layout, columns, spans, _) = self.problem, tiling
-        itemsize = problem.operand_dtype.itemsize
+    def _score(self, tiling: _MatmulTiling) -> float:
+        problem, (rows, layout, columns, spans, *_) = self.problem, tiling
+        taps_format = self._side(rows, columns).format
         row_width = min(rows.table_width, layout.boxes * rows.parts * rows.longest)
         span_width = 0
         if columns is not None:
             span_width = min(
                 columns.table_width, columns.parts * prod(cut.longest for cut in spans)
             )
-        if (overflow := (row_width + span_width) * itemsize / problem.table_bytes) > 1:
+        row_table, column_table, room = self._table_widths(tiling)
+        table_bytes = (row_table + column_table) * taps_format.column_bytes * PARTITIONS
+        if (overflow := max((row_width + span_width) / room, table_bytes / MOST_TABLE_BYTES)) > 1:
             return TOO_LARGE * overflow
         band = self._bands(rows).first(layout)
         kinds = tuple(cut.counts.index(max(cut.counts)) for cut in spans)
@@ -201,22 +240,22 @@ class Split:
         count = bands * prod(cut.blocks for cut in spans)
         held = sum(band.lengths) * prod(cut.lengths[kind][1] for cut, kind in zip(spans, kinds))
         program.cost = program.cost.scaled(problem.dst_size / (count * held))
-        taps = TapsLoad(
-            problem.operand_dtype, row_width + span_width, self._taps_loaded(tiling, bands)
-        )
+        taps = TapsLoad(taps_format, row_width + span_width, self._taps_loaded(tiling, bands))
         method = "rows" if columns is None else "matmul"
-        return self.ranking.add(method, [(count, program)], taps, partial(self._jobs, tiling))
+        return self.search.add(method, [(count, program)], taps, partial(self._jobs, tiling))
 
-    def _table_widths(self, tiling: _Tiling) -> tuple[int, int, int]:
+    def _table_widths(self, tiling: _MatmulTiling) -> tuple[int, int, int]:
         """The columns of the matrices for the rows and for the columns, and the room for them."""
         columns = 0 if tiling.columns is None else tiling.columns.table_width
-        room = self.problem.table_bytes // self.problem.operand_dtype.itemsize
+        room = (
+            self.problem.table_bytes // self._side(tiling.rows, tiling.columns).format.column_bytes
+        )
         return tiling.rows.table_width, columns, room
 
-    def _taps_loaded(self, tiling: _Tiling, bands: int) -> float:
+    def _taps_loaded(self, tiling: _MatmulTiling, bands: int) -> float:
         """The larger table is walked once, and the other is loaded again with each part of it."""
         rows, columns, room = self._table_widths(tiling)
-        planes = tiling.rows.cuts[0].blocks * tiling.rows.cuts[1].blocks
+        planes = tiling.rows.cuts[0].blocks
         if rows + columns <= room:
             return rows / (self.problem.cores if planes == 1 and rows > room / 4 else 1) + columns
         if rows > room / 2:
@@ -226,47 +265,49 @@ class Split:
         parts = min(parts, ceil_div(large, max(room - small, 1)))
         return (large + small * parts) / self.problem.cores
 
-    def _jobs(self, tiling: _Tiling) -> list[Job]:
+    def _jobs(self, tiling: _MatmulTiling) -> list[PlannedJob]:
         bands = list(self._bands(tiling.rows).every(tiling.layout))
-        spans = list(zip(*(each.tolist() for each in locate(tiling.spans))))
+        spans = list(zip(*(array.tolist() for array in locate(tiling.spans))))
         pairs = [(band, span) for band in bands for span in spans]
         rows, columns, room = self._table_widths(tiling)
         if columns > rows and rows + columns > room:
             pairs = [(band, span) for span in spans for band in bands]
-        programs: dict[tuple[Any, ...], Program] = {}
+        programs: dict[tuple[Any, ...], PlannedProgram] = {}
         jobs = []
         for (name, band, band_src, band_dst), (src, dst, kinds) in pairs:
             if (key := (name, *kinds)) not in programs:
                 programs[key] = self._program(tiling, band, kinds)
-            jobs.append(Job(programs[key], band_src + src, band_dst + dst))
+            jobs.append(PlannedJob(programs[key], band_src + src, band_dst + dst))
         return jobs
 
-    def _program(self, tiling: _Tiling, band: Band, kinds: Kinds) -> Program:
-        problem, (rows, _, columns, spans, loaded) = self.problem, tiling
+    def _program(self, tiling: _MatmulTiling, band: RowBand, kinds: Kinds) -> PlannedProgram:
+        problem, (rows, _, columns, spans, loaded, _) = self.problem, tiling
         in_box, out_box = box_dims(spans, kinds)
         loads = Transfers(problem, band.sources, in_box, loaded)
         stores = Transfers(problem, band.targets, out_box, problem.dst_dtype)
-        tile = Tile(
+        tile = LoadedTile(
             max(len(slot.rows) for slot in band.inputs), len(band.inputs) * loads.slot_len, loaded
         )
-        stages: list[Stage] = [Widening(problem, tile.length)] if loaded == UINT8 else []
+        stages: list[PlannedStage] = [Widening(problem, tile.length)] if loaded == UINT8 else []
         if columns is None:
             stages += self._rows_only(tiling, band, kinds)
         else:
             others = total(stage.work for stage in stages)
-            stages.append(BothSides(problem, rows, band, columns, spans, kinds, others))
-        return Program(tile, loads, stages, stores)
+            stages.append(
+                BothSidesStage(self._side(rows, columns), rows, band, columns, spans, kinds, others)
+            )
+        return PlannedProgram(problem, tile, loads, stages, stores)
 
-    def _rows_only(self, tiling: _Tiling, band: Band, kinds: Kinds) -> list[Stage]:
-        """The strided stages come where there are fewer slots."""
+    def _rows_only(self, tiling: _MatmulTiling, band: RowBand, kinds: Kinds) -> list[PlannedStage]:
         problem, span = self.problem, list(zip(tiling.spans, kinds))
-        operand, dtype = problem.operand_dtype, problem.dst_dtype
+        side, middle, dtype = self._side(tiling.rows, None), problem.middle_dtype, problem.dst_dtype
         in_lens, out_lens = zip(*(cut.lengths[kind] for cut, kind in span))
         tables = {1 + at: cut.table(kind) for at, (cut, kind) in enumerate(span) if cut.axis.taps}
-        if len(band.inputs) < len(band.outputs):
-            before = self.stages.of((len(band.inputs), *in_lens), tables, operand, operand)
+        grows = len(band.inputs) < len(band.outputs)
+        if grows != tiling.swapped and middle == problem.operand_dtype:
+            before = self.stages.of((len(band.inputs), *in_lens), tables, middle, middle)
             others = total(stage.work for stage in before)
-            return [*before, RowsOnly(problem, tiling.rows, band, prod(out_lens), dtype, others)]
-        after = self.stages.of((len(band.outputs), *in_lens), tables, operand, dtype)
-        others, dtype = total(stage.work for stage in after), operand if after else dtype
-        return [RowsOnly(problem, tiling.rows, band, prod(in_lens), dtype, others), *after]
+            return [*before, RowsStage(side, tiling.rows, band, prod(out_lens), dtype, others)]
+        after = self.stages.of((len(band.outputs), *in_lens), tables, middle, dtype)
+        others, dtype = total(stage.work for stage in after), middle if after else dtype
+        return [RowsStage(side, tiling.rows, band, prod(in_lens), dtype, others), *after]

@@ -1,31 +1,46 @@
 """A call along one axis, and what a way of computing its segments must say about itself."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from math import prod
 
-import numpy as np
+from nki_vision.families.resize.plan.jobs import PlannedStage
+from nki_vision.families.resize.plan.modes import Nearest, Rule
+from nki_vision.families.resize.plan.periodic.stretches import Stretch, StretchWeights
+from nki_vision.families.resize.plan.problem import PassProblem
+from nki_vision.families.resize.plan.tables import TapsFormat
+from nki_vision.hardware import FLOAT16, FLOAT32, MAX_FREE_COUNT, UINT8
 
-from nki_vision.families.resize import periodic_records as records
-from nki_vision.families.resize.plan.modes import Rule
-from nki_vision.families.resize.plan.periodic.stretches import Matrix, Stretch
-from nki_vision.hardware import FLOAT16, FLOAT32, MAX_FREE_COUNT, Chip
-
-NS_PER_INSTRUCTION = 2  # in a choice, for the compile time that the cost model leaves out
+_LONG = 1024  # positions. The table of a shorter axis is no larger than that of a few periods.
+_WIDEST_IDENTITY = 8  # taps of a rule that may change nothing; lanczos has 7
 
 
-@dataclass(frozen=True)
-class Problem:
-    """`[rows, sources, inner]` becomes `[rows, results, inner]`. A batch item has `planes` rows."""
+@dataclass(frozen=True, eq=False)
+class LongAxis(PassProblem):
+    """`[outer, sources, inner]` becomes `[outer, results, inner]`, by a `rule` with no table."""
 
     rule: Rule
-    rows: int
-    planes: int
-    inner: int
-    dtype: np.dtype[Any]
-    backward: bool
-    chip: Chip
-    cores: int
+    table_bytes = 0  # A tile may fill SBUF, so no stretch keeps another's matrices there.
+
+    @classmethod
+    def of(cls, bare: PassProblem, rules: Sequence[Rule]) -> "LongAxis | None":
+        """If only one axis changes. The others join the outer or the inner axis."""
+        at = max(range(len(rules)), key=lambda at: max(rules[at].in_len, rules[at].out_len))
+        rule, before, after = rules[at], rules[:at], rules[at + 1 :]
+        if max(rule.in_len, rule.out_len) < _LONG or not all(map(_is_unchanged, [*before, *after])):
+            return None
+        # A subclass of `Nearest` need not follow its step.
+        copies = type(rule) is Nearest
+        if not copies and (bare.src_dtype == UINT8 or isinstance(rule, Nearest)):
+            return None
+        changes = {
+            "outer": bare.outer * prod(other.in_len for other in before),
+            "inner": bare.inner * prod(other.in_len for other in after),
+            "operand_dtype": bare.src_dtype,
+        }
+        return cls(**{**vars(bare), **changes}, rule=rule)
 
     @property
     def sources(self) -> int:
@@ -35,62 +50,53 @@ class Problem:
     def results(self) -> int:
         return self.rule.in_len if self.backward else self.rule.out_len
 
-    @property
-    def nbytes(self) -> int:
-        return self.rows * (self.sources + self.results) * self.inner * self.dtype.itemsize
+    @cached_property
+    def src_size(self) -> int:
+        return self.outer * self.sources * self.inner
 
-    @property
-    def table_dtype(self) -> np.dtype[Any]:
-        """Weights and shifts are small, so float16 serves bfloat16 data with three more bits."""
-        return FLOAT32 if self.dtype == FLOAT32 else FLOAT16
+    @cached_property
+    def dst_size(self) -> int:
+        return self.outer * self.results * self.inner
 
-
-class Segment(NamedTuple):
-    """What each of a tile's `partitions` computes.
-
-    If `apart`, they hold several batch items, so a NaN must not pass from one to another.
-    """
-
-    periods: int
-    partitions: int
-    apart: bool
+    @cached_property
+    def taps_format(self) -> TapsFormat:
+        """Weights are small, so float16 serves bfloat16 data with three more bits."""
+        signs = 0
+        if self.guarded and not self.keeps_bits:
+            signs = 2 if self.rule.has_negatives else 1
+        return TapsFormat(FLOAT32 if self.src_dtype == FLOAT32 else FLOAT16, signs)
 
 
-class Work(NamedTuple):
-    """A tile's time on its busiest engine, its instructions, and its scratch in a partition."""
-
-    ns: float
-    instructions: float
-    nbytes: float
+def _is_unchanged(rule: Rule) -> bool:
+    return (
+        rule.in_len == rule.out_len and rule.width <= _WIDEST_IDENTITY and rule.taps().is_identity
+    )
 
 
-class Method(ABC):
+class SegmentMethod(ABC):
     """A way to compute segments of a stretch, whose first period reads `window` from `start` on."""
 
-    mixes = False  # whether a NaN reaches other partitions, unless the segment is `apart`
     streams = False  # whether a segment's first results need only its first sources
     longest = MAX_FREE_COUNT  # elements of a segment, or of its window
-    table = np.zeros((0, 0))
+    columns = 0  # of its matrices
 
-    def __init__(self, problem: Problem, stretch: Stretch, matrix: Matrix) -> None:
-        self.problem, self.stretch = problem, stretch
-        self.start, self.window = matrix.window(stretch.period.outputs)
+    def __init__(self, problem: LongAxis, stretch: Stretch, weights: StretchWeights) -> None:
+        self.problem, self.stretch, self.weights = problem, stretch, weights
+        self.start, self.window = weights.window(stretch.period.outputs)
 
     def window_of(self, periods: int) -> int:
         return self.window + (periods - 1) * self.stretch.period.inputs
 
     def may_fit(self) -> bool:
         """Whether a segment of one period does, leaving aside what `build` finds."""
-        lengths = [each * self.problem.inner for each in (self.window, self.stretch.period.outputs)]
-        nbytes = sum(lengths) * self.problem.dtype.itemsize
+        lengths = [n * self.problem.inner for n in (self.window, self.stretch.period.outputs)]
+        nbytes = sum(lengths) * self.problem.src_dtype.itemsize
         return max(lengths) <= self.longest and nbytes < self.problem.chip.sbuf_bytes
 
     @abstractmethod
     def build(self) -> None:
-        """Work out what `record` needs, and the `table`, which takes long for a large period."""
+        """Work out what records need, and `columns`, which takes long for a large period."""
 
     @abstractmethod
-    def work(self, segment: Segment) -> Work: ...
-
-    @abstractmethod
-    def record(self, segment: Segment, table_offset: int) -> records.Products | records.Runs: ...
+    def stage(self, periods: int, partitions: int) -> PlannedStage:
+        """For a tile of so many partitions, each with a segment of so many periods."""

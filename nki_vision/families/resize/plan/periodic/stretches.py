@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nki_vision.families.resize.plan.modes import Box, Rule
-from nki_vision.families.resize.plan.periodic.patterns import Pattern, Period, band_of, step_of
+from nki_vision.families.resize.plan.modes import BoxRule, Rule
+from nki_vision.families.resize.plan.periodic.patterns import Period, RepeatedTaps, step_of, taps_of
 from nki_vision.planning.patterns import ceil_div
 
 # Bounds on the period. Its matrix grows with it, and past the last would rarely fit in SBUF.
@@ -29,7 +29,7 @@ class Stretch(NamedTuple):
     start: int
     end: int
     period: Period
-    pattern: Pattern | None = None
+    pattern: RepeatedTaps | None = None
 
     @classmethod
     def plain(cls, start: int, end: int) -> "Stretch":
@@ -51,7 +51,7 @@ def periods(rule: Rule) -> set[Period]:
     found = set()
     for ratio in ratios - {0}:
         outputs, inputs, times = ratio.denominator, ratio.numerator, 1
-        if not isinstance(rule, Box):
+        if not isinstance(rule, BoxRule):
             # Where float32 has no fractions, ties go to even, which repeats every two of its steps.
             for length, count in ((rule.out_len, outputs), (rule.in_len, inputs)):
                 grid = 1 << max((length - 1).bit_length() - _FRACTION_BITS, 0)
@@ -61,7 +61,7 @@ def periods(rule: Rule) -> set[Period]:
 
 
 def repeating(
-    rule: Rule, period: Period, pattern_at: Callable[[int], Pattern], most: int
+    rule: Rule, period: Period, pattern_at: Callable[[int], RepeatedTaps], most: int
 ) -> list[Stretch] | None:
     """The forward stretches that repeat, in order; None if `most` patterns do not cover them."""
     shortest = max(
@@ -86,7 +86,7 @@ def repeating(
 def _marks(rule: Rule, period: Period) -> np.ndarray:
     """The outputs around each place where the drift may turn: the ends, and the powers of two."""
     places = [0, rule.out_len]
-    if not isinstance(rule, Box):
+    if not isinstance(rule, BoxRule):
         places += [int(2**bit / step_of(rule)) for bit in range(rule.in_len.bit_length())]
         places += [2**bit for bit in range(_FRACTION_BITS, rule.out_len.bit_length())]
     reach = 2 * period.outputs + _rounding(rule)
@@ -98,10 +98,10 @@ def _rounding(rule: Rule) -> int:
     return 2 + (rule.out_len >> (_FRACTION_BITS - 2))
 
 
-def _first_difference(pattern: Pattern, origin: int, limit: int, marks: np.ndarray) -> int:
+def _first_difference(pattern: RepeatedTaps, origin: int, limit: int, marks: np.ndarray) -> int:
     """The first output from `origin` towards `limit` at which the pattern fails, or `limit`."""
     sign, phases = (1 if limit > origin else -1), np.arange(pattern.period.outputs)
-    count = max(_PROBES // pattern.taps.weights[0].size, 4)
+    count = max(_PROBES // pattern.taps.layers[0].size, 4)
     good, bad = 0, abs(limit - origin)  # distances; the whole period from `good` on holds
     distances = sign * (marks - origin)
     distances = distances[(distances >= 0) & (distances < bad)]
@@ -118,7 +118,7 @@ def transposed(stretch: Stretch) -> Stretch:
     start, end, period, pattern = stretch
     assert pattern is not None
     rule, outside = pattern.rule, np.array([start - 1, end])
-    ours, true = pattern.band(outside), band_of(rule, np.clip(outside, 0, rule.out_len - 1))
+    ours, true = pattern.continued(outside), taps_of(rule, np.clip(outside, 0, rule.out_len - 1))
     low = max(ours.end[0], true.end[0] if start else 0)
     high = min(ours.first[1], true.first[1] if end < rule.out_len else rule.in_len)
     return Stretch(int(low), int(high), Period(period.inputs, period.outputs), pattern)
@@ -132,10 +132,10 @@ def covering(stretches: list[Stretch], length: int) -> list[Stretch]:
         if stretch.end - start >= stretch.period.outputs:
             result += [Stretch.plain(done, start), stretch._replace(start=start)]
             done = stretch.end
-    return [each for each in (*result, Stretch.plain(done, length)) if each.length]
+    return [stretch for stretch in (*result, Stretch.plain(done, length)) if stretch.length]
 
 
-class Matrix:
+class StretchWeights:
     """The weights of the first `length` results of a stretch, in either direction.
 
     Result `i`, counted from the stretch's start, reads the sources from `first[i]` to `end[i]`.
@@ -149,8 +149,10 @@ class Matrix:
             low = int((stretch.start - reach) / step) - _rounding(rule)
             high = int((stretch.start + length + reach) / step) + _rounding(rule)
             outs = np.arange(min(max(low, 0), rule.out_len - 1), min(high, rule.out_len))
-        self._band = band = stretch.pattern.band(outs) if stretch.pattern else band_of(rule, outs)
-        self._first_out, self.weights = outs[0], band.weights
+        self._band = band = (
+            stretch.pattern.continued(outs) if stretch.pattern else taps_of(rule, outs)
+        )
+        self._first_out, self.layers = outs[0], band.layers
         self.first, self.end = band.first, band.end
         if backward:
             self.first = outs[0] + np.searchsorted(band.end, self._results, "right")
@@ -167,13 +169,13 @@ class Matrix:
     def reads(self, sources: np.ndarray, results: np.ndarray) -> np.ndarray:
         return (sources >= self.first[results]) & (sources < self.end[results])
 
-    def values(self, weights: np.ndarray, sources: np.ndarray, results: np.ndarray) -> np.ndarray:
-        """What `weights`, shaped as `self.weights`, hold for each plane, wherever it `reads`."""
+    def values(self, layers: np.ndarray, sources: np.ndarray, results: np.ndarray) -> np.ndarray:
+        """What `layers`, of the same outputs as `self.layers`, hold wherever it `reads`."""
         band = self._band
         outs, ins = results, sources
         if self._backward:
             outs = np.clip(sources - self._first_out, 0, len(band.first) - 1)
             ins = self._results[results]
-        if weights.shape[2] == 1:
-            return weights[:, outs, 0]
-        return weights[:, outs, np.clip(ins - band.first[outs], 0, weights.shape[2] - 1)]
+        if layers.shape[2] == 1:
+            return layers[:, outs, 0]
+        return layers[:, outs, np.clip(ins - band.first[outs], 0, layers.shape[2] - 1)]

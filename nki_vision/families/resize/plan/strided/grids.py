@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nki_vision.families.resize.plan.dims import Dim
+from nki_vision.families.resize.plan.dims import TileDim
 
 _LONGEST_LAG = 200  # covers the ratios of audio rates, such as 147 to 160
 _SHORT_LAGS = (1, 2)  # their strides are under the 16 bytes that halve an engine's speed
@@ -15,11 +15,11 @@ Point = tuple[int, int]
 
 
 class Grid(NamedTuple):
-    """Pairs from (`out`, `src`) on. A `Dim`'s stride steps `src`, its tile stride `out`."""
+    """Pairs from (`out`, `src`) on. A `TileDim`'s stride steps `src`, its tile stride `out`."""
 
     out: int
     src: int
-    dims: tuple[Dim, ...]
+    dims: tuple[TileDim, ...]
 
 
 def covers(points: list[Point]) -> list[list[Grid]]:
@@ -48,8 +48,8 @@ def _best_lag(points: list[Point]) -> int:
     return best
 
 
-def _lines(points: list[Point], lag: int) -> list[tuple[Point, Dim]]:
-    lines: list[tuple[Point, Dim]] = []
+def _lines(points: list[Point], lag: int) -> list[tuple[Point, TileDim]]:
+    lines: list[tuple[Point, TileDim]] = []
     for phase in range(min(lag, len(points))):
         mine, at = points[phase::lag], 0
         while at < len(mine):
@@ -61,20 +61,20 @@ def _lines(points: list[Point], lag: int) -> list[tuple[Point, Dim]]:
                     src + count * src_step,
                 ):
                     count += 1
-            lines.append(((out, src), Dim(count, src_step, out_step)))
+            lines.append(((out, src), TileDim(count, src_step, out_step)))
             at += count
     return lines
 
 
 def _cover(points: list[Point], lag: int) -> list[Grid]:
     """Lines, with those of one shape joined where they are themselves evenly spaced."""
-    starts: dict[Dim, list[Point]] = defaultdict(list)
+    starts: dict[TileDim, list[Point]] = defaultdict(list)
     for start, line in _lines(points, lag):
         starts[line].append(start)
     grids = []
-    for line, each in starts.items():
-        each.sort()
-        for start, repeat in _lines(each, _best_lag(each)):
+    for line, firsts in starts.items():
+        firsts.sort()
+        for start, repeat in _lines(firsts, _best_lag(firsts)):
             dims = sorted(
                 (dim for dim in (repeat, line) if dim.length > 1), key=lambda d: -max(d[1:])
             )

@@ -2,29 +2,35 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from nki_vision import cost
 from nki_vision.families.resize import records
-from nki_vision.families.resize.plan.estimate import Work, total
-from nki_vision.families.resize.plan.problem import Dtype, Problem
+from nki_vision.families.resize.plan.problem import Dtype, PassProblem
 from nki_vision.families.resize.plan.strided.steps import AxisGroups, StridedStage, strain
 from nki_vision.families.resize.plan.tables import Numbering
 from nki_vision.families.resize.plan.taps.table import Taps
+from nki_vision.families.resize.plan.work import StageWork, total
 from nki_vision.hardware import BFLOAT16, FLOAT32
 
 # One stage for several axes has an instruction for every mix of their grids.
 _MOST_FUSED_GRIDS = 32
 # Work is counted in outputs sorted into groups, and a grid or a stage takes as long as these many.
 _GRID_EFFORT, _STAGE_EFFORT = 4, 15
+_BFLOAT16_COUNTS = 256  # the whole numbers that it holds exactly
 
-_Phase = dict[int, AxisGroups]
+
+class _Phase(NamedTuple):
+    """One factor of the tables of some `axes`. If it `divides`, it turns sums into means."""
+
+    axes: dict[int, AxisGroups]
+    divides: bool = False
 
 
-class Stages:
+class StridedStages:
     """Makes stages for one problem, and counts the `effort` that it takes."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: PassProblem) -> None:
         self.problem, self.effort = problem, 0
         self._factors: dict[Any, list[AxisGroups | None]] = {}
         self._stages: dict[Any, list[StridedStage]] = {}
@@ -36,9 +42,7 @@ class Stages:
         key = (*shape, *((at, table.key) for at, table in tables.items()), src, dst)
         if key not in self._stages:
             factors = {at: self._factored(table) for at, table in tables.items()}
-            every = [{at: each[n] for at, each in factors.items() if each[n]} for n in range(3)]
-            phases: list[Any] = [phase for phase in every if phase]
-            stages: list[StridedStage] = []
+            phases, stages = self._phases(factors), []
             for phase in phases:
                 stages += self._fastest(shape, phase, src, dst if phase is phases[-1] else None)
                 shape, src = stages[-1].shape, stages[-1].dtype
@@ -48,67 +52,93 @@ class Stages:
     def _factored(self, table: Taps) -> list[AxisGroups | None]:
         """An average adds without multiplying, and scales once for all its axes."""
         if table.key not in self._factors:
-            factors = table.factors() if self.problem.averages else (None, table, None)
-            groups = [
-                AxisGroups(each) if each and not each.is_identity else None for each in factors
-            ]
-            self.effort += sum(e.table.out_len + _GRID_EFFORT * e.grids for e in groups if e)
+            problem = self.problem
+            factors = (
+                table.factors(problem.takes_means) if problem.averages else (None, table, None)
+            )
+            groups = [AxisGroups(f) if f and not f.is_identity else None for f in factors]
+            self.effort += sum(g.table.out_len + _GRID_EFFORT * g.grids for g in groups if g)
             self._factors[table.key] = groups
         return self._factors[table.key]
+
+    def _phases(self, factors: dict[int, list[AxisGroups | None]]) -> list[_Phase]:
+        """Each factor of all the axes. But a mean divides once, or else finishes an axis first."""
+        phases = [
+            _Phase({at: axis for at, own in factors.items() if (axis := own[n])}, divides)
+            for n, divides in enumerate((False, False, self.problem.takes_means))
+        ]
+        if phases[-1].divides and not _may_fuse(phases[-1].axes):
+            axes = _in_order({at: own[1] or own[2] or own[0] for at, own in factors.items()})
+            return [phase for at in axes for phase in self._phases({at: factors[at]})]
+        return [phase for phase in phases if phase.axes]
 
     def _fastest(
         self, shape: Sequence[int], phase: _Phase, src: Dtype, dst: Dtype | None
     ) -> list[StridedStage]:
         """An axis at a time, or all at once."""
-
-        def order(at: int) -> tuple[bool, int]:
-            """Shrink first. The last axis, being strided, goes where the tile is least."""
-            grows = phase[at].table.out_len > phase[at].table.in_len
-            return grows, -at if grows else at
-
-        options = [[{at: phase[at]} for at in sorted(phase, key=order)]]
-        is_plain = all(each.table.is_unweighted or each.table.width == 1 for each in phase.values())
-        if (
-            len(phase) > 1
-            and is_plain
-            and prod(e.grids for e in phase.values()) <= _MOST_FUSED_GRIDS
-        ):
+        axes, options = phase.axes, []
+        if not phase.divides:
+            options.append([_Phase({at: axes[at]}) for at in _in_order(axes)])
+        if phase.divides or (len(axes) > 1 and _may_fuse(axes)):
             options.append([phase])
-        built = [self._in_turn(shape, each, src, dst) for each in options]
+        built = [self._in_turn(shape, parts, src, dst) for parts in options]
         return min(built, key=lambda stages: strain(total(stage.work for stage in stages)))
 
     def _in_turn(
         self, shape: Sequence[int], parts: list[_Phase], src: Dtype, dst: Dtype | None
     ) -> list[StridedStage]:
-        stages = []
+        problem, stages, terms = self.problem, [], 1
         for part in parts:
-            dtype = src
+            dtype, tables = src, [axis.table for axis in part.axes.values()]
+            terms *= prod(table.width for table in tables)
             if dst is not None and part is parts[-1]:
                 dtype = dst
-            elif not all(each.table.is_copy for each in part.values()):
-                is_narrow = self.problem.operand_dtype == self.problem.dst_dtype == BFLOAT16
-                dtype = BFLOAT16 if is_narrow else FLOAT32
-            stages.append(StridedStage(self.problem, shape, part, src, dtype))
+            elif not all(table.is_copy for table in tables):
+                # A mean's divisor can allow for one rounding of its count, but not for two.
+                miscounts = (
+                    problem.takes_means and terms > _BFLOAT16_COUNTS and part is not parts[-1]
+                )
+                is_narrow = problem.operand_dtype == problem.dst_dtype == BFLOAT16
+                dtype = BFLOAT16 if is_narrow and not miscounts else FLOAT32
+            stages.append(StridedStage(problem, shape, part.axes, src, dtype, part.divides))
             shape, src = stages[-1].shape, dtype
-            self.effort += _STAGE_EFFORT + prod(len(each.alike) for each in part.values())
+            self.effort += _STAGE_EFFORT + prod(len(axis.alike) for axis in part.axes.values())
         return stages
+
+
+def _may_fuse(axes: dict[int, AxisGroups]) -> bool:
+    is_plain = all(a.table.is_unweighted or a.table.terms.shape[1] == 1 for a in axes.values())
+    return len(axes) < 2 or (is_plain and prod(a.grids for a in axes.values()) <= _MOST_FUSED_GRIDS)
+
+
+def _in_order(axes: dict[int, Any]) -> list[int]:
+    """Shrink first. The last axis, being strided, goes where the tile is least."""
+
+    def order(at: int) -> tuple[bool, int]:
+        grows = axes[at] is not None and axes[at].table.out_len > axes[at].table.in_len
+        return grows, -at if grows else at
+
+    return sorted(axes, key=order)
 
 
 class Widening:
     """DMA can widen bytes too, but at the price of the wider dtype. Two engines take half each."""
 
-    def __init__(self, problem: Problem, length: int) -> None:
+    def __init__(self, problem: PassProblem, length: int) -> None:
         self.length, self._dtype = length, problem.operand_dtype
-        times = [cost.compute_ns(problem.chip, each, length / 2) for each in ("vector", "scalar")]
+        times = [
+            cost.compute_ns(problem.chip, engine, length / 2) for engine in ("vector", "scalar")
+        ]
         serial_ns = max(times) + cost.result_ns(problem.chip, "vector")
-        self.work = Work(0, times[0], times[1], serial_ns, 2, length * self._dtype.itemsize)
+        self.work = StageWork(0, times[0], times[1], serial_ns, 2, length * self._dtype.itemsize)
 
     def record(self, number: Numbering) -> Any:
         half, kernel, steps = self.length // 2, records, []
         for op, start, end in (("scale", 0, half), ("copy", half, self.length)):
             dst, src = (
-                kernel.Operand(tile, start, ((1, end - start),)) for tile in ("output", "input")
+                kernel.StepOperand(tile, start, ((1, end - start),)) for tile in ("output", "input")
             )
-            steps += [kernel.Step(op, dst, src, None, 1.0)] * (end > start)
-        work = kernel.Strided(False, False, None, tuple(steps))
-        return kernel.Stage("strided", self.length, self._dtype.name, work)
+            if end > start:
+                steps.append(kernel.StridedStep(op, dst, src, None, 1.0))
+        work = kernel.StridedSteps(False, False, None, tuple(steps))
+        return kernel.ResizeStage("strided", self.length, self._dtype.name, work)

@@ -12,10 +12,12 @@ from math import inf, prod
 import numpy as np
 
 from nki_vision import cost
-from nki_vision.families.resize.plan.jobs import Job, Program, Ranking, TapsLoad, Tile
-from nki_vision.families.resize.plan.problem import Problem
-from nki_vision.families.resize.plan.strided.stages import Stages
-from nki_vision.families.resize.plan.taps.cuts import Axis, Cut, Kinds, box_dims
+from nki_vision.families.resize.plan.jobs import LoadedTile, PlannedJob, PlannedProgram
+from nki_vision.families.resize.plan.problem import PassProblem
+from nki_vision.families.resize.plan.search import TapsLoad, TilingSearch
+from nki_vision.families.resize.plan.strided.stages import StridedStages
+from nki_vision.families.resize.plan.tables import TapsFormat
+from nki_vision.families.resize.plan.taps.cuts import Cut, Kinds, TapAxis, box_dims
 from nki_vision.families.resize.plan.taps.table import Taps
 from nki_vision.families.resize.plan.transfers import Transfers, strips_of
 from nki_vision.hardware import FLOAT32, PARTITIONS
@@ -33,8 +35,8 @@ _EFFORT_OF_A_PRICE = 100  # outputs that are sorted into groups in the time that
 _NO_TAPS = Taps(1, np.zeros(1, int), np.zeros(1, int), np.zeros((1, 1), FLOAT32))
 
 
-def search(ranking: Ranking) -> None:
-    problem = ranking.problem
+def add_tilings(search: TilingSearch) -> None:
+    problem = search.problem
     outer, *others = axes = problem.axes([problem.outer])
     # The boxes of a chosen tiling are listed, so a huge batch of small planes has several in each.
     fitting = problem.job_bytes // (16 * (outer.src_stride + outer.dst_stride))
@@ -46,13 +48,13 @@ def search(ranking: Ranking) -> None:
     if all(options):
         # Thin blocks on the leading axes, and the longest on the rest.
         starts = [
-            (1, *(each[0 if at < thin else -1] for at, each in enumerate(options)))
+            (1, *(cuts[0 if at < thin else -1] for at, cuts in enumerate(options)))
             for thin in range(1, len(axes))
         ]
-        descend([ladder(_MOST_SLOTS), *options], starts, _Tilings(ranking).price)
+        descend([ladder(_MOST_SLOTS), *options], starts, _StridedTilings(search).price)
 
 
-def _cuts(problem: Problem, axis: Axis) -> list[Cut]:
+def _cuts(problem: PassProblem, axis: TapAxis) -> list[Cut]:
     """The cuts worth trying, shortest first."""
     whole = axis.out_len
     lengths = halves = {ceil_div(whole, 2**power) for power in range(whole.bit_length() + 1)}
@@ -94,10 +96,10 @@ def _offsets(cuts: Sequence[Cut], kinds: Kinds, boxes: int) -> np.ndarray:
     return np.stack([offsets_of(list(side))[:boxes] for side in (src, dst)])
 
 
-class _Tilings:
-    def __init__(self, ranking: Ranking) -> None:
-        self.ranking, self.problem = ranking, ranking.problem
-        self.stages = Stages(ranking.problem)
+class _StridedTilings:
+    def __init__(self, search: TilingSearch) -> None:
+        self.search, self.problem = search, search.problem
+        self.stages = StridedStages(search.problem)
 
     def price(self, slots: int, *cuts: Cut) -> float:
         problem = self.problem
@@ -107,7 +109,7 @@ class _Tilings:
             return TOO_LARGE * (1 + overflow)
         if prod(len(cut.counts) for cut in cuts) > _MOST_KINDS:
             return inf
-        if guess := self.ranking.guess(
+        if guess := self.search.bound(
             *self._least_ns(cuts, slots), self.stages.effort // _EFFORT_OF_A_PRICE
         ):
             return guess
@@ -118,7 +120,7 @@ class _Tilings:
                 self.stages.effort += _EFFORT_OF_A_PRICE + used
                 typical.append((count, self._program(cuts, kinds, *offsets)))
         build = partial(self._jobs, cuts, slots)
-        return self.ranking.add("strided", typical, TapsLoad(FLOAT32), build)
+        return self.search.add("strided", typical, TapsLoad(TapsFormat(FLOAT32)), build)
 
     def _least_ns(self, cuts: Sequence[Cut], slots: int) -> tuple[float, float]:
         """For DMA and for Vector, a lower bound from the runs, additions and instructions."""
@@ -126,7 +128,7 @@ class _Tilings:
         tables = [cut.table(cut.counts.index(max(cut.counts))) for cut in cuts if cut.axis.taps]
         if any(table.distinct_outputs > _MOST_DISTINCT_OUTPUTS for table in tables):
             return inf, inf
-        steps = sum(table.distinct_outputs * (table.width > 1) for table in tables)
+        steps = sum(table.distinct_outputs for table in tables if table.width > 1)
         # Most modes take an instruction for each tap; a reduction takes half a cycle.
         terms = sum(
             (table.width - 1) * min(table.out_len / max(table.in_len, 1), 1) for table in tables
@@ -146,7 +148,7 @@ class _Tilings:
 
     def _program(
         self, cuts: Sequence[Cut], kinds: Kinds, src: np.ndarray, dst: np.ndarray
-    ) -> Program:
+    ) -> PlannedProgram:
         problem, (partitions, slots) = self.problem, src.shape
         in_lens, out_lens = zip(*(cut.lengths[kind] for cut, kind in zip(cuts, kinds)))
         tables = {1 + at: cut.table(kinds[at]) for at, cut in enumerate(cuts) if cut.axis.taps}
@@ -154,17 +156,18 @@ class _Tilings:
         if not all(in_lens):
             shape, tables, sources = [slots * prod(out_lens), 1], {1: _NO_TAPS}, []
         in_box, out_box = box_dims(cuts, kinds)
-        return Program(
-            Tile(partitions, max(slots * prod(in_lens), 1), problem.src_dtype),
+        return PlannedProgram(
+            problem,
+            LoadedTile(partitions, max(slots * prod(in_lens), 1), problem.src_dtype),
             Transfers(problem, sources, in_box, problem.src_dtype),
             self.stages.of(shape, tables, problem.src_dtype, problem.dst_dtype),
             Transfers(problem, strips_of(dst), out_box, problem.dst_dtype),
         )
 
-    def _jobs(self, cuts: Sequence[Cut], slots: int) -> list[Job]:
+    def _jobs(self, cuts: Sequence[Cut], slots: int) -> list[PlannedJob]:
         jobs = []
         for kinds, boxes in _kinds(cuts):
-            programs: dict[bytes, Program] = {}
+            programs: dict[bytes, PlannedProgram] = {}
             remaining = _offsets(cuts, kinds, boxes)
             for count, partitions, used in _tiles(boxes, slots):
                 for _ in range(count):
@@ -173,5 +176,5 @@ class _Tilings:
                     offsets = (offsets - bases).reshape(2, partitions, used)
                     if (key := offsets.tobytes()) not in programs:
                         programs[key] = self._program(cuts, kinds, *offsets)
-                    jobs.append(Job(programs[key], *bases.ravel().tolist()))
+                    jobs.append(PlannedJob(programs[key], *bases.ravel().tolist()))
         return jobs

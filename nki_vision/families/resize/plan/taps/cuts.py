@@ -13,7 +13,7 @@ from math import prod
 
 import numpy as np
 
-from nki_vision.families.resize.plan.dims import Dim, box
+from nki_vision.families.resize.plan.dims import TileDim, box
 from nki_vision.families.resize.plan.taps.table import Taps
 
 # Starting a DMA run takes as long as moving 300 to 600 bytes, so a shorter gap is cheaper to load.
@@ -23,7 +23,7 @@ Places = tuple[np.ndarray, np.ndarray, np.ndarray]
 Kinds = tuple[int, ...]
 
 
-class Axis:
+class TapAxis:
     """An axis of a tensor. It is given its taps or, if it is left unchanged, its length."""
 
     def __init__(
@@ -36,7 +36,7 @@ class Axis:
         self._cuts: dict[tuple[int, int], Cut] = {}
 
     @classmethod
-    def packed(cls, sources: Sequence[Taps | int], in_hbm: bool = True) -> list["Axis"]:
+    def packed(cls, sources: Sequence[Taps | int], in_hbm: bool = True) -> list["TapAxis"]:
         """The axes of a contiguous input and output."""
         axes, src_stride, dst_stride = [], 1, 1
         for source in reversed(sources):
@@ -71,7 +71,7 @@ class Axis:
 class _PlainCut:
     """An unchanged axis. It may be a huge batch, so its blocks are not listed."""
 
-    def __init__(self, axis: Axis, length: int, even: int) -> None:
+    def __init__(self, axis: TapAxis, length: int, even: int) -> None:
         full, rest = divmod(axis.out_len, length)
         self.axis, self.blocks = axis, full + (rest > 0)
         self.longest = self.window = length
@@ -94,7 +94,7 @@ class _PlainCut:
 class TapCut:
     """A resized axis, with a block from each `out_start` on."""
 
-    def __init__(self, axis: Axis, out_start: np.ndarray, even: int) -> None:
+    def __init__(self, axis: TapAxis, out_start: np.ndarray, even: int) -> None:
         assert axis.taps is not None
         self.axis, self._taps, self.out_start = axis, axis.taps, out_start
         self.out_len = np.diff(out_start, append=axis.out_len)
@@ -143,12 +143,10 @@ class TapCut:
 
     def table(self, kind: int) -> Taps:
         if kind not in self._tables:
-            (block,), taps = self.first_of(kind, 1), self._taps
+            (block,) = self.first_of(kind, 1)
             outs = slice(self.out_start[block], self.out_start[block] + self.out_len[block])
-            count = taps.count[outs]
-            weights = taps.weights[outs, : max(count.max(), 1)]
-            first = np.maximum(taps.first[outs] - self.in_start[block], 0)
-            self._tables[kind] = Taps(int(self.in_len[block]), first, count, weights)
+            window = int(self.in_start[block]), int(self.in_len[block])
+            self._tables[kind] = self._taps.part(outs, *window)
         return self._tables[kind]
 
 
@@ -159,11 +157,11 @@ def locate(cuts: Sequence[Cut], count: int | None = None) -> Places:
     """The first `count` boxes, of a block on each axis, in row-major order: offsets and `Kinds`."""
     blocks = [cut.blocks for cut in cuts]
     numbers = np.unravel_index(np.arange(count or prod(blocks)), blocks)
-    src, dst, kinds = zip(*(cut.locate(each) for cut, each in zip(cuts, numbers)))
+    src, dst, kinds = zip(*(cut.locate(blocks) for cut, blocks in zip(cuts, numbers)))
     return np.sum(src, axis=0), np.sum(dst, axis=0), np.stack(kinds, axis=1)
 
 
-def box_dims(cuts: Sequence[Cut], kinds: Kinds) -> tuple[list[Dim], list[Dim]]:
+def box_dims(cuts: Sequence[Cut], kinds: Kinds) -> tuple[list[TileDim], list[TileDim]]:
     """A box's inputs and its outputs, in the tensors and packed in a tile."""
     in_lens, out_lens = zip(*(cut.lengths[kind] for cut, kind in zip(cuts, kinds)))
     src = box(in_lens, [cut.axis.src_stride for cut in cuts])

@@ -7,11 +7,14 @@ from math import gcd
 
 import numpy as np
 
+from nki_vision.families.resize.plan.taps.rounding import on_a_grid
 from nki_vision.planning.patterns import ceil_div
 
 _LONGEST_SHORT_PERIOD = 64  # each length is tried; past it, only the one that the sizes give
 _SAMPLE = 256  # outputs that stand for an axis, so that a long one costs no more to judge
 CHUNK_TAPS = 1 << 15  # taps built at a time, whose temporaries stay in the processor's cache
+# A weight that adds nothing to a finite sum, and the opposite infinity to an infinite one.
+_TRACE = np.float32(2**-100)
 
 Entries = tuple[np.ndarray, ...]  # outputs, inputs and weights, which broadcast
 
@@ -22,9 +25,14 @@ def _nonzero(first: np.ndarray, weights: np.ndarray) -> Entries:
     return outs, first[outs] + flat - outs * weights.shape[1], weights.ravel()[flat]
 
 
-def _band(start: int, end: int, entries: Entries) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`first`, `count` and `weights` for the outputs from `start` to `end`."""
-    outs, ins, values = (each.ravel() for each in np.broadcast_arrays(*entries))
+def _entries(first: np.ndarray, *layers: np.ndarray | None) -> Entries:
+    found = [_nonzero(first, layer) for layer in layers if layer is not None]
+    return tuple(map(np.concatenate, zip(*found))) if len(found) > 1 else found[0]
+
+
+def _band(in_len: int, start: int, end: int, entries: Entries) -> "Taps":
+    """The table of the outputs from `start` to `end`."""
+    outs, ins, values = (array.ravel() for array in np.broadcast_arrays(*entries))
     real, length = values != 0, end - start
     outs, ins, values = outs[real] - start, ins[real], values[real]
     first, last = np.full(length, np.iinfo(np.int32).max), np.full(length, -1)
@@ -32,12 +40,15 @@ def _band(start: int, end: int, entries: Entries) -> tuple[np.ndarray, np.ndarra
     np.maximum.at(last, outs, ins)
     count = np.maximum(last - first + 1, 0)
     width = max(int(count.max()), 1)
-    sums = np.bincount(outs * width + ins - first[outs], values, length * width)
-    weights = sums.astype(np.float32).reshape(length, width)
+    places, contrary = outs * width + ins - first[outs], None
+    weights = np.bincount(places, values, length * width).astype(np.float32).reshape(length, width)
+    if values.min(initial=0) < 0 and len(outweighed := places[values * weights.flat[places] < 0]):
+        contrary = np.zeros_like(weights)
+        contrary.flat[outweighed] = -_TRACE * np.sign(weights.flat[outweighed])
     ends = weights[:, 0], weights[np.arange(length), count - 1]
-    if any(np.count_nonzero(each) != np.count_nonzero(count) for each in ends):
-        return _band(0, length, _nonzero(first, weights))  # taps that met have cancelled
-    return first, count, weights
+    if any(np.count_nonzero(end) != np.count_nonzero(count) for end in ends):
+        return _band(in_len, 0, length, _entries(first, weights, contrary))  # taps have cancelled
+    return Taps(in_len, first, count, weights, contrary)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +56,15 @@ class Taps:
     """`y[i] = sum(weights[i, t] * x[first[i] + t] for t in range(count[i]))`.
 
     The first and the last of an output's `count` weights are nonzero, and any after them are zero.
+    At an edge, taps of both signs may pile onto one input, and PyTorch makes NaN of an infinity
+    there. Such a weight has a trace of the other sign in `contrary`, which counts as one more tap.
     """
 
     in_len: int
     first: np.ndarray
     count: np.ndarray
     weights: np.ndarray
+    contrary: np.ndarray | None = None
 
     @classmethod
     def build(
@@ -61,16 +75,21 @@ class Taps:
         Ranges of `chunk` outputs keep the temporaries of a long axis in cache.
         """
         ranges = [(start, min(start + chunk, out_len)) for start in range(0, out_len, chunk)]
-        firsts, counts, bands = zip(*(_band(*each, entries(*each)) for each in ranges))
-        first, count = np.concatenate(firsts), np.concatenate(counts)
-        weights = np.zeros((out_len, max(band.shape[1] for band in bands)), np.float32)
+        bands = [_band(in_len, start, end, entries(start, end)) for start, end in ranges]
+        first = np.concatenate([band.first for band in bands])
+        count = np.concatenate([band.count for band in bands])
+        shape, contrary = (out_len, max(band.width for band in bands)), None
+        weights = np.zeros(shape, np.float32)
         for (start, end), band in zip(ranges, bands):
-            weights[start:end, : band.shape[1]] = band
+            weights[start:end, : band.width] = band.weights
+            if band.contrary is not None:
+                contrary = np.zeros(shape, np.float32) if contrary is None else contrary
+                contrary[start:end, : band.width] = band.contrary
         if not count.all():
             # An output with no taps sits where the one before it does, so it widens no window.
             source = np.where(count > 0, np.arange(out_len), np.argmax(count > 0))
             first = np.minimum(first[np.maximum.accumulate(source)], in_len - 1)
-        return cls(in_len, first, count, weights)
+        return cls(in_len, first, count, weights, contrary)
 
     @classmethod
     def from_entries(cls, in_len: int, out_len: int, *entries: np.ndarray) -> "Taps":
@@ -91,14 +110,35 @@ class Taps:
         return self.weights.shape[1]
 
     @cached_property
+    def terms(self) -> np.ndarray:
+        """`weights`, and beside them any `contrary` ones."""
+        return self.weights if self.contrary is None else np.hstack([self.weights, self.contrary])
+
+    @cached_property
+    def has_negatives(self) -> bool:
+        return bool(self.terms.min() < 0)
+
+    @cached_property
+    def gain(self) -> float:
+        """How many times larger than its inputs an output can be."""
+        return float(abs(self.weights).sum(axis=1).max())
+
+    @property
+    def amplifies(self) -> bool:
+        """By more than the rounding of its weights."""
+        return self.gain > 1 + 2**-16
+
+    @cached_property
     def key(self) -> tuple[int, bytes, bytes]:
         """Equal for tables with equal contents."""
-        return self.in_len, (self.first * (self.count > 0)).tobytes(), self.weights.tobytes()
+        return self.in_len, (self.first * (self.count > 0)).tobytes(), self.terms.tobytes()
 
     @cached_property
     def is_unweighted(self) -> bool:
         """Whether each output is a plain sum of its inputs."""
-        return bool(np.count_nonzero(self.weights == 1) == self.count.sum())
+        return self.contrary is None and np.count_nonzero(self.weights == 1) == int(
+            self.count.sum()
+        )
 
     @property
     def is_copy(self) -> bool:
@@ -112,8 +152,18 @@ class Taps:
 
     def entries(self, start: int = 0, end: int | None = None) -> Entries:
         """The output, input and weight of every nonzero tap of a range of outputs."""
-        outs, ins, values = _nonzero(self.first[start:end], self.weights[start:end])
+        contrary = None if self.contrary is None else self.contrary[start:end]
+        outs, ins, values = _entries(self.first[start:end], self.weights[start:end], contrary)
         return outs + start, ins, values
+
+    def part(self, outs: slice, in_start: int, in_len: int) -> "Taps":
+        """The table of some outputs, over a window of the inputs."""
+        count = self.count[outs]
+        taps, contrary = np.s_[outs, : max(count.max(), 1)], None
+        if self.contrary is not None and self.contrary[taps].any():
+            contrary = self.contrary[taps]
+        first = np.maximum(self.first[outs] - in_start, 0)
+        return Taps(in_len, first, count, self.weights[taps], contrary)
 
     def transposed(self) -> "Taps":
         earliest = np.minimum.accumulate(self.first[::-1])[::-1].copy()
@@ -126,17 +176,17 @@ class Taps:
         chunk = max(CHUNK_TAPS * self.in_len // self.weights.size, 4 * self.width)
         return Taps.build(self.out_len, self.in_len, chunk, entries)
 
-    def factors(self) -> tuple["Taps | None", "Taps", "Taps | None"]:
+    def factors(self, divides_last: bool) -> tuple["Taps | None", "Taps", "Taps | None"]:
         """An average as a scale for each input, plain sums, and a scale for each output.
 
-        It has one of the two scales: if both would do, the shorter.
+        It has one of the two scales: if both would do, the shorter, unless it `divides_last`.
         """
         if self.is_unweighted:
             return None, self, None
         outs, ins, values = self.entries()
         sums = replace(self, weights=(self.weights != 0).astype(np.float32))
         sides = [(self.out_len, outs), (self.in_len, ins)]
-        for length, at in sorted(sides, key=lambda side: side[0]):
+        for length, at in sides if divides_last else sorted(sides, key=lambda side: side[0]):
             scales = np.full((length, 1), values[0])
             scales[at, 0] = values
             if (scales[at, 0] == values).all():
@@ -166,26 +216,41 @@ class Taps:
 
     def dense(self) -> np.ndarray:
         """The table as an `[in_len, out_len]` matrix. Only for blocks of a table."""
-        outs, ins, values = self.entries()
+        outs, ins, values = _nonzero(self.first, self.weights)
         matrix = np.zeros((self.in_len, self.out_len), np.float32)
         matrix[ins, outs] = values
         return matrix
 
-    def narrowed(self, width: int) -> list["Taps"]:
+    def dense_signs(self) -> np.ndarray:
+        """`[2, in_len, out_len]`: where a weight is positive, and where one is negative."""
+        outs, ins, values = self.entries()
+        signs = np.zeros((2, self.in_len, self.out_len), bool)
+        signs[np.signbit(values).astype(int), ins, outs] = True
+        return signs
+
+    def narrowed(self, width: int, means: bool) -> list["Taps"]:
         """Tables of at most `width` taps that, applied in turn, equal this one.
 
         A long sum becomes partial sums, which can lie on different partitions, and their total.
+        The parts of `means` are means too, so that each of the tables takes ones to exactly 1.
         """
         if self.width <= width:
             return [self]
         outs, ins, values = self.entries()
         parts = ceil_div(self.width, width)
         partials = outs * parts + (ins - self.first[outs]) // width
-        used = np.unique(partials)
-        middle = self.out_len * parts
-        total = Taps.from_entries(middle, self.out_len, used // parts, used, np.ones(1))
-        head = Taps.from_entries(self.in_len, middle, partials, ins, values)
-        return [head, *total.narrowed(width)]
+        used, middle = np.unique(partials), self.out_len * parts
+        shares = np.bincount(partials, values, middle) if means else np.ones(middle)
+        total = Taps.from_entries(middle, self.out_len, used // parts, used, shares[used])
+        head = Taps.from_entries(self.in_len, middle, partials, ins, values / shares[partials])
+        tables = [head, *total.narrowed(width, means)]
+        return [table._adding_exactly() for table in tables] if means else tables
+
+    def _adding_exactly(self) -> "Taps":
+        """Equal weights stay equal, so that a method can add first and then divide."""
+        if ((self.weights == self.weights[:, :1]) | (self.weights == 0)).all():
+            return self
+        return replace(self, weights=on_a_grid(self.weights.T, self.weights.dtype).T.copy())
 
     @cached_property
     def period(self) -> int:

@@ -1,45 +1,15 @@
-"""Formulas for the time of a pass, close enough to the cost model to choose among tilings."""
+"""The time of unlike jobs that each load a tile, compute and store, beside the loads of tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
 from nki_vision.cost import DMA_LATENCY_NS
-from nki_vision.planning.patterns import ceil_div
-
-# An instruction takes 0.35 ms to compile; this is its share of each of 175,000 launches.
-_NS_PER_INSTRUCTION = 2
-# A launch should stay within 8,000 instructions, about 5 s to compile, unless that costs a quarter
-# of its speed. The loads of its tables are not counted yet.
-_QUICK_TO_COMPILE, _LONG_COMPILE_PENALTY = 7800, 1.25
-# DMA and compute get in each other's way by this share of the shorter, and by more once under
-# four jobs fit on chip. Fitted to the model.
-_FRICTION, _CROWDED_SHARE = 0.02, 0.25
+from nki_vision.planning.cores import most_on_a_core
+from nki_vision.planning.estimate import exposed_share, overlapped_ns
 
 
-class Work(NamedTuple):
-    """Instructions on chip: each engine's time, their time from first to last, and their tiles."""
-
-    tensor_ns: float = 0
-    vector_ns: float = 0
-    scalar_ns: float = 0
-    serial_ns: float = 0
-    instructions: float = 0
-    nbytes: float = 0
-
-    def times(self, count: float) -> "Work":
-        return Work(*[count * each for each in self])
-
-    @property
-    def busiest_ns(self) -> float:
-        return max(self.tensor_ns, self.vector_ns, self.scalar_ns)
-
-
-def total(works: Iterable[Work]) -> Work:
-    return Work(*map(sum, zip(*works)))
-
-
-class Cost(NamedTuple):
+class JobCost(NamedTuple):
     """One job's times in ns, its instructions and static DMA runs, and its share of SBUF.
 
     `compute` is the busiest engine's time; `drain` is how long after that the stores can start.
@@ -53,7 +23,7 @@ class Cost(NamedTuple):
     runs: float
     sbuf_share: float
 
-    def scaled(self, share: float) -> "Cost":
+    def scaled(self, share: float) -> "JobCost":
         """For a job with this share of the outputs, which loads as much."""
         return self._replace(compute=self.compute * share, store=self.store * share)
 
@@ -65,32 +35,33 @@ class TableTime(NamedTuple):
     later_ns: float
 
 
-def score(ns: float, instructions: float) -> float:
-    """What the planner minimises. Instructions also cost compile time, which the model omits."""
-    is_long = instructions > _QUICK_TO_COMPILE
-    return (ns + _NS_PER_INSTRUCTION * instructions) * (_LONG_COMPILE_PENALTY if is_long else 1)
-
-
-def rough_ns(tables: TableTime, costs: Sequence[tuple[float, Cost]], cores: int) -> float:
-    """The time of so many jobs of each cost, if loads, compute and stores overlap freely."""
+def jobs_ns(tables: TableTime, costs: Sequence[tuple[float, JobCost]], cores: int = 1) -> float:
+    """The slower core's time for so many jobs of each cost, in this order."""
+    if not costs:
+        return 0
     jobs = sum(count for count, _ in costs)
-    share = ceil_div(jobs, cores) / jobs
+    share = most_on_a_core(jobs, cores) / jobs
     loads = share * sum(count * cost.load for count, cost in costs) + tables.later_ns
     compute = share * sum(count * cost.compute for count, cost in costs)
     stores = share * sum(count * cost.store for count, cost in costs)
     first, last = costs[0][1], costs[-1][1]
+    # Loads, compute and stores each wait for the rest of the first job and of the last.
+    busiest = max(loads + stores, compute)
     slowest = max(
         loads + stores - DMA_LATENCY_NS,
         first.load + compute + last.drain + last.store,
         loads + last.compute + last.drain + last.store,
         first.load + first.compute + first.drain + stores,
     )
-    friction = _FRICTION + max(first.sbuf_share - _CROWDED_SHARE, 0)
-    return tables.first_ns + slowest + friction * min(compute, loads + stores) + 2 * DMA_LATENCY_NS
+    ramp_ns = tables.first_ns + 2 * DMA_LATENCY_NS + slowest - busiest
+    return overlapped_ns(loads + stores, compute, ramp_ns, exposed_share(first.sbuf_share))
 
 
-def pipeline_ns(tables: TableTime, costs: Sequence[Cost]) -> float:
-    """When the last store lands. A store that is ready waits only for the next job's load."""
+def pipeline_ns(tables: TableTime, costs: Sequence[JobCost]) -> float:
+    """When the last store lands, found by playing one core's jobs: slower, and closer.
+
+    A store that is ready waits only for the next job's load.
+    """
     dma, engine = tables.first_ns, 0.0
     loaded: list[float] = []
     stored: list[float] = []
@@ -113,7 +84,7 @@ def pipeline_ns(tables: TableTime, costs: Sequence[Cost]) -> float:
             load_at = max(dma, room_at(ahead, 1)) if ahead < len(costs) else inf
             if ready <= load_at and (ahead > job + 1 or load_at > dma):
                 break
-            dma = load_at + costs[ahead].load + table_ns * (id(costs[ahead]) in unseen)
+            dma = load_at + costs[ahead].load + (table_ns if id(costs[ahead]) in unseen else 0)
             unseen.discard(id(costs[ahead]))
             loaded.append(dma + DMA_LATENCY_NS)
         dma = max(dma, ready) + cost.store

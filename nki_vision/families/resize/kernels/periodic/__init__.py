@@ -1,1 +1,0 @@
-"""The kernel for one long axis whose taps repeat."""

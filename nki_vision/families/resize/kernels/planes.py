@@ -1,0 +1,66 @@
+"""The guard around this family's matmuls: a tile's planes, and the tables that they meet.
+
+Flags are +1.875 for +inf or NaN, and -1.875 for -inf or NaN. The last product's signs are the
+largest bfloat16, so a flag overflows the sum in PSUM to the infinity that it stands for, and both
+make NaN. A matmul overflows one way only, as a fused multiply-add would hide the NaN.
+"""
+
+import nki.isa as nisa
+import nki.language as nl
+
+from nki_vision.families.resize.kernels.records import GuardSplit
+from nki_vision.kernels.guard import flag_with_signs, largest_bits, tame_on_scalar, tame_on_vector
+
+
+def planes_of(x_sb: nl.NkiTensor, split: GuardSplit) -> list:
+    """A whole 2-D tile as its two planes of flags and, in its place, its finite part.
+
+    With no `split`, the tile is its only plane.
+    """
+    if split == None:
+        return [x_sb]
+    length = x_sb.shape[1]
+    pos_sb = nl.ndarray(x_sb.shape, dtype=nl.float16, buffer=nl.sbuf)
+    neg_sb = nl.ndarray(x_sb.shape, dtype=nl.float16, buffer=nl.sbuf)
+    largest_sb = largest_bits(x_sb) if split.vector_share < 1 else None
+    for start in range(0, length, split.chunk):
+        end = min(start + split.chunk, length)
+        middle = min(start + int(split.vector_share * (end - start + 1) / 2) * 2, end)
+        flag_with_signs(pos_sb[:, start:end], neg_sb[:, start:end], x_sb[:, start:end])
+        if middle < end:
+            tame_on_scalar(x_sb[:, middle:end], largest_sb)
+        if start < middle:
+            tame_on_vector(x_sb[:, start:middle], nl.uint16 if length % 2 else nl.uint32)
+    return [pos_sb, neg_sb, x_sb]
+
+
+def factors_by_plane(planes: list, tables: list) -> list:
+    """For each plane of a product, the (plane, table) pairs that it sums.
+
+    `tables` holds the weights, then where they are positive, then where they are negative.
+    """
+    finite = [(planes[len(planes) - 1], tables[0])]
+    if len(planes) == 1:
+        return [finite]
+    pos, neg = [(planes[0], tables[1])], [(planes[1], tables[1])]
+    if len(tables) == 3:
+        pos.append((planes[1], tables[2]))
+        neg.append((planes[0], tables[2]))
+    return [pos, neg, finite]
+
+
+def last_factors(planes: list, tables: list) -> list:
+    """Those of all planes, for one sum. Flags go first, so that no finite term offsets them."""
+    factors = []
+    for of_plane in factors_by_plane(planes, tables):
+        factors.extend(of_plane)
+    return factors
+
+
+def empty_psum(dst: nl.NkiTensor, sums_psum: nl.NkiTensor, scale: float, on_vector: bool) -> None:
+    if on_vector:
+        nisa.tensor_scalar(
+            dst=dst, data=sums_psum, op0=nl.multiply, operand0=scale, engine=nisa.engine.vector
+        )
+    else:
+        nisa.activation(dst=dst, op=nl.copy, data=sums_psum, scale=scale)
