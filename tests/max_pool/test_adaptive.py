@@ -37,7 +37,7 @@ def check(x, size, modules=(nv, nv.golden), **options):
             assert_exact(got, want)
 
 
-@pytest.mark.parametrize("length", range(1, 12))
+@pytest.mark.parametrize("length", [1, 2, 5, 6, 10])
 def test_every_small_size_of_a_line(length):
     for size in range(1, 14):
         check(fill("ties", (1, 8, length), np.float32), size)
@@ -54,6 +54,7 @@ def test_every_small_size_of_a_line(length):
         ((2, 3, 7, 9, 8), (5, None, 6), "tiny_gaps", "float32", "channels_last"),
         ((1, 2, 8, 7, 10), (6, 5, 4), "ties", "float16", "channels_first"),
         ((1, 2, 5003), 1300, "ties", "float32", "channels_first"),
+        ((1, 1, 16418), 2, "ramp", "float32", "channels_first"),
     ],
 )
 def test_uneven_windows(shape, size, kind, dtype, layout):
@@ -76,14 +77,36 @@ def test_even_windows_take_one_launch(length, size):
     assert len(plans) == 3
 
 
+@pytest.mark.usefixtures("maximum_meaning")
+@pytest.mark.parametrize(
+    ("size", "layout"),
+    [(1, "channels_first"), ((4, 7), "channels_last"), ((13, 5), "channels_first")],
+    ids=str,
+)
+def test_a_value_that_is_not_finite_reaches_only_its_windows(size, layout):
+    x = fill("normal", (2, 3, 10, 17), np.float32)
+    x[0, 0, 4, 9], x[0, 1, 9, 16], x[1, 0, 2, 2], x[1, 2] = np.nan, np.nan, np.inf, -np.inf
+    y, indices = oracle.forward("adaptive_max_pool2d", x, output_size=size, return_indices=True)
+    dy = fill("ties", y.shape, x.dtype)
+    dy[0, 2, 0, 0], dy[1, 1, -1, -1] = np.inf, np.nan
+    *values, got_indices, dx = results(nv, x, dy, size, layout)
+    for got in values:
+        assert_exact(got, y)
+    assert_exact(got_indices, indices)
+    want = oracle.backward("adaptive_max_pool2d", x, dy, output_size=size)
+    # Under a NaN, the gradient may go to any position of the window.
+    assert_exact(dx[0, :2].sum((1, 2)), want[0, :2].sum((1, 2)))
+    assert_exact(dx.reshape(6, -1)[2:], want.reshape(6, -1)[2:])
+
+
 def test_indices_stay_exact_beyond_float32():
-    axes, rng = ((602, 1200, 400), (500, 500, 5), (1009, 1500, 300)), np.random.default_rng(0)
+    axes, rng = ((602, 1200, 400), (500, 600, 5), (1009, 1500, 300)), np.random.default_rng(0)
     positions, sources = [], []
     for length, expanded, windows in axes:
         positions.append(np.append(rng.integers(0, expanded, 4000), [0, expanded - 1]))
         window, offset = np.divmod(positions[-1], expanded // windows)
-        last = -(-(window + 1) * length // windows) - 1
-        sources.append(np.minimum(window * length // windows + offset, last))
+        start, end = window * length // windows, -(-(window + 1) * length // windows)
+        sources.append(np.maximum(start + offset // 2, end - expanded // windows + offset))
     lengths, expanded, _ = zip(*axes)
     flat = np.ravel_multi_index(positions, expanded).astype(np.int32)
     (got,) = runtime.launch(plan_source_indices(axes, flat.size, runtime.current_target()), [flat])

@@ -1,7 +1,7 @@
 """Adaptive max-pool and its gradient, composed of a resize and a regular pool.
 
 An axis whose windows are uneven is first expanded, so that they lie side by side at one length.
-A shorter window repeats its last input, which changes neither its maximum nor which comes first.
+A shorter window has its first inputs twice, which changes neither its maximum nor who wins.
 """
 
 from dataclasses import dataclass, replace
@@ -17,6 +17,7 @@ from nki_vision.families.max_pool.operators import (
     MAX_POOL_WITH_INDICES,
 )
 from nki_vision.families.max_pool.plan.adaptive import plan_source_indices
+from nki_vision.families.max_pool.plan.stages import MAX_SPAN
 from nki_vision.families.resize.plan.modes import Nearest, Weighted
 from nki_vision.families.resize.work import resize
 from nki_vision.hardware import INT32, TensorSpec
@@ -42,10 +43,11 @@ class Expansion(Nearest):
     windows: int
 
     def weighted(self, outs: np.ndarray) -> Weighted:
-        window, offset = np.divmod(outs, self.out_len // self.windows)
+        size = self.out_len // self.windows
+        window, offset = np.divmod(outs, size)
         start = window * self.in_len // self.windows
         end = ceil_div((window + 1) * self.in_len, self.windows)
-        return np.minimum(start + offset, end - 1), np.ones(1)
+        return np.maximum(start + offset // 2, end - size + offset), np.ones(1)
 
 
 class EvenWindows(NamedTuple):
@@ -59,14 +61,15 @@ class EvenWindows(NamedTuple):
 
 def _even_windows(length: int, windows: int) -> EvenWindows:
     whole, rest = divmod(length, windows)
-    if rest == 0:
-        return EvenWindows(length, whole, whole)
-    if rest == 1 and whole > 0:
-        return EvenWindows(length, whole + 1, whole)
-    if rest == windows - 1:
-        return EvenWindows(length, whole + 2, whole + 1, padding=1)
     latest_start = windows - gcd(length, windows)  # past a whole input, in units of 1 / windows
     size = ceil_div(latest_start + length, windows)
+    if windows > 1 and size > MAX_SPAN:
+        factor = 1 << (size // MAX_SPAN).bit_length()  # so that it can be pooled in stages
+        size = ceil_div(size, factor) * factor
+    elif rest == 1 and whole > 0:
+        return EvenWindows(length, size, whole)
+    elif 0 < rest == windows - 1:
+        return EvenWindows(length, whole + 2, whole + 1, padding=1)
     return EvenWindows(windows * size, size, size)
 
 

@@ -7,7 +7,6 @@ import nki.language as nl
 
 from nki_vision.families.sample.kernels.arithmetic import (
     cast,
-    constant,
     exact_product,
     exact_sum,
     filled,
@@ -22,7 +21,8 @@ from nki_vision.kernels.transfers import load, store
 class ExpandedAxis(nl.NKIObject):
     """An axis whose `windows` hold `whole + rest / windows` inputs each, copied out to `size`.
 
-    With `size` 0 it was left as it is. The pitches are its strides after and before expansion.
+    `rest` is from 1 to `windows`. With `size` 0 the axis was left as it is. The pitches are its
+    strides after and before expansion.
     """
 
     size: int
@@ -60,16 +60,17 @@ def source_indices(indices_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
 
 
 def _source(position_sb: nl.NkiTensor, axis: ExpandedAxis) -> nl.NkiTensor:
-    """The start of the position's window plus its offset there, but at most the window's last."""
+    """The input that a position copies. A short window has its first inputs twice."""
     window_sb, offset_sb = _divided(position_sb, axis.size)
     carry_sb, fraction_sb = _divided(exact_product(window_sb, axis.rest), axis.windows)
     start_sb = exact_sum(exact_product(window_sb, axis.whole), carry_sb)
     # A window reaches one input further if its start and its length have fractions of over 1.
-    reach_sb = scalar(fraction_sb, nl.greater, float(axis.windows - axis.rest), dtype=nl.int32)
-    last_sb = exact_sum(
-        reach_sb, constant(reach_sb.shape[0], reach_sb.shape[1], axis.whole, nl.int32)
-    )
-    return exact_sum(start_sb, _minus(offset_sb, _exceeds(offset_sb, last_sb)))
+    reach_sb = scalar(fraction_sb, nl.greater, float(axis.windows - axis.rest))
+    repeats_sb = scalar(reach_sb, nl.multiply, -1.0, nl.add, float(axis.size - axis.whole - 1))
+    # The repeats so far are half the offset, rounded up, until they are all passed.
+    half_sb = cast(scalar(cast(offset_sb, nl.float32), nl.multiply, 0.5, nl.add, 0.25), nl.int32)
+    passed_sb = pairwise(repeats_sb, nl.minimum, half_sb, nl.int32)
+    return exact_sum(start_sb, _minus(offset_sb, passed_sb))
 
 
 def _divided(tile_sb: nl.NkiTensor, divisor: int) -> tuple:
@@ -77,12 +78,9 @@ def _divided(tile_sb: nl.NkiTensor, divisor: int) -> tuple:
     if divisor == 1:
         return tile_sb, exact_product(tile_sb, 0)
     nearest_sb = cast(scalar(cast(tile_sb, nl.float32), nl.multiply, 1.0 / divisor), nl.int32)
-    quotient_sb = _minus(nearest_sb, _exceeds(exact_product(nearest_sb, divisor), tile_sb))
+    excess_sb = _minus(exact_product(nearest_sb, divisor), tile_sb)
+    quotient_sb = _minus(nearest_sb, scalar(excess_sb, nl.greater, 0.0, dtype=nl.int32))
     return quotient_sb, _minus(tile_sb, exact_product(quotient_sb, divisor))
-
-
-def _exceeds(left_sb: nl.NkiTensor, right_sb: nl.NkiTensor) -> nl.NkiTensor:
-    return scalar(_minus(left_sb, right_sb), nl.greater, 0.0, dtype=nl.int32)
 
 
 def _minus(left_sb: nl.NkiTensor, right_sb: nl.NkiTensor) -> nl.NkiTensor:

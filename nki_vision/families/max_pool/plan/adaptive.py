@@ -5,7 +5,7 @@ from math import gcd, prod
 from typing import TYPE_CHECKING
 
 from nki_vision import cost, emulator
-from nki_vision.hardware import INT32, PARTITIONS, Target, TensorSpec
+from nki_vision.hardware import INT32, MAX_KERNEL_INT, PARTITIONS, Target, TensorSpec
 from nki_vision.planning.cache import cached_plans
 from nki_vision.planning.cores import spans
 from nki_vision.planning.limits import SizeLimitError, check_instructions
@@ -19,8 +19,7 @@ else:
 
 _LIVE_TILES = 24  # A dozen are live together, and as many again let the next ones start.
 _INSTRUCTIONS_FOR_AN_AXIS = 50
-# What the kernel's division takes.
-_MOST_QUOTIENT, _MOST_DIVIDEND = 1 << 21, 1 << 30
+_MOST_QUOTIENT = 1 << 21  # of the kernel's division
 
 
 @cached_plans
@@ -30,11 +29,12 @@ def plan_source_indices(axes: tuple[tuple[int, int, int], ...], count: int, targ
     records = []
     for at, (length, longer, windows) in enumerate(axes):
         size, common = 0 if longer == length else longer // windows, gcd(length, windows)
-        whole, rest = divmod(length // common, windows // common)
+        whole = (length - 1) // windows
+        rest = (length - whole * windows) // common
         pitches = prod(expanded[at + 1 :]), prod(lengths[at + 1 :])
         quotient = longer if pitches[0] > 1 else windows if size else 0
-        dividend = max(prod(expanded), windows * rest if size else 0)
-        if quotient > _MOST_QUOTIENT or dividend > _MOST_DIVIDEND:
+        dividend = max(prod(expanded) + pitches[0], windows * (rest + 1) if size else 0)
+        if quotient > _MOST_QUOTIENT or dividend > MAX_KERNEL_INT:
             raise SizeLimitError(
                 f"the indices of {windows:,} uneven windows in an input of {lengths} overflow the "
                 "kernel's arithmetic; drop return_indices, or use sizes that divide the input's."
