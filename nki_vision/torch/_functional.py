@@ -3,8 +3,10 @@
 `assume_finite=True` trades PyTorch's exact infinities and NaN for speed, in the gradient too.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from torch import Tensor
 
@@ -14,6 +16,9 @@ from nki_vision.specification.windows import Sizes
 from nki_vision.torch.routing.router import run_directly
 from nki_vision.torch.routing.routes import FUNCTIONS
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 # None keeps an axis's length.
 OutputSize = int | Sequence[int | None] | None
 
@@ -22,6 +27,21 @@ def _call(name: str, assume_finite: bool, *args: Any) -> Any:
     request = FUNCTIONS[name](*args)
     request.options["assume_finite"] = plain(assume_finite)
     return run_directly(request)
+
+
+def _of_rank(rank: int, pool: Callable[Concatenate[str, P], T]) -> Callable[P, T]:
+    """The public function for `rank` spatial axes, of a pool that takes its name first."""
+    name = f"{pool.__name__.lstrip('_')}{rank}d"
+
+    def function(*args: P.args, **kwargs: P.kwargs) -> T:
+        return pool(name, *args, **kwargs)
+
+    # Dynamo limits the recompilations of each code object.
+    function.__code__ = function.__code__.replace(co_name=name)
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"`torch.nn.functional.{name}`, on the kernels."
+    vars(function)["__signature__"] = inspect.signature(partial(pool, name))
+    return function
 
 
 def interpolate(
@@ -40,7 +60,9 @@ def interpolate(
     return _call("interpolate", assume_finite, input, *options)
 
 
-def max_pool1d(
+def _max_pool(
+    name: str,
+    /,
     input: Tensor,
     kernel_size: Ints,
     stride: Ints | None = None,
@@ -51,41 +73,13 @@ def max_pool1d(
     *,
     assume_finite: bool = False,
 ) -> Any:
-    """`torch.nn.functional.max_pool1d`, on the kernels."""
     window = kernel_size, stride, padding, dilation, ceil_mode
-    return _call("max_pool1d", assume_finite, input, *window, return_indices)
+    return _call(name, assume_finite, input, *window, return_indices)
 
 
-def max_pool2d(
-    input: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-    *,
-    assume_finite: bool = False,
-) -> Any:
-    """`torch.nn.functional.max_pool2d`, on the kernels."""
-    window = kernel_size, stride, padding, dilation, ceil_mode
-    return _call("max_pool2d", assume_finite, input, *window, return_indices)
-
-
-def max_pool3d(
-    input: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-    *,
-    assume_finite: bool = False,
-) -> Any:
-    """`torch.nn.functional.max_pool3d`, on the kernels."""
-    window = kernel_size, stride, padding, dilation, ceil_mode
-    return _call("max_pool3d", assume_finite, input, *window, return_indices)
+max_pool1d = _of_rank(1, _max_pool)
+max_pool2d = _of_rank(2, _max_pool)
+max_pool3d = _of_rank(3, _max_pool)
 
 
 def avg_pool1d(
@@ -103,7 +97,9 @@ def avg_pool1d(
     return _call("avg_pool1d", assume_finite, input, *window, count_include_pad)
 
 
-def avg_pool2d(
+def _avg_pool(
+    name: str,
+    /,
     input: Tensor,
     kernel_size: Ints,
     stride: Ints | None = None,
@@ -114,70 +110,45 @@ def avg_pool2d(
     *,
     assume_finite: bool = False,
 ) -> Tensor:
-    """`torch.nn.functional.avg_pool2d`, on the kernels."""
     window = kernel_size, stride, padding, ceil_mode
-    return _call("avg_pool2d", assume_finite, input, *window, count_include_pad, divisor_override)
+    return _call(name, assume_finite, input, *window, count_include_pad, divisor_override)
 
 
-def avg_pool3d(
+avg_pool2d = _of_rank(2, _avg_pool)
+avg_pool3d = _of_rank(3, _avg_pool)
+
+
+def _adaptive_avg_pool(
+    name: str, /, input: Tensor, output_size: OutputSize, *, assume_finite: bool = False
+) -> Tensor:
+    return _call(name, assume_finite, input, output_size)
+
+
+adaptive_avg_pool1d = _of_rank(1, _adaptive_avg_pool)
+adaptive_avg_pool2d = _of_rank(2, _adaptive_avg_pool)
+adaptive_avg_pool3d = _of_rank(3, _adaptive_avg_pool)
+
+
+def _adaptive_max_pool(
+    name: str,
+    /,
     input: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
+    output_size: Sizes,
+    return_indices: bool = False,
     *,
     assume_finite: bool = False,
-) -> Tensor:
-    """`torch.nn.functional.avg_pool3d`, on the kernels."""
-    window = kernel_size, stride, padding, ceil_mode
-    return _call("avg_pool3d", assume_finite, input, *window, count_include_pad, divisor_override)
-
-
-def adaptive_avg_pool1d(
-    input: Tensor, output_size: OutputSize, *, assume_finite: bool = False
-) -> Tensor:
-    """`torch.nn.functional.adaptive_avg_pool1d`, on the kernels."""
-    return _call("adaptive_avg_pool1d", assume_finite, input, output_size)
-
-
-def adaptive_avg_pool2d(
-    input: Tensor, output_size: OutputSize, *, assume_finite: bool = False
-) -> Tensor:
-    """`torch.nn.functional.adaptive_avg_pool2d`, on the kernels."""
-    return _call("adaptive_avg_pool2d", assume_finite, input, output_size)
-
-
-def adaptive_avg_pool3d(
-    input: Tensor, output_size: OutputSize, *, assume_finite: bool = False
-) -> Tensor:
-    """`torch.nn.functional.adaptive_avg_pool3d`, on the kernels."""
-    return _call("adaptive_avg_pool3d", assume_finite, input, output_size)
-
-
-def adaptive_max_pool1d(
-    input: Tensor, output_size: Sizes, return_indices: bool = False, *, assume_finite: bool = False
 ) -> Any:
-    """`torch.nn.functional.adaptive_max_pool1d`, on the kernels."""
-    return _call("adaptive_max_pool1d", assume_finite, input, output_size, return_indices)
+    return _call(name, assume_finite, input, output_size, return_indices)
 
 
-def adaptive_max_pool2d(
-    input: Tensor, output_size: Sizes, return_indices: bool = False, *, assume_finite: bool = False
-) -> Any:
-    """`torch.nn.functional.adaptive_max_pool2d`, on the kernels."""
-    return _call("adaptive_max_pool2d", assume_finite, input, output_size, return_indices)
+adaptive_max_pool1d = _of_rank(1, _adaptive_max_pool)
+adaptive_max_pool2d = _of_rank(2, _adaptive_max_pool)
+adaptive_max_pool3d = _of_rank(3, _adaptive_max_pool)
 
 
-def adaptive_max_pool3d(
-    input: Tensor, output_size: Sizes, return_indices: bool = False, *, assume_finite: bool = False
-) -> Any:
-    """`torch.nn.functional.adaptive_max_pool3d`, on the kernels."""
-    return _call("adaptive_max_pool3d", assume_finite, input, output_size, return_indices)
-
-
-def lp_pool1d(
+def _lp_pool(
+    name: str,
+    /,
     input: Tensor,
     norm_type: float | Tensor,
     kernel_size: Ints,
@@ -186,34 +157,12 @@ def lp_pool1d(
     *,
     assume_finite: bool = False,
 ) -> Tensor:
-    """`torch.nn.functional.lp_pool1d`, with its sums on the kernels."""
-    return _call("lp_pool1d", assume_finite, input, norm_type, kernel_size, stride, ceil_mode)
+    return _call(name, assume_finite, input, norm_type, kernel_size, stride, ceil_mode)
 
 
-def lp_pool2d(
-    input: Tensor,
-    norm_type: float | Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    ceil_mode: bool = False,
-    *,
-    assume_finite: bool = False,
-) -> Tensor:
-    """`torch.nn.functional.lp_pool2d`, with its sums on the kernels."""
-    return _call("lp_pool2d", assume_finite, input, norm_type, kernel_size, stride, ceil_mode)
-
-
-def lp_pool3d(
-    input: Tensor,
-    norm_type: float | Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    ceil_mode: bool = False,
-    *,
-    assume_finite: bool = False,
-) -> Tensor:
-    """`torch.nn.functional.lp_pool3d`, with its sums on the kernels."""
-    return _call("lp_pool3d", assume_finite, input, norm_type, kernel_size, stride, ceil_mode)
+lp_pool1d = _of_rank(1, _lp_pool)
+lp_pool2d = _of_rank(2, _lp_pool)
+lp_pool3d = _of_rank(3, _lp_pool)
 
 
 def select_and_scatter(
@@ -255,14 +204,8 @@ def ms_deform_attn(
     assume_finite: bool = False,
 ) -> Tensor:
     """Multi-scale deformable attention in one launch. See `nki_vision.ms_deform_attn`."""
-    return _call(
-        "ms_deform_attn",
-        assume_finite,
-        value,
-        sampling_locations,
-        attention_weights,
-        spatial_shapes,
-    )
+    tensors = value, sampling_locations, attention_weights
+    return _call("ms_deform_attn", assume_finite, *tensors, spatial_shapes)
 
 
 def roi_align(

@@ -10,18 +10,30 @@ from nki_vision.torch import _functional as functional
 
 
 class _OnKernels(nn.Module):
-    __signature__: inspect.Signature | None
+    """Calls the class's `function` with the module's attributes that are named as its options."""
+
+    _function: Any
+    _options: tuple[str, ...]
     assume_finite = False  # for a pickle that has none
 
-    def __init_subclass__(cls) -> None:
-        """Show the stock class's parameters, which tools read to build a layer from a config."""
-        stock = getattr(nn, cls.__name__, None)
-        if cls.__module__ == __name__ and stock is not None:
-            added = inspect.signature(_OnKernels.__init__).parameters["assume_finite"]
-            parameters = *inspect.signature(stock).parameters.values(), added
-            cls.__signature__ = inspect.Signature(parameters)
-        elif "__init__" in vars(cls):
-            cls.__signature__ = None  # A user's subclass has its own.
+    def __init_subclass__(cls, function: Any = None) -> None:
+        super().__init_subclass__()
+        if function is None:
+            return
+        _, *options = inspect.signature(function).parameters
+        cls._function = staticmethod(function)
+        cls._options = tuple(name for name in options if name != "antialias")
+
+        def __init__(self: _OnKernels, *args: Any, **kwargs: Any) -> None:
+            _OnKernels.__init__(self, *args, **kwargs)
+
+        # Tools read the parameters to build a layer from a config.
+        added = inspect.signature(_OnKernels.__init__).parameters["assume_finite"]
+        stock = inspect.signature(inspect.getattr_static(cls.__bases__[-1], "__init__"))
+        vars(__init__)["__signature__"] = stock.replace(
+            parameters=[*stock.parameters.values(), added]
+        )
+        cls.__init__ = __init__  # type: ignore[method-assign]
 
     def __init__(self, *args: Any, assume_finite: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -30,132 +42,77 @@ class _OnKernels(nn.Module):
     def extra_repr(self) -> str:
         return super().extra_repr() + (", assume_finite=True" if self.assume_finite else "")
 
-    def _run(self, function: Any, input: Tensor, options: tuple[str, ...]) -> Any:
-        values = [getattr(self, name) for name in options]
-        return function(input, *values, assume_finite=self.assume_finite)
+    def forward(self, input: Tensor) -> Any:
+        return self._function(input, **{name: getattr(self, name) for name in self._options})
 
 
-_MAX = "kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices"
-_AVG = "kernel_size", "stride", "padding", "ceil_mode", "count_include_pad"
-_LP = "norm_type", "kernel_size", "stride", "ceil_mode"
-_RESIZE = "size", "scale_factor", "mode", "align_corners", "recompute_scale_factor"
-
-
-class MaxPool1d(_OnKernels, nn.MaxPool1d):
+class MaxPool1d(_OnKernels, nn.MaxPool1d, function=functional.max_pool1d):
     """`torch.nn.MaxPool1d`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Any:
-        return self._run(functional.max_pool1d, input, _MAX)
 
-
-class MaxPool2d(_OnKernels, nn.MaxPool2d):
+class MaxPool2d(_OnKernels, nn.MaxPool2d, function=functional.max_pool2d):
     """`torch.nn.MaxPool2d`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Any:
-        return self._run(functional.max_pool2d, input, _MAX)
 
-
-class MaxPool3d(_OnKernels, nn.MaxPool3d):
+class MaxPool3d(_OnKernels, nn.MaxPool3d, function=functional.max_pool3d):
     """`torch.nn.MaxPool3d`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Any:
-        return self._run(functional.max_pool3d, input, _MAX)
 
-
-class AvgPool1d(_OnKernels, nn.AvgPool1d):
+class AvgPool1d(_OnKernels, nn.AvgPool1d, function=functional.avg_pool1d):
     """`torch.nn.AvgPool1d`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return self._run(functional.avg_pool1d, input, _AVG)
 
-
-class AvgPool2d(_OnKernels, nn.AvgPool2d):
+class AvgPool2d(_OnKernels, nn.AvgPool2d, function=functional.avg_pool2d):
     """`torch.nn.AvgPool2d`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return self._run(functional.avg_pool2d, input, (*_AVG, "divisor_override"))
 
-
-class AvgPool3d(_OnKernels, nn.AvgPool3d):
+class AvgPool3d(_OnKernels, nn.AvgPool3d, function=functional.avg_pool3d):
     """`torch.nn.AvgPool3d`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return self._run(functional.avg_pool3d, input, (*_AVG, "divisor_override"))
 
-
-class AdaptiveAvgPool1d(_OnKernels, nn.AdaptiveAvgPool1d):
+class AdaptiveAvgPool1d(_OnKernels, nn.AdaptiveAvgPool1d, function=functional.adaptive_avg_pool1d):
     """`torch.nn.AdaptiveAvgPool1d`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return self._run(functional.adaptive_avg_pool1d, input, ("output_size",))
 
-
-class AdaptiveAvgPool2d(_OnKernels, nn.AdaptiveAvgPool2d):
+class AdaptiveAvgPool2d(_OnKernels, nn.AdaptiveAvgPool2d, function=functional.adaptive_avg_pool2d):
     """`torch.nn.AdaptiveAvgPool2d`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return self._run(functional.adaptive_avg_pool2d, input, ("output_size",))
 
-
-class AdaptiveAvgPool3d(_OnKernels, nn.AdaptiveAvgPool3d):
+class AdaptiveAvgPool3d(_OnKernels, nn.AdaptiveAvgPool3d, function=functional.adaptive_avg_pool3d):
     """`torch.nn.AdaptiveAvgPool3d`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return self._run(functional.adaptive_avg_pool3d, input, ("output_size",))
 
-
-class AdaptiveMaxPool1d(_OnKernels, nn.AdaptiveMaxPool1d):
+class AdaptiveMaxPool1d(_OnKernels, nn.AdaptiveMaxPool1d, function=functional.adaptive_max_pool1d):
     """`torch.nn.AdaptiveMaxPool1d`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Any:
-        return self._run(functional.adaptive_max_pool1d, input, ("output_size", "return_indices"))
 
-
-class AdaptiveMaxPool2d(_OnKernels, nn.AdaptiveMaxPool2d):
+class AdaptiveMaxPool2d(_OnKernels, nn.AdaptiveMaxPool2d, function=functional.adaptive_max_pool2d):
     """`torch.nn.AdaptiveMaxPool2d`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Any:
-        return self._run(functional.adaptive_max_pool2d, input, ("output_size", "return_indices"))
 
-
-class AdaptiveMaxPool3d(_OnKernels, nn.AdaptiveMaxPool3d):
+class AdaptiveMaxPool3d(_OnKernels, nn.AdaptiveMaxPool3d, function=functional.adaptive_max_pool3d):
     """`torch.nn.AdaptiveMaxPool3d`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Any:
-        return self._run(functional.adaptive_max_pool3d, input, ("output_size", "return_indices"))
 
-
-class LPPool1d(_OnKernels, nn.LPPool1d):
+class LPPool1d(_OnKernels, nn.LPPool1d, function=functional.lp_pool1d):
     """`torch.nn.LPPool1d`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return self._run(functional.lp_pool1d, input, _LP)
 
-
-class LPPool2d(_OnKernels, nn.LPPool2d):
+class LPPool2d(_OnKernels, nn.LPPool2d, function=functional.lp_pool2d):
     """`torch.nn.LPPool2d`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return self._run(functional.lp_pool2d, input, _LP)
 
-
-class LPPool3d(_OnKernels, nn.LPPool3d):
+class LPPool3d(_OnKernels, nn.LPPool3d, function=functional.lp_pool3d):
     """`torch.nn.LPPool3d`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return self._run(functional.lp_pool3d, input, _LP)
 
-
-class Upsample(_OnKernels, nn.Upsample):
+class Upsample(_OnKernels, nn.Upsample, function=functional.interpolate):
     """`torch.nn.Upsample`, on the kernels."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return self._run(functional.interpolate, input, _RESIZE)
 
-
-class UpsamplingNearest2d(Upsample, nn.UpsamplingNearest2d):
+class UpsamplingNearest2d(Upsample, nn.UpsamplingNearest2d, function=functional.interpolate):
     """`torch.nn.UpsamplingNearest2d`, on the kernels."""
 
 
-class UpsamplingBilinear2d(Upsample, nn.UpsamplingBilinear2d):
+class UpsamplingBilinear2d(Upsample, nn.UpsamplingBilinear2d, function=functional.interpolate):
     """`torch.nn.UpsamplingBilinear2d`, on the kernels."""

@@ -190,6 +190,12 @@ def direct_net():
     return nn.Sequential(model.stem, nvt.Upsample(scale_factor=2, mode="bilinear"))
 
 
+def test_our_modules_compile():
+    function, graphs = compiled(direct_net().requires_grad_(False))
+    assert_close(function(X), Net()(X))
+    assert graphs == [["interpolate", "max_pool"]]
+
+
 @pytest.mark.filterwarnings("ignore:.*side effects")
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("make", [lambda: nvt.accelerate(Net()), direct_net])
