@@ -35,6 +35,7 @@ def case(name, op, shape, direction="forward", layout="channels_first", **kwargs
 
 
 CALL_US = 150  # about the latency of a mid-sized launch, behind which the host can then hide
+DETECTION = ("roi_align", "multi_scale_roi_align", "deform_sample")
 ROUNDS = 50
 STEM = {"kernel_size": 3, "stride": 2, "padding": 1}
 LAST = "channels_last"
@@ -139,8 +140,10 @@ def ways_to_call(example):
 
 
 def calls():
-    chosen = {each.forward.operator.function: each for each in reversed(examples())}
-    rows = {each.op: ways_to_call(each) for each in reversed(chosen.values())}
+    by_function = {case.forward.operator.function: case for case in reversed(examples())}
+    # PyTorch has other arguments for the detectors' operators.
+    chosen = [case for case in reversed(by_function.values()) if case.op not in DETECTION]
+    rows = {case.op: ways_to_call(case) for case in chosen}
     best = {}
     with diverted(lambda plan, arrays: blank_results(plan)):
         # Short rounds in turn, so that another process cannot spoil all those of one call.

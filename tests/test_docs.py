@@ -30,6 +30,7 @@ def run_page(page, monkeypatch):
     blocks = examples(page.read_text("utf-8"))
     if any(re.search(r"^\s*(import|from) .*\b(torch|transformers)\b", b, re.M) for b in blocks):
         pytest.importorskip("torch")
+        monkeypatch.setenv("NKI_VISION_BACKEND", "emulator")  # A Neuron host routes no CPU tensor.
     # A real module, as in a script, so that the classes of an example can be pickled.
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, module.__name__, module)

@@ -120,7 +120,7 @@ def test_no_kernel_runs_while_xla_downcasts(variable, nki, monkeypatch):
         torch.ops.nki_vision.adaptive_avg_pool(x, 2, [2, 2])
     model(x)
     assert variable in left(model)["avg_pool2d"] and nki.calls == 0
-    model(noise(IMAGE))
+    nvt.avg_pool2d(noise(IMAGE), 2)  # The CPU has no such setting.
     monkeypatch.setenv(variable, "0")
     model(x)
-    assert ran(model) == {("", "avg_pool2d"): 2}
+    assert ran(model) == {("", "avg_pool2d"): 1}
