@@ -102,7 +102,7 @@ def _configured_target(name: str | None, cores: str | None, device_folder: Path)
     target = _with_cores(_chip(name), name, cores)
     if cores and int(cores) > target.cores:
         raise ValueError(
-            f"{CORES}=2 asks for two cores, and {target.chip.name} runs a kernel on one; unset it, "
-            f"or set {TARGET} to trn2 or trn3."
+            f"{CORES}=2, or --lnc in {COMPILER_FLAGS}, asks for two cores, and {target.chip.name} "
+            f"runs a kernel on one; unset it, or set {TARGET} to trn2 or trn3."
         )
     return target

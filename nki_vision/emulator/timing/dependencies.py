@@ -11,7 +11,7 @@ from functools import cache
 
 from nki_vision.emulator.machine.core import Core
 from nki_vision.emulator.machine.storage import Footprint
-from nki_vision.emulator.timing.extents import Groups, group_extents
+from nki_vision.emulator.timing.extents import ExtentGroups, group_extents
 from nki_vision.emulator.timing.placement import place_tiles
 
 # Longer lists of earlier users are replaced by a join for each engine.
@@ -48,7 +48,7 @@ class _Graph:
         writers: Users = defaultdict(list)
         # An instruction's accesses are entered after its last, so that it never waits for itself.
         current = -1
-        own: list[tuple[Groups, bool]] = []
+        own: list[tuple[ExtentGroups, bool]] = []
         for node, extent, writes in footprint.accesses:
             if node != current:
                 _enter(current, own, readers, writers, on_chip)
@@ -72,7 +72,7 @@ class _Graph:
         for node in _users(tile):
             self.waits[node].append(moment)
 
-    def _wait(self, node: int, found: Groups, users: Users, in_order: str | None) -> None:
+    def _wait(self, node: int, found: ExtentGroups, users: Users, in_order: str | None) -> None:
         """Wait for the users' results; for those on the engine `in_order`, only for the engine."""
         waits, engines = self.waits[node], self.engines
         for group in found.overlapped:
@@ -102,7 +102,11 @@ def _users(tile: Footprint) -> set[int]:
 
 
 def _enter(
-    node: int, accesses: list[tuple[Groups, bool]], readers: Users, writers: Users, on_chip: bool
+    node: int,
+    accesses: list[tuple[ExtentGroups, bool]],
+    readers: Users,
+    writers: Users,
+    on_chip: bool,
 ) -> None:
     for found, writes in accesses:
         if writes and on_chip:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nki_vision.emulator.machine.storage import Extent
 
 
-class Groups(NamedTuple):
+class ExtentGroups(NamedTuple):
     """For one extent, the groups that it overlaps in full, contains in full, and belongs to."""
 
     overlapped: list[int]
@@ -24,7 +24,7 @@ class _Node(NamedTuple):
     children: tuple["_Node", ...]
 
 
-def group_extents(extents: frozenset[Extent]) -> dict[Extent, Groups]:
+def group_extents(extents: frozenset[Extent]) -> dict[Extent, ExtentGroups]:
     # Long extents among short ones would stretch every hull, so like lengths go together.
     ordered = sorted(extents, key=lambda e: (e[0], e[1], (e[3] - e[2]).bit_length(), e[2], e[3]))
     root = _build(ordered, 1)
@@ -52,9 +52,9 @@ def _build(extents: list[Extent], group: int) -> _Node:
     return _Node(group, hull, core, (left, right))
 
 
-def _search(root: _Node, extent: Extent) -> Groups:
+def _search(root: _Node, extent: Extent) -> ExtentGroups:
     top, bottom, start, end = extent
-    found = Groups([], [], [])
+    found = ExtentGroups([], [], [])
     pending = [root]
     while pending:
         group, hull, core, children = pending.pop()
