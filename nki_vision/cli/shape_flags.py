@@ -18,10 +18,16 @@ def numbers(text: str) -> Any:
     """Parse `8,64,112` or `8x64x112`. One number alone stands for every axis."""
     try:
         parts = re.split("[,x×]", text.strip("()[]"))
-        values = tuple(float(part) if re.search("[.e]", part) else int(part) for part in parts)
+        values = tuple(map(_number, parts))
     except ValueError:
         raise click.BadParameter(f"{text!r} is not a list like 8,64,112,112.") from None
     return values[0] if len(values) == 1 else values
+
+
+def _number(text: str) -> float | None:
+    if text == "None":  # An adaptive pool then keeps that axis.
+        return None
+    return float(text) if re.search("[.e]", text) else int(text)
 
 
 def flag_of(name: str) -> str:
