@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, wraps
+from functools import partial
 from math import isfinite
 from typing import Any
 
@@ -22,7 +22,6 @@ from nki_vision.specification.arguments import (
     Given,
     Ints,
     check_beside,
-    check_gradient,
     flag,
     integer,
     per_axis,
@@ -30,7 +29,14 @@ from nki_vision.specification.arguments import (
 )
 from nki_vision.specification.arrays import run
 from nki_vision.specification.call import checked
-from nki_vision.specification.operator import AsGiven, Example, Image, Operator, Work, like_input
+from nki_vision.specification.operator import (
+    ADJOINT,
+    AsGiven,
+    Example,
+    Image,
+    Operator,
+    Work,
+)
 
 Boxes = np.ndarray | Sequence[np.ndarray]
 
@@ -162,71 +168,43 @@ def _example_values(given: Given, rng: np.random.Generator, **options: Any) -> d
     return {"boxes": np.column_stack([items, low, high]), "levels": levels}
 
 
-def _with_gradient(forward: Operator) -> Operator:
-    """Enter the gradient, which is the adjoint for the same boxes."""
-
-    @wraps(forward.check)
-    def check(given: Given, **options: Any) -> Any:
-        work = forward.check(given._replace(adjoint=True), **options)
-        check_gradient(given, "grad_output", *_shapes(given, **options))
-        return work
-
-    _, *boxes = forward.inputs.items()
-    replace(
-        forward,
-        name=f"{forward.name}_backward",
-        function=f"{forward.name}_backward",
-        inputs={"grad_output": Image(), **dict(boxes)},
-        results={"grad_input": Image()},
-        check=check,
-        shapes=like_input,
-        gradient=None,
-        examples=(),
-    )
-    return forward
-
-
-ROI_ALIGN = _with_gradient(
-    Operator(
-        name="roi_align",
-        function="roi_align",
-        inputs={"input": Image(min_rank=2), "boxes": AsGiven()},
-        results={"output": Image()},
-        check=_check,
-        shapes=_shapes,
-        gradient="roi_align_backward",
-        autocast="unchanged",
-        examples=(
-            Example(
-                ((2, 3, 9, 11), (6, 5)),
-                {"output_size": (3, 2), "spatial_scale": 0.25, "sampling_ratio": 2},
-            ),
+ROI_ALIGN = Operator(
+    name="roi_align",
+    function="roi_align",
+    inputs={"input": Image(min_rank=2), "boxes": AsGiven()},
+    results={"output": Image()},
+    check=_check,
+    shapes=_shapes,
+    gradient=ADJOINT,
+    autocast="unchanged",
+    examples=(
+        Example(
+            ((2, 3, 9, 11), (6, 5)),
+            {"output_size": (3, 2), "spatial_scale": 0.25, "sampling_ratio": 2},
         ),
-        example_values=_example_values,
-    )
+    ),
+    example_values=_example_values,
 )
-MULTI_SCALE_ROI_ALIGN = _with_gradient(
-    replace(
-        ROI_ALIGN,
-        name="multi_scale_roi_align",
-        function="multi_scale_roi_align",
-        inputs={**ROI_ALIGN.inputs, "levels": AsGiven(INTEGERS)},
-        check=_check_levels,
-        gradient="multi_scale_roi_align_backward",
-        examples=(
-            Example(
-                ((2, 3, 12, 10), (9, 5), (9,)),
-                {
-                    "output_size": 3,
-                    "spatial_shapes": ((8, 10), (4, 5), (2, 3)),
-                    "corners": ((0, 0), (8, 0), (8, 5)),
-                    "spatial_scales": (0.25, 0.125, 0.0625),
-                    "sampling_ratio": 2,
-                    "aligned": True,
-                },
-            ),
+MULTI_SCALE_ROI_ALIGN = replace(
+    ROI_ALIGN,
+    name="multi_scale_roi_align",
+    function="multi_scale_roi_align",
+    inputs={**ROI_ALIGN.inputs, "levels": AsGiven(INTEGERS)},
+    check=_check_levels,
+    gradient=ADJOINT,
+    examples=(
+        Example(
+            ((2, 3, 12, 10), (9, 5), (9,)),
+            {
+                "output_size": 3,
+                "spatial_shapes": ((8, 10), (4, 5), (2, 3)),
+                "corners": ((0, 0), (8, 0), (8, 5)),
+                "spatial_scales": (0.25, 0.125, 0.0625),
+                "sampling_ratio": 2,
+                "aligned": True,
+            },
         ),
-    )
+    ),
 )
 
 

@@ -9,6 +9,7 @@ from nki_vision.families.sample.kernels.arithmetic import (
     cast,
     constant,
     filled,
+    like,
     nans,
     pairwise,
     repeated,
@@ -38,7 +39,7 @@ from nki_vision.families.sample.kernels.scatter import (
 from nki_vision.families.sample.kernels.sums import (
     clear_misses,
     sum_channels,
-    sum_pixels_then_channels,
+    sum_windows,
 )
 from nki_vision.families.sample.kernels.tables import fold_tables
 from nki_vision.families.sample.kernels.tiles import (
@@ -83,7 +84,7 @@ def backward(
 ) -> None:
     """Gathers and scatter-adds alternate, so that each fills the other's waits."""
     tiles = tiles_of(job.tiling, program.static)
-    prepared = [prepare(tiles[0], 0, operands, program, job)]
+    prepared = [prepare(tiles, [], operands, program, job)]
     gatherer = start_gathering(operands.image, program, job)
     sums = start_sums(job.accumulators, program.static) if len(job.accumulators) > 0 else []
     dy = Stored(dy_hbm, program.result)
@@ -109,7 +110,7 @@ def backward(
 def _visit_tile(this_pass: _BackwardPass, samples: Samples) -> list:
     """Add to the image's gradient, if the job makes it. If it gathers, return each level's dot
     products of the taps with the result's gradient, as `[column, pixel]`. With `pixels_first`,
-    return instead the sums that are made of those, as `[column, sum]`."""
+    return instead the coordinates' gradients, as `[column, axis]`."""
     tile, program, weights = samples.tile, this_pass.program, []
     accumulators = this_pass.job.accumulators
     if len(this_pass.sums) > 0 and program.attends_apart:
@@ -138,11 +139,7 @@ def _visit_block(
     tile, program, job, dy = samples.tile, this_pass.program, this_pass.job, this_pass.dy
     dots, is_flat = [], len(program.levels[0].axes) == 2
     for level in range(len(job.sources)):
-        width = program.levels[level].window
-        if program.pixels_first:
-            width = len(
-                _factors(samples.windows[level].weights, samples.windows[level].slopes, program)
-            )
+        width = 2 if program.pixels_first else program.levels[level].window
         dots.append(nl.ndarray((tile.partitions, tile.items * program.points * width), nl.float32))
     for run in spans(0, tile.run, job.part):
         part = part_of(tile, run)
@@ -185,10 +182,16 @@ def _dot_windows(
     zero_sb = filled(group.partitions, 1, 0.0, nl.float32)
     clear_misses(windows_sb, windows.misses, zero_sb, planar, group)
     factors = _factors(windows.weights, windows.slopes, this_pass.program)
-    for at in range(len(factors)):
-        pairs, first = [[len(factors), group.columns.size]], group.columns.start * len(factors)
-        sums = view(dots_sb, pairs, first + at)
-        sum_pixels_then_channels(sums, windows_sb, factors[at], dy_psum, planar, group)
+    channels, columns = group.channels.size, group.columns  # An item has one point.
+    alone = ColumnGroup(
+        group.partitions, Span(0, columns.size), columns, group.channels, group.level
+    )
+    pairs, by_pixel = [[channels, columns.size], [1, channels]], this_pass.job.by_pixel
+    for axis in range(2):
+        slopes_sb = like(dy_psum, nl.float32)
+        sum_windows(slopes_sb, pairs, windows_sb, factors[axis], None, planar, by_pixel, alone)
+        sums = view(dots_sb, [[2, columns.size]], 2 * columns.start + axis)
+        reduce_last(sums, nl.add, pairwise(slopes_sb, nl.multiply, dy_psum), pairs)
 
 
 def _factors(weights: list, slopes: list, program: SampleProgram) -> list:

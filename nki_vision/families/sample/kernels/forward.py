@@ -17,12 +17,7 @@ from nki_vision.families.sample.kernels.samples import (
     scaled_weights,
     usable_attention,
 )
-from nki_vision.families.sample.kernels.sums import (
-    add_each_pixel,
-    clear_misses,
-    spoil_mixed,
-    sum_pixels,
-)
+from nki_vision.families.sample.kernels.sums import clear_misses, spoil_mixed, sum_windows
 from nki_vision.families.sample.kernels.tiles import (
     channel_blocks,
     item_pairs,
@@ -39,7 +34,7 @@ def forward(
 ) -> None:
     """The first tile is prepared while the tables are built."""
     tiles = tiles_of(job.tiling, program.static)
-    prepared = [prepare(tiles[0], 0, operands, program, job)]
+    prepared = [prepare(tiles, [], operands, program, job)]
     gatherer = start_gathering(operands.image, program, job)
     samplers = start_samplers(operands.image.dtype, program, job)
     result, totals = Stored(result_hbm, program.result), []
@@ -89,10 +84,9 @@ def _sample_tile(
                     else:
                         factors, attention = weights[level], None
                     sums_sb, planar = sums[level], gatherer.is_planar(level)
-                    if job.by_pixel:
-                        add_each_pixel(sums_sb, pairs, windows_sb, factors, attention, group)
-                    else:
-                        sum_pixels(sums_sb, pairs, windows_sb, factors, attention, planar, group)
+                    sum_windows(
+                        sums_sb, pairs, windows_sb, factors, attention, planar, job.by_pixel, group
+                    )
                 for sampler in samplers:
                     group = group_of(tile, run, items, block, sampler.level, program)
                     sampler.attend(sums[sampler.level], attention_sb, group)

@@ -53,22 +53,6 @@ def ms_deform_attn_backward(
 
 @nki.jit
 def roi_align(
-    x_hbm: nl.NkiTensor, boxes_hbm: nl.NkiTensor, bins_hbm: nl.NkiTensor, launch: Launch
-) -> nl.NkiTensor:
-    rois = RoiTensors(boxes_hbm, None, bins_hbm)
-    return _forward(SampleTensors(x_hbm, None, None, rois), launch.program)
-
-
-@nki.jit
-def roi_align_backward(
-    dy_hbm: nl.NkiTensor, boxes_hbm: nl.NkiTensor, bins_hbm: nl.NkiTensor, launch: Launch
-) -> tuple:
-    rois = RoiTensors(boxes_hbm, None, bins_hbm)
-    return _backward(dy_hbm, SampleTensors(None, None, None, rois), launch.program)
-
-
-@nki.jit
-def multi_scale_roi_align(
     x_hbm: nl.NkiTensor,
     boxes_hbm: nl.NkiTensor,
     levels_hbm: nl.NkiTensor,
@@ -80,7 +64,7 @@ def multi_scale_roi_align(
 
 
 @nki.jit
-def multi_scale_roi_align_backward(
+def roi_align_backward(
     dy_hbm: nl.NkiTensor,
     boxes_hbm: nl.NkiTensor,
     levels_hbm: nl.NkiTensor,

@@ -207,7 +207,7 @@ class SampleJob(nl.NKIObject):
 
     Windows are gathered into `buffers` tiles in turn, and `ahead` tiles are prepared before their
     turn. The result, or its gradient, moves in parts of a tile that have `part` queries in a
-    partition. If `by_pixel`, forward takes an instruction for each pixel of a window.
+    partition. If `by_pixel`, a sum over a window takes an instruction for each pixel.
     """
 
     tiling: BoxTiling

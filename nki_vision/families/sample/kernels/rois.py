@@ -70,16 +70,20 @@ class _Bins(nl.NKIObject):
     reciprocal: nl.NkiTensor
 
 
-def place_in_boxes(
-    tile: BoxTile, sweep: int, tensors: RoiTensors, program: SampleProgram
-) -> RoiSamples:
-    rois, per_box = program.rois, tile.run * program.points
-    boxes_sb = _load_by_box(tile, tensors.boxes)
+def load_boxes(tile: BoxTile, tensors: RoiTensors, program: SampleProgram) -> RoiTensors:
     if tensors.levels == None:
         levels_sb = filled(tile.partitions, tile.depth, 0.0, nl.float32)
     else:
         levels_sb = _load_by_box(tile, tensors.levels)
     bins_sb = load_values(tile, Stored(tensors.bins, program.coordinates), Span(0, 2), nl.float32)
+    return RoiTensors(_load_by_box(tile, tensors.boxes), levels_sb, bins_sb)
+
+
+def place_in_boxes(
+    tile: BoxTile, sweep: int, loaded: RoiTensors, program: SampleProgram
+) -> RoiSamples:
+    rois, per_box = program.rois, tile.run * program.points
+    boxes_sb, levels_sb, bins_sb = loaded.boxes, loaded.levels, loaded.bins
     items = view(boxes_sb, [[5, tile.depth]])
     usable_sb = pairwise(
         within(items, _JUST_ABOVE_MINUS_ONE, rois.last_item),

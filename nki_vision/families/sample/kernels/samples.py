@@ -7,7 +7,7 @@ import nki.language as nl
 
 from nki_vision.families.sample.kernels.arithmetic import cast, filled, pairwise
 from nki_vision.families.sample.kernels.records import Level, SampleJob, SampleProgram, Source
-from nki_vision.families.sample.kernels.rois import RoiTensors, place_in_boxes
+from nki_vision.families.sample.kernels.rois import RoiTensors, load_boxes, place_in_boxes
 from nki_vision.families.sample.kernels.rows import (
     first_pixels,
     image_numbers,
@@ -63,14 +63,16 @@ class Samples(nl.NKIObject):
     windows: list
     source_rows: list
     accumulator_rows: list
+    next_boxes: RoiTensors
 
 
 def prepare(
-    tile: BoxTile, sweep: int, operands: SampleTensors, program: SampleProgram, job: SampleJob
+    tiles: list, prepared: list, operands: SampleTensors, program: SampleProgram, job: SampleJob
 ) -> Samples:
-    """The rows come before the weights, so that the first gathers start early."""
+    """The sweep after those `prepared`. Rows come before weights, so that gathers start early."""
     if program.rois != None:
-        return _prepare_boxes(tile, sweep, operands.rois, program, job)
+        return _prepare_boxes(tiles, prepared, operands.rois, program, job)
+    tile = tiles[len(prepared)]
     levels = program.levels
     per_item = len(levels) * program.points
     coordinates = Stored(operands.coordinates, program.coordinates)
@@ -83,7 +85,7 @@ def prepare(
         attention = Stored(operands.attention, program.attention)
         attention_sb = load_values(tile, attention, Span(0, per_item), nl.float32)
     unusable_sb = make_usable(coordinates_sb, program)
-    samples = Samples(tile, sweep, coordinates_sb, attention_sb, unusable_sb, [], [], [])
+    samples = Samples(tile, 0, coordinates_sb, attention_sb, unusable_sb, [], [], [], None)
     if len(job.sources) + len(job.accumulators) == 0:
         return samples
     images_sb = image_numbers(tile) if tile.images > 1 else None
@@ -113,10 +115,18 @@ def prepare(
 
 
 def _prepare_boxes(
-    tile: BoxTile, sweep: int, tensors: RoiTensors, program: SampleProgram, job: SampleJob
+    tiles: list, prepared: list, tensors: RoiTensors, program: SampleProgram, job: SampleJob
 ) -> Samples:
-    boxes = place_in_boxes(tile, sweep, tensors, program)
-    samples = Samples(tile, sweep, None, boxes.shares, boxes.unusable, [], [], [])
+    """Boxes are loaded a turn early, or they would wait behind a whole tile's scatter-adds."""
+    at, sweep = divmod(len(prepared), program.sweeps)
+    loaded = (
+        prepared[-1].next_boxes if len(prepared) > 0 else load_boxes(tiles[0], tensors, program)
+    )
+    following = loaded
+    if sweep == program.sweeps - 1 and at + 1 < len(tiles):
+        following = load_boxes(tiles[at + 1], tensors, program)
+    boxes = place_in_boxes(tiles[at], sweep, loaded, program)
+    samples = Samples(tiles[at], sweep, None, boxes.shares, boxes.unusable, [], [], [], following)
     pixel_sb = first_pixels(boxes.placed)
     for source in job.sources:
         row = _row_size(source, program)
@@ -141,9 +151,8 @@ def next_samples(
     job: SampleJob,
 ) -> Samples:
     """Number `at` of the sweeps of all tiles. `prepared` holds the first ones, and grows."""
-    for ahead in range(len(prepared), min(at + job.ahead + 1, len(tiles) * program.sweeps)):
-        tile, sweep = divmod(ahead, program.sweeps)
-        prepared.append(prepare(tiles[tile], sweep, operands, program, job))
+    for _ in range(len(prepared), min(at + job.ahead + 1, len(tiles) * program.sweeps)):
+        prepared.append(prepare(tiles, prepared, operands, program, job))
     return prepared[at]
 
 

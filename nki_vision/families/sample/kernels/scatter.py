@@ -15,6 +15,7 @@ from nki_vision.families.sample.kernels.arithmetic import (
     exact_counting,
     exact_sum,
     pairwise,
+    reduced,
     repeated,
     scalar,
 )
@@ -32,7 +33,6 @@ from nki_vision.families.sample.kernels.tiles import (
     Span,
     channel_offset,
     merged,
-    reduce_last,
     spans,
     view,
 )
@@ -57,9 +57,9 @@ class Sums(nl.NKIObject):
 def start_sums(accumulators: tuple, static: bool) -> list:
     """A `Sums` of zeros for each level that has an accumulator, and None for the others."""
     by_level = []
-    earlier_sb = nl.ndarray((nl.tile_size.pmax, nl.tile_size.pmax), nl.float32)
-    nisa.iota(earlier_sb, [[-1, nl.tile_size.pmax]], channel_multiplier=1)
-    nisa.tensor_scalar(earlier_sb, earlier_sb, nl.greater, 0.0)
+    distances_sb = nl.ndarray((nl.tile_size.pmax, nl.tile_size.pmax), nl.float32)
+    nisa.iota(distances_sb, [[-1, nl.tile_size.pmax]], channel_multiplier=1)
+    earlier_sb = scalar(distances_sb, nl.greater, 0.0, dtype=nl.bfloat16)
     for accumulator in accumulators:
         sums = None
         if accumulator != None:
@@ -124,9 +124,10 @@ def scatter_add(into: Sums, rows_sb: nl.NkiTensor, terms: Terms, group: ColumnGr
     offset = channel_offset(table.layout, channels.start)
     rows = rows_sb[:, nl.ds(columns.start, columns.size)]
     keys_sb = exact_sum(rows, constant(partitions, columns.size, _ROW_AS_FLOAT, nl.int32))
-    same_sb, repeats_sb = _compare_rows(keys_sb, into.earlier_sb)
-    targets_sb = _targets(rows_sb, repeats_sb, accumulator, columns, pieces)
+    same_sb = _compare_rows(keys_sb)
     patterns = [] if terms.flags == None else overflowing(same_sb)
+    repeats_sb = _repeats(same_sb if terms.flags == None else patterns[0], into.earlier_sb)
+    targets_sb = _targets(rows_sb, repeats_sb, accumulator, columns, pieces)
     for at in range(columns.size):
         sums_sb = _sums_of_same(same_sb, patterns, terms, at, size)
         for piece in range(pieces):
@@ -138,9 +139,8 @@ def scatter_add(into: Sums, rows_sb: nl.NkiTensor, terms: Terms, group: ColumnGr
             into.turn = (into.turn + 1) % len(tables)
 
 
-def _compare_rows(keys_sb: nl.NkiTensor, earlier_sb: nl.NkiTensor) -> tuple:
-    """`[column, partition]`, 1 where two partitions have the same row, and for each column a
-    predicate that is set where an earlier partition has it."""
+def _compare_rows(keys_sb: nl.NkiTensor) -> nl.NkiTensor:
+    """`[column, partition]`: 1 where two partitions have the same row."""
     partitions, columns = keys_sb.shape
     same_sb = nl.ndarray((partitions, columns * partitions), nl.float32)
     for bank in spans(0, columns, nl.tile_size.psum_bank_fmax // partitions):
@@ -155,11 +155,20 @@ def _compare_rows(keys_sb: nl.NkiTensor, earlier_sb: nl.NkiTensor) -> tuple:
         nisa.tensor_tensor(
             same_sb[:, nl.ds(bank.start * partitions, size)], own, others_psum, nl.equal
         )
-    pattern = [[earlier_sb.shape[1], partitions], [0, columns], [1, partitions]]
+    return same_sb
+
+
+def _repeats(same_sb: nl.NkiTensor, earlier_sb: nl.NkiTensor) -> nl.NkiTensor:
+    """For each column, a predicate that is set where an earlier partition has the row.
+
+    Vector takes bfloat16 at twice the rate.
+    """
+    partitions, size = same_sb.shape
+    pattern = [[earlier_sb.shape[1], partitions], [0, size // partitions], [1, partitions]]
     before_sb = pairwise(same_sb, nl.multiply, earlier_sb.ap(pattern, offset=0), nl.bfloat16)
-    repeats_sb = nl.ndarray((partitions, columns), nl.uint8)
-    reduce_last(repeats_sb, nl.maximum, before_sb, [[partitions, columns], [1, partitions]])
-    return same_sb, repeats_sb
+    return scalar(
+        reduced(nl.maximum, before_sb, partitions, nl.bfloat16), nl.greater, 0.0, dtype=nl.uint8
+    )
 
 
 def _targets(

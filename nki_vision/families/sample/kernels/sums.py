@@ -42,19 +42,23 @@ def spoil_mixed(buffer_sb: nl.NkiTensor, mixed: list, planar: bool, group: Colum
     nisa.tensor_tensor(windows, windows, little_sb, nl.add)
 
 
-def sum_pixels(
+def sum_windows(
     result_sb: nl.NkiTensor,
     result_pairs: list,
     buffer_sb: nl.NkiTensor,
     weights: list,
     attention: nl.NkiTensor,
     planar: bool,
+    by_pixel: bool,
     group: ColumnGroup,
 ) -> None:
     """Write each item's weighted sum over its windows. `result_pairs` are `[item, channel]`.
 
     Unless it is None, the group's `attention` multiplies each window's sum.
     """
+    if by_pixel:
+        _add_each_pixel(result_sb, result_pairs, buffer_sb, weights, attention, group)
+        return
     channels, items = group.channels.size, group.items
     weights_psum = over_window(
         weights, group.level, group.columns, nl.multiply, nl.float32, nl.psum
@@ -87,7 +91,7 @@ def sum_pixels(
     reduce_last(view(result_sb, result_pairs, first), nl.add, terms_sb, pairs)
 
 
-def add_each_pixel(
+def _add_each_pixel(
     result_sb: nl.NkiTensor,
     result_pairs: list,
     buffer_sb: nl.NkiTensor,
@@ -95,7 +99,7 @@ def add_each_pixel(
     attention: nl.NkiTensor,
     group: ColumnGroup,
 ) -> None:
-    """As `sum_pixels`, in half the cycles, but with an instruction for each pixel."""
+    """In half the cycles, but with an instruction for each pixel."""
     channels, window = group.channels.size, group.level.window
     weights_sb = over_window(weights, group.level, group.columns, nl.multiply, nl.float32, nl.sbuf)
     values_sb, terms = buffer_sb, weights_sb.shape[1] // group.items.size
@@ -123,23 +127,6 @@ def _add_scaled(
             nisa.activation(dst, nl.copy, values, scale=weight)
         else:
             nisa.scalar_tensor_tensor(dst, values, nl.multiply, weight, nl.add, sum_psum)
-
-
-def sum_pixels_then_channels(
-    dst: nl.NkiTensor,
-    buffer_sb: nl.NkiTensor,
-    factors: list,
-    gradient_psum: nl.NkiTensor,
-    planar: bool,
-    group: ColumnGroup,
-) -> None:
-    """Write the dot product of each weighed window with its gradient. An item has one point."""
-    channels, items = group.channels.size, Span(0, group.items.size)
-    sums_sb = like(gradient_psum, nl.float32)
-    alone = ColumnGroup(group.partitions, items, group.columns, group.channels, group.level)
-    pairs = [[channels, items.size], [1, channels]]
-    sum_pixels(sums_sb, pairs, buffer_sb, factors, None, planar, alone)
-    reduce_last(dst, nl.add, pairwise(sums_sb, nl.multiply, gradient_psum), pairs)
 
 
 def sum_channels(

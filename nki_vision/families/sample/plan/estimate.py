@@ -154,18 +154,17 @@ class Estimate(NamedTuple):
         """The sums over one level's gathered windows."""
         problem, channels = self.problem, self.sizes.channels
         size = problem.window * channels
-        if not self.work.is_forward and problem.pixels_first:
-            sums = problem.rank + (1 if problem.attention else 0)
-            cycles = size * problem.itemsize / 4 + sums * (2 * size + 2 * channels + 8) + channels
-            return self._on_vector(columns * cycles, (3 + 6 * sums) * groups)
-        if not self.work.is_forward:
-            usage = self._on_vector(
-                columns * (2 * size + 3 * channels / problem.points), 3 * groups
-            )
-            return usage
+        if not self.work.is_forward and not problem.pixels_first:
+            return self._on_vector(columns * (2 * size + 3 * channels / problem.points), 3 * groups)
         cycles = size * (1 if self.by_pixel else 2) + 2 * problem.window
         per_group = problem.rank + (-1 if self.by_pixel else 2)
         per_column, cleared = problem.window if self.by_pixel else 0, 0.0
+        if not self.work.is_forward:  # Each axis has a sum, which then meets the gradient.
+            cycles, per_group, per_column = (
+                2 * cycles + 5 * channels,
+                2 * per_group + 6,
+                2 * per_column,
+            )
         if problem.guarded:  # Misses are cleared a word at a time.
             cleared = size * problem.itemsize / 4 + 2 * problem.window
             per_group += problem.rank
@@ -184,7 +183,7 @@ class Estimate(NamedTuple):
         """One level's terms. Rows are compared, multiplied by the earlier ones, and reduced."""
         problem, channels = self.problem, self.sizes.channels
         size, per_group = problem.window * channels, 10 + problem.rank
-        banks, cycles = ceil_div(size, MATMUL_MOVING_MAX), size + 4 * PARTITIONS
+        banks, cycles = ceil_div(size, MATMUL_MOVING_MAX), size + 3 * PARTITIONS
         others = 1.25 + 2 * banks
         if problem.guarded:  # Flags are made, and given to the taps of each sign.
             signs = 2 if problem.taps > 2 else 1

@@ -63,7 +63,8 @@ def _styles(
     """Whether to transpose the result or its gradient, and whether to sum pixel by pixel."""
     channels = work.box.size.channel
     transposable = is_planar(problem.result.layout) and channels >= TRANSPOSED_CHANNELS_MIN
-    by_pixel = work.is_forward and channels >= _BY_PIXEL_CHANNELS_MIN
+    sums_windows = work.is_forward or (work.of_points and problem.pixels_first)
+    by_pixel = sums_windows and channels >= _BY_PIXEL_CHANNELS_MIN
     by_pixel = by_pixel and any(not is_planar(source.layout) for source in gathering.gathered)
     return product(sorted({False, transposable}), sorted({False, by_pixel}))
 

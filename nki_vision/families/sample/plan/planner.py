@@ -17,7 +17,7 @@ from nki_vision.families.sample.plan.problem import (
 )
 from nki_vision.families.sample.plan.rois import RoiAlign, bins_table, from_roi_align
 from nki_vision.families.sample.plan.sources import MAX_SCRATCH_BYTES
-from nki_vision.hardware import Target, TensorSpec
+from nki_vision.hardware import INT32, Target, TensorSpec
 from nki_vision.planning import transfers
 from nki_vision.planning.cache import cached_plans
 from nki_vision.planning.estimate import launch_us
@@ -72,13 +72,13 @@ def plan_deform_sample(
 @cached_plans
 def plan_roi_align(request: RoiAlign, backward: bool, target: Target) -> Plan:
     """From the input and the boxes to the result, or from its gradient to the input's."""
-    kernel = "multi_scale_roi_align" if request.names_levels else "roi_align"
-    needs = replace(_FORWARD, image=backward)
-    plan = _plan(
-        f"{kernel}_backward" if backward else kernel, from_roi_align(request), needs, target
-    )
-    inputs = plan.inputs[0], *request.box_specs
-    return replace(plan, inputs=inputs, tables=(bins_table(request),), unread=())
+    kernel = "roi_align_backward" if backward else "roi_align"
+    plan = _plan(kernel, from_roi_align(request), replace(_FORWARD, image=backward), target)
+    inputs = plan.inputs[0], TensorSpec((request.boxes, 5), request.boxes_dtype)
+    bins, levels = bins_table(request), TensorSpec((request.boxes, 1), INT32)
+    if request.names_levels:
+        return replace(plan, inputs=(*inputs, levels), tables=(bins,), unread=())
+    return replace(plan, inputs=inputs, tables=(None, bins), unread=())
 
 
 def _plan(kernel: str, problem: SampleProblem, needs: records.Needs, target: Target) -> Plan:

@@ -15,7 +15,7 @@ from nki_vision.families.sample.plan.problem import (
     level_of,
     stored,
 )
-from nki_vision.hardware import FLOAT32, INT32, TensorSpec
+from nki_vision.hardware import FLOAT32, TensorSpec
 from nki_vision.planning.patterns import ceil_div
 
 # An adaptive bin's samples lie about a pixel apart, so at most this many more than an axis has
@@ -54,11 +54,6 @@ class RoiAlign:
     dtype: np.dtype[Any]
     boxes_dtype: np.dtype[Any]
     assume_finite: bool = False
-
-    @property
-    def box_specs(self) -> tuple[TensorSpec, ...]:
-        boxes = TensorSpec((self.boxes, 5), self.boxes_dtype)
-        return (boxes, TensorSpec((self.boxes, 1), INT32)) if self.names_levels else (boxes,)
 
 
 def bins_table(request: RoiAlign) -> np.ndarray:
