@@ -7,7 +7,7 @@ import pytest
 
 import nki_vision as nv
 from nki_vision import runtime
-from nki_vision.families.max_pool.plan.adaptive import plan_source_indices
+from nki_vision.families.max_pool.adaptive_indices import plan_source_indices
 from nki_vision.planning.limits import SizeLimitError
 from tests.golden import oracle
 from tests.support.compare import assert_exact

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nki_vision.families.max_pool.adaptive_indices import plan_source_indices
 from nki_vision.families.max_pool.operators import (
     MAX_POOL,
     MAX_POOL_BACKWARD,
     MAX_POOL_WITH_INDICES,
 )
-from nki_vision.families.max_pool.plan.adaptive import plan_source_indices
 from nki_vision.families.max_pool.plan.stages import MAX_SPAN
 from nki_vision.families.resize.plan.modes import Nearest, Weighted
 from nki_vision.families.resize.work import resize
