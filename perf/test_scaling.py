@@ -36,6 +36,7 @@ def floor_us(workload, chip):
         pytest.param(each, chip, id=name, marks=missed(SHORT_OF_TWO_CORES, name))
         for chip in ("trn2", "trn3")
         for each in workloads.load()
+        if each.suite != "attention"  # These take long to price, and test_attention.py has them.
         if floor_us(each, chip) > 100 and (name := f"{chip}-{each.name}")
     ],
 )

@@ -105,11 +105,11 @@ METHOD_CALLS = (
     real_call("grid_sample", (3, 32, 90, 90), (3, 50, 50, 2), form="step", padding_mode="border"),
     real_call(
         "ms_deform_attn",
-        (2, 500, 4, 32),
-        (2, 600, 4, 2, 4, 2),
-        (2, 600, 4, 2, 4),
-        form="step",
-        spatial_shapes=((20, 20), (10, 10)),
+        (2, 4740, 2, 32),
+        (2, 900, 2, 3, 4, 2),
+        (2, 900, 2, 3, 4),
+        form="bfloat16 step",
+        spatial_shapes=((60, 60), (30, 34), (10, 12)),
     ),
 )
 

@@ -25,7 +25,8 @@ VERSION = 1
 class Workload:
     """A named `Case`. `shape` is its first input's, and `other_shapes` those of any others.
 
-    `suite` is "benchmarks", "models" (traced calls), "training", "sampling" or "detection".
+    `suite` is "benchmarks", "models" (traced calls), "training", "sampling", "attention" or
+    "detection".
     `budget_us` bounds the modelled latency on one trn1 core. `aws_us` and `aws_trn2_us` are the
     modelled latencies of the kernel in aws-neuron/nki-library on one core of trn1 and of trn2.
     `device_budget_us` is a bound on measured p99 that AWS published for the same case.

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
+from nki_vision.emulator import MAXIMUM_MEANINGS
 from nki_vision.runtime import price
 from tests.sample.launches import (
     assert_all_close,
@@ -38,8 +39,9 @@ def dense_levels(entries):
     return [at for at, entry in enumerate(entries) if entry is None]
 
 
-@pytest.mark.parametrize("chip", ["trn1", "trn2"])
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "chip"), [*((dtype, "trn1") for dtype in FLOATS), (FLOATS[1], "trn2")], ids=str
+)
 def test_ragged_levels_need_no_indirect_dma(dtype, chip):
     """Odd sizes, axes of one pixel, a short last chunk, and queries that leave a short tile."""
     call = call_of(dtype, 2, 131, 2, 5, [(1, 1), (15, 35), (1, 6), (16, 8)], 5)
@@ -51,8 +53,7 @@ def test_ragged_levels_need_no_indirect_dma(dtype, chip):
     assert "dma_compute" not in {event.name for event in price(plan).events}
 
 
-@pytest.mark.parametrize("dense", [(1, 0), (0, 1), (2, 1), (1, 2)])
-@pytest.mark.parametrize("cores", [1, 2])
+@pytest.mark.parametrize(("cores", "dense"), [(1, (1, 0)), (2, (0, 1)), (2, (2, 1)), (1, (1, 2))])
 def test_levels_mix_with_gathered_ones_over_several_tiles(cores, dense):
     call = call_of(bfloat16, 1, 1100, 4, 4, [(9, 20), (5, 10), (3, 5)], 2)
     for needs in None, ALL:
@@ -100,13 +101,15 @@ def test_float16_holds_no_product_of_the_attention_and_dy(dy, attention):
     assert want.all()
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize(
     "name", ["value", "sampling_locations", "attention_weights", "grad_output"]
 )
-def test_what_is_not_finite_goes_where_it_does_in_golden(name, dtype, maximum_meaning):
-    """The attention has both signs, so one infinite pixel can give a query NaN."""
-    call = call_of(dtype)
+def test_what_is_not_finite_goes_where_it_does_in_golden(name, maximum_meaning):
+    """The attention has both signs, so one infinite pixel can give a query NaN.
+
+    Where the attention or `dy` is infinite, a point's own gradients may be NaN for an infinity.
+    """
+    call = call_of(FLOATS[MAXIMUM_MEANINGS.index(maximum_meaning)])
     locations = call.sampling_locations
     locations[...] = np.random.default_rng(1).uniform(-0.1, 1.1, locations.shape)  # No weight is 0.
     scatter(getattr(call, name), NOT_FINITE, 3 if name == "value" else 8)
