@@ -2,12 +2,10 @@
 
 import sys
 import threading
-import traceback
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from os.path import basename, dirname, join
 from typing import Any, NamedTuple
 
@@ -105,10 +103,13 @@ def counting_in(log: CallLog) -> Iterator[None]:
 
 def _caller() -> tuple[str, int]:
     """The innermost line outside PyTorch and us, in the code that Dynamo traces if it does."""
-    traced = [(frame.filename, frame.lineno or 0) for frame in reversed(private.traced_stack())]
-    frames = traceback.walk_stack(sys._getframe())
-    lines = chain(traced, ((frame.f_code.co_filename, line) for frame, line in frames))
-    return next((line for line in lines if not line[0].startswith(_LIBRARIES)), ("?", 0))
+    for traced in reversed(private.traced_stack()):
+        if not traced.filename.startswith(_LIBRARIES):
+            return traced.filename, traced.lineno or 0
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
 
 
 def _growth(operator: str, shapes: int) -> str:

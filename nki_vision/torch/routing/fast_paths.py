@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from nki_vision.torch.routing.patches import Patch
+from nki_vision.torch.routing.patches import AttributePatch
 from nki_vision.torch.routing.router import Router
 from nki_vision.torch.tracing import private
 
@@ -48,6 +48,6 @@ def _blind_to_routers(forward: Any) -> Callable[..., Any]:
 
 
 FAST_PATHS = tuple(
-    Patch(layer, "forward", _blind_to_routers)
+    AttributePatch(layer, "forward", _blind_to_routers)
     for layer in (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
 )

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from nki_vision.torch.ops.requests import OpRequest
 from nki_vision.torch.routing import attention, boxes
-from nki_vision.torch.routing.patches import Patch
+from nki_vision.torch.routing.patches import AttributePatch
 from nki_vision.torch.routing.router import active_router
 from nki_vision.torch.tracing.context import unobserved
 
@@ -51,13 +51,13 @@ def fused_forward(kind: Any) -> Callable[..., Any] | None:
     return fusion and _offering(fusion, kind.forward)
 
 
-def class_patches(kind: Any) -> Iterator[Patch]:
+def class_patches(kind: Any) -> Iterator[AttributePatch]:
     """What fuses the modules of a class that are not accelerated themselves."""
     if fused_forward(kind):
-        yield Patch(kind, "forward", partial(_offering, FUSED_MODULES[kind.__name__]))
+        yield AttributePatch(kind, "forward", partial(_offering, FUSED_MODULES[kind.__name__]))
 
 
-def function_patches(kind: Any) -> Iterator[Patch]:
+def function_patches(kind: Any) -> Iterator[AttributePatch]:
     """What fuses the functions that the `forward` of a class calls."""
     home = sys.modules.get(getattr(kind.forward, "__module__", None) or "")
     for name, fusion in FUSED_FUNCTIONS.items():
@@ -65,9 +65,9 @@ def function_patches(kind: Any) -> Iterator[Patch]:
         if function is not None:
             used = getattr(getattr(inspect.unwrap(kind.forward), "__code__", None), "co_names", ())
             if name in used and _offering(fusion, function):
-                yield Patch(home, name, partial(_offering, fusion))
+                yield AttributePatch(home, name, partial(_offering, fusion))
             elif fusion.kept_as in used and (offering := _offering(fusion, function)):
-                yield Patch(kind, fusion.kept_as, partial(_kept, fusion.kept_as, offering))
+                yield AttributePatch(kind, fusion.kept_as, partial(_kept, fusion.kept_as, offering))
 
 
 @cache  # Dynamo compiles again for each new function.

@@ -13,7 +13,7 @@ _holders: Counter[tuple[Any, str]] = Counter()
 _swaps: dict[tuple[Any, str], tuple[Any, Any]] = {}  # the original and its replacement
 
 
-class Patch(NamedTuple):
+class AttributePatch(NamedTuple):
     """`replace(original)` stands in for an attribute of a class or a Python module.
 
     It must behave as the original does in a thread that has no router.
@@ -27,7 +27,7 @@ class Patch(NamedTuple):
 class Lease:
     """Keeps patches in place until its `end()` is called, or it is deleted."""
 
-    def __init__(self, patches: Iterable[Patch]) -> None:
+    def __init__(self, patches: Iterable[AttributePatch]) -> None:
         places = []
         for owner, name, replace in list(patches):
             place = owner, name
