@@ -105,22 +105,16 @@ def test_float16_holds_no_product_of_the_attention_and_dy(dy, attention):
     "name", ["value", "sampling_locations", "attention_weights", "grad_output"]
 )
 def test_what_is_not_finite_goes_where_it_does_in_golden(name, maximum_meaning):
-    """The attention has both signs, so one infinite pixel can give a query NaN.
-
-    Where the attention or `dy` is infinite, a point's own gradients may be NaN for an infinity.
-    """
-    call = call_of(FLOATS[MAXIMUM_MEANINGS.index(maximum_meaning)])
+    """The attention has both signs, so one infinite pixel can give a query NaN."""
+    call = call_of(FLOATS[MAXIMUM_MEANINGS.index(maximum_meaning)], channels=24)
     locations = call.sampling_locations
     locations[...] = np.random.default_rng(1).uniform(-0.1, 1.1, locations.shape)  # No weight is 0.
-    scatter(getattr(call, name), NOT_FINITE, 3 if name == "value" else 8)
+    scatter(getattr(call, name), NOT_FINITE, 4)
     target = target_of("trn2" if maximum_meaning == "other" else "trn1")
     with forcing(**EVERY_LEVEL, halved=1):
         results = run_attention(call, None, target)[1] + run_attention(call, ALL, target)[1]
     expected = golden_attention(call) + golden_attention(call, ALL)
     assert not all(np.isfinite(want).all() for want in expected)
-    if name in ("attention_weights", "grad_output"):
-        for gradient in (*results[2:], *expected[2:]):
-            gradient[np.isinf(gradient)] = np.nan
     assert_all_close(results, expected)
 
 
@@ -146,3 +140,16 @@ def test_several_infinite_weights_of_a_query_meet_their_own_samples():
 def test_the_planner_chooses_for_each_level(levels, queries, sampled):
     request = attention_request(1, queries, 8, 32, levels, 4, (bfloat16, "float32", "float32"))
     assert dense_levels(plan_of(request).program.shares[0].jobs[0].sources) == sampled
+
+
+@pytest.mark.parametrize("dense", [(0, 0), (9, 9)])
+def test_one_infinite_channel_of_dy_meets_whole_samples(dense):
+    """Taps of both signs would give NaN. Some samples lie outside, and those do."""
+    call = call_of(bfloat16, queries=40)
+    locations = call.sampling_locations
+    locations[...] = np.random.default_rng(1).uniform(-0.3, 1.3, locations.shape)
+    call.grad_output[0, ::2, 1], call.grad_output[0, ::3, 8] = np.inf, -np.inf
+    with forcing(dense=dense):
+        check_attention(call, ALL)
+    for gradient in golden_attention(call, (False, True, True)):
+        assert {"nan", "inf", "-inf"} < set(map(str, gradient.ravel()))

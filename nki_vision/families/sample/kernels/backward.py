@@ -12,6 +12,7 @@ from nki_vision.families.sample.kernels.arithmetic import (
     like,
     nans,
     pairwise,
+    reduced,
     repeated,
     scalar,
 )
@@ -96,21 +97,25 @@ def backward(
         samples = next_samples(prepared, tiles, at, operands, program, job)
         if dense != None:
             dense.start_tile(samples)
-        dots = _visit_tile(this_pass, samples) if len(samples.windows) > 0 else []
+        lone_sb = None
+        if job.of_points and program.attends_apart and len(channel_blocks(job.tiling)) == 1:
+            lone_sb = nl.ndarray((samples.tile.partitions, samples.tile.items), nl.float32)
+        dots = _visit_tile(this_pass, samples, lone_sb) if len(samples.windows) > 0 else []
         if dense != None:
             dense.end_tile(samples.tile)
         if job.of_points:
-            _store_point_gradients(gradients, samples, dots, program)
+            _store_point_gradients(gradients, samples, dots, lone_sb, program)
     for level in range(len(sums)):
         if sums[level] != None:
             gradient = Stored(gradients.image, program.levels[level].layout)
             fold_tables(gradient, sums[level].tables, job.accumulators[level], program.static)
 
 
-def _visit_tile(this_pass: _BackwardPass, samples: Samples) -> list:
+def _visit_tile(this_pass: _BackwardPass, samples: Samples, lone_sb: nl.NkiTensor) -> list:
     """Add to the image's gradient, if the job makes it. If it gathers, return each level's dot
     products of the taps with the result's gradient, as `[column, pixel]`. With `pixels_first`,
-    return instead the coordinates' gradients, as `[column, axis]`."""
+    return instead the coordinates' gradients, as `[column, axis]`. Unless `lone_sb` is None,
+    those are yet to be multiplied by what `_set_lone_aside` writes there."""
     tile, program, weights = samples.tile, this_pass.program, []
     accumulators = this_pass.job.accumulators
     if len(this_pass.sums) > 0 and program.attends_apart:
@@ -122,9 +127,9 @@ def _visit_tile(this_pass: _BackwardPass, samples: Samples) -> list:
         weights = scaled_weights(samples, program, usable_attention(samples, zeros), accumulators)
     padding_sb = filled(tile.partitions, tile.items, 0.0, nl.float32)
     blocks = channel_blocks(this_pass.job.tiling)
-    dots = _visit_block(this_pass, samples, weights, blocks[0], padding_sb)
+    dots = _visit_block(this_pass, samples, weights, blocks[0], padding_sb, lone_sb)
     for block in blocks[1:]:
-        more = _visit_block(this_pass, samples, weights, block, padding_sb)
+        more = _visit_block(this_pass, samples, weights, block, padding_sb, None)
         for level in range(len(dots)):
             nisa.tensor_tensor(dots[level], dots[level], more[level], nl.add)
     for level in range(0 if program.pixels_first else len(dots)):
@@ -133,7 +138,12 @@ def _visit_tile(this_pass: _BackwardPass, samples: Samples) -> list:
 
 
 def _visit_block(
-    this_pass: _BackwardPass, samples: Samples, weights: list, block: Span, padding_sb: nl.NkiTensor
+    this_pass: _BackwardPass,
+    samples: Samples,
+    weights: list,
+    block: Span,
+    padding_sb: nl.NkiTensor,
+    lone_sb: nl.NkiTensor,
 ) -> list:
     """`_visit_tile` for one block of channels."""
     tile, program, job, dy = samples.tile, this_pass.program, this_pass.job, this_pass.dy
@@ -144,19 +154,28 @@ def _visit_block(
     for run in spans(0, tile.run, job.part):
         part = part_of(tile, run)
         dy_sb = load_values(part, dy, block, dy.hbm.dtype)
+        in_tile, dotted_sb = nl.ds(run.start * tile.heads, part.items), dy_sb
+        if lone_sb != None:
+            dotted_sb = _set_lone_aside(lone_sb[:, in_tile], dy_sb, block.size)
         if len(dots) > 0 and program.guarded and is_flat and not program.pixels_first:
-            padding = padding_sb[:, nl.ds(run.start * tile.heads, part.items)]
-            _dot_with_zeros(padding, dy_sb, item_pairs(part, dy.layout, part.items, block.size))
+            _dot_with_zeros(
+                padding_sb[:, in_tile],
+                dotted_sb,
+                item_pairs(part, dy.layout, part.items, block.size),
+            )
         for items in spans(0, part.items, job.group):
             dy_psum, turned_sb = _by_item(dy_sb, part, dy.layout, items, block.size), None
             for level in job.order:
                 group = group_of(tile, run, items, block, level, program)
                 if len(dots) > 0 and job.sources[level] == None:
                     if turned_sb == None:
-                        turned_sb = this_pass.dense.turned(dy_sb, items)
+                        turned_sb = this_pass.dense.turned(dotted_sb, items)
                     this_pass.dense.dot(dots[level], samples, turned_sb, level, group)
                 elif len(dots) > 0:
-                    _dot_windows(dots[level], this_pass, samples, dy_psum, level, group)
+                    dotted_psum = dy_psum
+                    if lone_sb != None:
+                        dotted_psum = _by_item(dotted_sb, part, dy.layout, items, block.size)
+                    _dot_windows(dots[level], this_pass, samples, dotted_psum, level, group)
                 if len(weights) > 0 and weights[level] == None:
                     this_pass.dense.add(samples, dy_psum, level, group)
                 elif len(weights) > 0:
@@ -232,6 +251,22 @@ def _by_item(
     return dy_psum
 
 
+def _set_lone_aside(lone: nl.NkiTensor, dy_sb: nl.NkiTensor, channels: int) -> nl.NkiTensor:
+    """`dy`, but an item with just one channel that is not finite has 1 there and 0 elsewhere.
+
+    `lone` gets that channel's value, and 1 for other items. An infinity then meets the sum over a
+    sample's taps, as in PyTorch, and not each tap, whose signs may differ.
+    """
+    dotted_sb = scalar(dy_sb, nl.multiply, 0.0, nl.not_equal, 0.0, dy_sb.dtype)
+    counts_sb = reduced(nl.add, dotted_sb, channels, nl.float32)
+    others_sb = scalar(counts_sb, nl.not_equal, 1.0, dtype=nl.uint8)
+    nisa.tensor_copy_predicated(dotted_sb, dy_sb, repeated(others_sb, channels))
+    partitions, items = counts_sb.shape
+    reduce_last(lone, nl.add, dy_sb, [[channels, items], [1, channels]])
+    nisa.tensor_copy_predicated(lone, constant(partitions, items, 1.0, nl.float32), others_sb)
+    return dotted_sb
+
+
 def _dot_with_zeros(padding: nl.NkiTensor, dy_sb: nl.NkiTensor, pairs: list) -> None:
     """Add each item's dot product with the padding, which is NaN if its gradient is not finite.
 
@@ -252,11 +287,16 @@ def _pad_misses(
 
 
 def _store_point_gradients(
-    gradients: SampleTensors, samples: Samples, dots: list, program: SampleProgram
+    gradients: SampleTensors,
+    samples: Samples,
+    dots: list,
+    lone_sb: nl.NkiTensor,
+    program: SampleProgram,
 ) -> None:
     """Nearest has no `dots`, and a gradient of zeros."""
     tile, rank = samples.tile, len(program.levels[0].axes)
     partitions, size = samples.unusable.shape
+    lone = None if lone_sb == None else repeated(lone_sb, size // tile.items)
     if gradients.coordinates != None:
         sums_sb = filled(partitions, size * rank, 0.0, nl.float32)
         for level in range(len(dots)):
@@ -268,6 +308,8 @@ def _store_point_gradients(
             if program.attends_apart:  # An infinite one meets channels of both signs, for NaN.
                 zeros_sb = scalar(attention_sb, nl.multiply, 0.0)
                 attention_sb = pairwise(attention_sb, nl.add, zeros_sb)
+            if lone != None:
+                attention_sb = pairwise(attention_sb, nl.multiply, lone)
             sums_sb = pairwise(sums_sb, nl.multiply, repeated(attention_sb, rank))
             unusable = repeated(samples.unusable, rank)
             nisa.tensor_copy_predicated(sums_sb, nans(partitions, size * rank), unusable)
@@ -279,6 +321,8 @@ def _store_point_gradients(
             sums = level_view(sums_sb, program, level, 1, 0)
             windows = samples.windows[level]
             _point_sums(sums, dots[level], windows, len(windows.slopes), level, program)
+        if lone != None:
+            sums_sb = pairwise(sums_sb, nl.multiply, lone)
         nisa.tensor_copy_predicated(sums_sb, nans(partitions, size), samples.unusable)
         attention = Stored(gradients.attention, program.attention)
         store_values(tile, attention, Span(0, size // tile.items), sums_sb)
