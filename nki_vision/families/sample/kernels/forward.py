@@ -37,7 +37,8 @@ def forward(
     prepared = [prepare(tiles, [], operands, program, job)]
     gatherer = start_gathering(operands.image, program, job)
     samplers = start_samplers(operands.image.dtype, program, job)
-    result, totals = Stored(result_hbm, program.result), []
+    result = Stored(result_hbm, program.result)
+    totals: list = []
     for at in range(len(tiles) * program.sweeps):
         samples = next_samples(prepared, tiles, at, operands, program, job)
         for sampler in samplers:
@@ -63,7 +64,8 @@ def _sample_tile(
         [] if program.attends_apart else scaled_weights(samples, program, attention_sb, job.sources)
     )
     dtype = result.hbm.dtype if levels * program.sweeps == 1 else nl.float32
-    zero_sb, totals = filled(tile.partitions, 1, 0.0, nl.float32), []
+    zero_sb = filled(tile.partitions, 1, 0.0, nl.float32)
+    totals: list = []
     for block in channel_blocks(job.tiling):
         for run in spans(0, tile.run, job.part):
             part, sums = part_of(tile, run), []

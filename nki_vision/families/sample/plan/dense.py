@@ -8,7 +8,15 @@ from nki_vision import cost
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork, pixels_of
 from nki_vision.families.sample.plan.tilings import transposed_as
-from nki_vision.hardware import BFLOAT16, FLOAT32, GATHER_MAX, MATMUL_MOVING_MAX, PARTITIONS, Chip
+from nki_vision.hardware import (
+    BFLOAT16,
+    FLOAT32,
+    GATHER_MAX,
+    MATMUL_MOVING_MAX,
+    MAX_FREE_COUNT,
+    PARTITIONS,
+    Chip,
+)
 from nki_vision.planning.estimate import Usage, total
 from nki_vision.planning.patterns import ceil_div
 from nki_vision.planning.search import ladder
@@ -54,9 +62,11 @@ class DenseLevels(NamedTuple):
         is_alone = all(stack.images == stack.depth == 1 for stack in tiling.stacks)
         return is_alone and heads == self.heads and tiling.channels == size.channel
 
-    def fits_a_matmul(self) -> bool:
+    def fits_the_engines(self) -> bool:
         return all(
-            level.features <= PARTITIONS and level.number * self._size <= MATMUL_MOVING_MAX
+            level.features <= PARTITIONS
+            and level.number * self._size <= MATMUL_MOVING_MAX
+            and level.number * level.chunks * self.heads * self._size <= MAX_FREE_COUNT
             for level in self._weighed
         )
 
@@ -170,7 +180,7 @@ def dense_choices(problem: SampleProblem, work: SampleWork, chip: Chip) -> Itera
         halves = map(len, _prefixes(sampled if work.is_forward else ()))
         for summed, halved in product(_prefixes(levels if work.of_image else ()), halves):
             dense = DenseLevels(problem, work, chip, sampled, summed, halved)
-            if dense.fits_a_matmul():
+            if dense.fits_the_engines():
                 yield dense
 
 

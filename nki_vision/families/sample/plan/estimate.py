@@ -138,7 +138,10 @@ class Estimate(NamedTuple):
         items = tiles.depth * tiles.heads
         groups = whole * ceil_div(part * items, sizes.group) + ceil_div(rest * items, sizes.group)
         groups *= self._blocks
-        per_part = (len(problem.levels) + 1) * self._blocks * ceil_div(tiles.run, part)
+        per_part = len(problem.levels) + 1
+        if self.work.of_points and problem.attends_apart:  # A lone infinity is set aside.
+            per_part += 9
+        per_part *= self._blocks * ceil_div(tiles.run, part)
         scattered = len(list(filter(None, self.scattering.accumulators)))
         usage = self._on_vector(0, per_part).plus(self._preparation(tiles))
         usage = usage.plus(self._summing(columns, groups), len(self.gathering.gathered))
@@ -183,7 +186,7 @@ class Estimate(NamedTuple):
         """One level's terms. Rows are compared, multiplied by the earlier ones, and reduced."""
         problem, channels = self.problem, self.sizes.channels
         size, per_group = problem.window * channels, 10 + problem.rank
-        banks, cycles = ceil_div(size, MATMUL_MOVING_MAX), size + 3 * PARTITIONS
+        banks, cycles = ceil_div(size, MATMUL_MOVING_MAX), size + 3.0 * PARTITIONS
         others = 1.25 + 2 * banks
         if problem.guarded:  # Flags are made, and given to the taps of each sign.
             signs = 2 if problem.taps > 2 else 1

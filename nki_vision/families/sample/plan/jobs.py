@@ -92,6 +92,7 @@ def _jobs(
         estimate = Estimate(problem, work, gathering, scattering, sizes, by_pixel, dense, chip)
         # Several images in a partition move together, so they must fit one part.
         depth = min(gathering.depth, sizes.part // (work.box.size.position * work.box.size.head))
+        style = dense.style(sizes.group * problem.points) if dense else None
         carried = transposed_as(chip) if transposes else None
         lengths = (max(1, sizes.tile // divisor) for divisor in _TILE_DIVISORS)
         options = (tilings(work.box, sizes.channels, items, depth, carried) for items in lengths)
@@ -110,7 +111,7 @@ def _jobs(
                     of_points=work.of_points,
                     by_pixel=by_pixel,
                     order=largest_first(problem),
-                    dense=dense.style(sizes.group * problem.points) if dense else None,
+                    dense=style,  # type: ignore[arg-type]
                 )
                 scratch_bytes = gathering.scratch_bytes + scattering.scratch_bytes
                 yield Planned((job,), (), methods, *estimate.cost(tiling), scratch_bytes)

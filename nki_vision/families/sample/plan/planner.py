@@ -119,10 +119,10 @@ def _program(
         points=problem.points,
         sweeps=problem.sweeps,
         filter=problem.filter,
-        rois=problem.rois,
+        rois=problem.rois,  # type: ignore[arg-type]
         x_first=problem.units != "pixels",
         unit_range=problem.units == "fraction",
-        reach=problem.reach,
+        reach=problem.reach,  # type: ignore[arg-type]
         guarded=problem.guarded,
         attends_apart=problem.attends_apart,
         pixels_first=problem.pixels_first,

@@ -164,7 +164,7 @@ class DenseBackward(nl.NKIObject):
 def start_dense(
     image_hbm: nl.NkiTensor, gradient_hbm: nl.NkiTensor, program: SampleProgram, job: SampleJob
 ) -> DenseBackward:
-    unused = [None] * len(program.levels)
+    unused: list = [None] * len(program.levels)
     selectors = list(unused)
     for at in range(len(job.accumulators)):
         if job.accumulators[at] == None:

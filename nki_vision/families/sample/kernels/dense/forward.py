@@ -62,7 +62,8 @@ class DenseSampler(nl.NKIObject):
     def start_tile(self, image_hbm: nl.NkiTensor, prepared: list, at: int, job: SampleJob) -> None:
         for samples in prepared[len(self.taps) :]:
             self.taps.append(self._tile_taps(samples))
-        self.at, tile = at, prepared[at].tile
+        self.at = at
+        tile = prepared[at].tile
         if tile.start.position == job.tiling.box.start.position:
             self._load(image_hbm, tile, job.tiling.channels)
 
@@ -129,7 +130,8 @@ def start_samplers(dtype: object, program: SampleProgram, job: SampleJob) -> lis
     """One for each level that is not gathered."""
     if job.dense == None:
         return []
-    arena, samplers = make_arena(job.dense.arena_words), []
+    arena = make_arena(job.dense.arena_words)
+    samplers: list = []
     for level in job.order:
         if job.sources[level] != None:
             continue
