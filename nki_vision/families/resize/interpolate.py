@@ -78,8 +78,8 @@ def _sizes(given: Given, size: Any, scale_factor: Any) -> tuple[int, ...]:
             f"{op}: {name}={value!r} has {len(value)} entries for {rank} spatial axes; "
             "pass one number, or one for each spatial axis."
         )
-    for each in spread(value, rank):
-        (_check_factor if size is None else arguments.integer)(op, name, each)
+    for entry in spread(value, rank):
+        (_check_factor if size is None else arguments.integer)(op, name, entry)
     sizes = _lengths(given, size, scale_factor)
     if min(sizes) < 1:
         raise ArgumentValueError(

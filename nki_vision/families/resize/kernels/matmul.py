@@ -7,10 +7,10 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.families.resize.kernels.planes import (
-    empty_psum,
     factors_by_plane,
     last_factors,
     planes_of,
+    scaled,
 )
 from nki_vision.families.resize.kernels.records import (
     ColumnBox,
@@ -55,36 +55,59 @@ def both_sides(
 ) -> None:
     """Rows and then columns, a box of columns at a time.
 
-    The image is the stationary operand of both products, so each also transposes it.
+    The image is the stationary operand of both products, so each also transposes it. Boxes that
+    read the same inputs share the first.
     """
-    credit, planes = 0.0, None
+    credit, planes, made, transposed = 0.0, None, None, []
     for box in work.boxes:
-        slots, offset = [(work.src_len, work.src_slots), box.src_pattern[0]], box.src_offset
-        if len(box.src_pattern) > 1:
-            packed_sb = _packed(x_sb, work, box)
-            planes, reads = planes_of(packed_sb, work.split), packed_sb.shape[1] // work.src_slots
-            slots, offset = [(reads, work.src_slots), (1, reads)], 0
-        elif planes == None:
-            planes = planes_of(x_sb, work.split)
-        inputs, transposed = [], []
-        for plane_sb in planes:
-            inputs.append(view(plane_sb, x_sb.shape[0], offset, slots))
-        for factors in factors_by_plane(inputs, tables):
-            dtype = nl.bfloat16 if len(transposed) < len(planes) - 1 else x_sb.dtype
-            shape = (nl.tile_size.pmax, len(box.parts), work.rows)
-            plane_sb = nl.ndarray(shape, dtype=dtype, buffer=nl.sbuf)
-            for at in range(len(box.parts)):
-                part = box.parts[at]
-                for bank in work.row_banks:
-                    sums_psum = _resized_rows(factors, columns, part.start, part.length, bank)
-                    dst = plane_sb[0 : part.length, at, bank.start : bank.start + bank.length]
-                    credit = _copy_out(dst, sums_psum, 1.0, work.vector_share, credit)
-            transposed.append(plane_sb)
+        if box.src_offset != made:
+            slots, offset = [(work.src_len, work.src_slots), box.src_pattern[0]], box.src_offset
+            if len(box.src_pattern) > 1:
+                packed_sb = _packed(x_sb, work, box)
+                planes, reads = (
+                    planes_of(packed_sb, work.split),
+                    packed_sb.shape[1] // work.src_slots,
+                )
+                slots, offset = [(reads, work.src_slots), (1, reads)], 0
+            elif planes == None:
+                planes = planes_of(x_sb, work.split)
+            inputs = []
+            for plane_sb in planes:
+                inputs.append(view(plane_sb, x_sb.shape[0], offset, slots))
+            made, transposed = box.src_offset, []
+            credit = _first_product(transposed, inputs, tables, columns, work, box, credit)
+        factors = last_factors(transposed, tables[0:1] if work.merges else tables)
         for bank in work.slot_banks:
-            sums_psum = _resized_columns(last_factors(transposed, tables), columns, box, bank)
+            sums_psum = _resized_columns(factors, columns, box, bank)
             pattern = pairs([[work.dst_len, len(bank.slots)]], box.dst_pattern)
             dst = view(y_sb, bank.height, bank.first_slot * work.dst_len + box.dst_offset, pattern)
-            credit = _copy_out(dst, sums_psum, work.headroom, work.vector_share, credit)
+            credit = _copy_out(dst, sums_psum, work.scale, work.vector_share, credit)
+
+
+def _first_product(
+    transposed: list,
+    inputs: list,
+    tables: list,
+    columns: tuple,
+    work: TwoProducts,
+    box: ColumnBox,
+    credit: float,
+) -> float:
+    """Add a tile of [a box's inputs, parts, output rows] to `transposed` for each plane."""
+    by_plane = factors_by_plane(inputs, tables)
+    if work.merges:
+        by_plane = [by_plane[1], [by_plane[0][0], by_plane[2][0]]]
+    for factors in by_plane:
+        dtype = nl.bfloat16 if len(transposed) < len(by_plane) - 1 else tables[0].dtype
+        plane_sb = nl.ndarray((nl.tile_size.pmax, len(box.parts), work.rows), dtype, buffer=nl.sbuf)
+        for at in range(len(box.parts)):
+            part = box.parts[at]
+            for bank in work.row_banks:
+                sums_psum = _resized_rows(factors, columns, part.start, part.length, bank)
+                dst = plane_sb[0 : part.length, at, bank.start : bank.start + bank.length]
+                credit = _copy_out(dst, sums_psum, 1.0, work.vector_share, credit)
+        transposed.append(plane_sb)
+    return credit
 
 
 def _copy_out(
@@ -94,7 +117,7 @@ def _copy_out(
     length = sums_psum.size // sums_psum.shape[0]
     credit = credit + vector_share * length
     on_vector = 2 * credit > length
-    empty_psum(dst, sums_psum, scale, on_vector)
+    scaled(dst, sums_psum, scale, on_vector)
     return credit - length if on_vector else credit
 
 

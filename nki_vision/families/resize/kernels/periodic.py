@@ -7,7 +7,7 @@ operand of its products, whose results have the segments on partitions again.
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.resize.kernels.planes import empty_psum, last_factors, planes_of
+from nki_vision.families.resize.kernels.planes import last_factors, planes_of, scaled
 from nki_vision.families.resize.kernels.records import BlockGroup, BlockSum, SegmentProducts
 from nki_vision.kernels.tiles import view
 
@@ -25,9 +25,7 @@ def segment_products(
             blocks.append(last_factors(block, tables))
         for total in group.sums:
             dst = view(y_sb, partitions, total.start, [(work.stride, total.count)])
-            empty_psum(
-                dst, _summed(blocks, columns, total, partitions), work.scale, total.on_vector
-            )
+            scaled(dst, _summed(blocks, columns, total, partitions), work.scale, total.on_vector)
 
 
 def _transposed(x_sb: nl.NkiTensor, group: BlockGroup, work: SegmentProducts) -> nl.NkiTensor:
@@ -48,7 +46,7 @@ def _transposed(x_sb: nl.NkiTensor, group: BlockGroup, work: SegmentProducts) ->
         if work.words > 0:
             dst = blocks_sb.view(nl.uint16)[:, word : count * partitions * words : words]
         src = view(blocks_psum, group.size, 0, [(pitch, count), (1, partitions)])
-        empty_psum(dst, src, 1.0, group.on_vector)
+        scaled(dst, src, 1.0, group.on_vector)
     return blocks_sb
 
 
@@ -62,7 +60,7 @@ def _block(
     pattern = [[x_sb.shape[1] * words, partitions], [work.stride * words, size]]
     bits = x_sb.ap(pattern=pattern, offset=start * words + word, dtype=nl.uint16)
     words_sb = nl.ndarray((partitions, size), dtype=nl.float32, buffer=nl.sbuf)
-    nisa.tensor_copy(dst=words_sb, src=bits, engine=nisa.engine.vector)
+    nisa.activation(dst=words_sb, op=nl.copy, data=bits)
     return words_sb
 
 

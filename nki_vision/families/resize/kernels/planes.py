@@ -9,7 +9,13 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.families.resize.kernels.records import GuardSplit
-from nki_vision.kernels.guard import flag_with_signs, largest_bits, tame_on_scalar, tame_on_vector
+from nki_vision.kernels.guard import (
+    HUGE,
+    flag_with_signs,
+    largest_bits,
+    tame_on_scalar,
+    tame_on_vector,
+)
 
 
 def planes_of(x_sb: nl.NkiTensor, split: GuardSplit) -> list:
@@ -23,15 +29,32 @@ def planes_of(x_sb: nl.NkiTensor, split: GuardSplit) -> list:
     pos_sb = nl.ndarray(x_sb.shape, dtype=nl.float16, buffer=nl.sbuf)
     neg_sb = nl.ndarray(x_sb.shape, dtype=nl.float16, buffer=nl.sbuf)
     largest_sb = largest_bits(x_sb) if split.vector_share < 1 else None
+    # Scalar has the tile's start, so that it need not wait for Vector's own part.
+    on_scalar = length - int(split.vector_share * length)
     for start in range(0, length, split.chunk):
         end = min(start + split.chunk, length)
-        middle = min(start + int(split.vector_share * (end - start + 1) / 2) * 2, end)
+        middle = min(max(on_scalar - on_scalar % 2, start), end) if split.vector_share > 0 else end
         flag_with_signs(pos_sb[:, start:end], neg_sb[:, start:end], x_sb[:, start:end])
-        if middle < end:
-            tame_on_scalar(x_sb[:, middle:end], largest_sb)
         if start < middle:
-            tame_on_vector(x_sb[:, start:middle], nl.uint16 if length % 2 else nl.uint32)
+            tame_on_scalar(x_sb[:, start:middle], largest_sb)
+        if middle < end:
+            tame_on_vector(x_sb[:, middle:end], nl.uint16 if length % 2 else nl.uint32)
+        if split.merge_scale > 0:
+            _merge(
+                x_sb[:, start:end], pos_sb[:, start:end], neg_sb[:, start:end], split.merge_scale
+            )
+    if split.merge_scale > 0:
+        return [neg_sb.view(nl.bfloat16), x_sb]
     return [pos_sb, neg_sb, x_sb]
+
+
+def _merge(x_sb: nl.NkiTensor, pos_sb: nl.NkiTensor, neg_sb: nl.NkiTensor, scale: float) -> None:
+    """In bfloat16, the flags are 1 and -1."""
+    pos_sb, neg_sb = pos_sb.view(nl.bfloat16), neg_sb.view(nl.bfloat16)
+    scaled(pos_sb, pos_sb, HUGE, on_vector=True)
+    scaled(neg_sb, neg_sb, HUGE, on_vector=True)
+    scaled(x_sb, x_sb, scale, on_vector=True)
+    nisa.tensor_tensor(dst=x_sb, data1=x_sb, data2=pos_sb, op=nl.add)
 
 
 def factors_by_plane(planes: list, tables: list) -> list:
@@ -39,14 +62,13 @@ def factors_by_plane(planes: list, tables: list) -> list:
 
     `tables` holds the weights, then where they are positive, then where they are negative.
     """
-    finite = [(planes[len(planes) - 1], tables[0])]
-    if len(planes) == 1:
-        return [finite]
-    pos, neg = [(planes[0], tables[1])], [(planes[1], tables[1])]
-    if len(tables) == 3:
-        pos.append((planes[1], tables[2]))
-        neg.append((planes[0], tables[2]))
-    return [pos, neg, finite]
+    flags, by_plane = len(planes) - 1, []
+    for at in range(flags):
+        by_plane.append([(planes[at], tables[min(len(tables) - 1, 1)])])
+        if len(tables) == 3:
+            by_plane[at].append((planes[1 - at], tables[2]))
+    by_plane.append([(planes[flags], tables[0])])
+    return by_plane
 
 
 def last_factors(planes: list, tables: list) -> list:
@@ -57,10 +79,10 @@ def last_factors(planes: list, tables: list) -> list:
     return factors
 
 
-def empty_psum(dst: nl.NkiTensor, sums_psum: nl.NkiTensor, scale: float, on_vector: bool) -> None:
+def scaled(dst: nl.NkiTensor, src: nl.NkiTensor, scale: float, on_vector: bool) -> None:
     if on_vector:
         nisa.tensor_scalar(
-            dst=dst, data=sums_psum, op0=nl.multiply, operand0=scale, engine=nisa.engine.vector
+            dst=dst, data=src, op0=nl.multiply, operand0=scale, engine=nisa.engine.vector
         )
     else:
-        nisa.activation(dst=dst, op=nl.copy, data=sums_psum, scale=scale)
+        nisa.activation(dst=dst, op=nl.copy, data=src, scale=scale)

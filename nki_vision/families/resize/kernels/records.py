@@ -131,10 +131,14 @@ class StridedStep(nl.NKIObject):
 
 @dataclass(frozen=True)
 class GuardSplit(nl.NKIObject):
-    """A tile is split `chunk` elements at a time. Vector makes `vector_share` of them finite."""
+    """A tile is split `chunk` elements at a time. Vector makes `vector_share` of them finite.
+
+    With a `merge_scale` other than 0, the finite part is scaled by it and joins the positive flags.
+    """
 
     chunk: int
     vector_share: float
+    merge_scale: float
 
 
 @dataclass(frozen=True)
@@ -181,7 +185,8 @@ class RowRange(nl.NKIObject):
 class TwoProducts(nl.NKIObject):
     """`src_slots` slots of `src_len` columns become `rows` rows of `dst_len`.
 
-    The rows' matrices are divided by `headroom`, so that the first product cannot overflow.
+    The results are multiplied by `scale`. If it `merges`, the first product adds the counts of
+    positive flags to the finite part.
     """
 
     src_slots: int
@@ -191,7 +196,8 @@ class TwoProducts(nl.NKIObject):
     row_banks: tuple
     boxes: tuple
     slot_banks: tuple
-    headroom: float
+    scale: float
+    merges: bool
     vector_share: float
     split: GuardSplit
 

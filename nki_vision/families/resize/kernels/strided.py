@@ -3,6 +3,7 @@
 import nki.isa as nisa
 import nki.language as nl
 
+from nki_vision.families.resize.kernels.planes import scaled
 from nki_vision.families.resize.kernels.records import StepOperand, StridedStep, StridedSteps
 from nki_vision.kernels.tiles import pairs
 
@@ -14,7 +15,7 @@ def strided(
     columns: tuple,
     work: StridedSteps,
 ) -> None:
-    """A value reaches only the outputs that have a tap on it, unless a step is a "multiply"."""
+    """A value reaches only the outputs that have a tap on it, unless a "multiply" has zeros."""
     tiles = {"input": x_sb, "output": y_sb, "taps": taps_sb}
     if work.needs_sums:
         tiles["sums"] = nl.ndarray(y_sb.shape, dtype=nl.float32, buffer=nl.sbuf)
@@ -31,8 +32,8 @@ def _apply(tiles: dict, taps_column: int, step: StridedStep) -> None:
     if step.op == "copy":
         # Only Vector and GpSimd promise to keep every bit.
         nisa.tensor_copy(dst=dst, src=src, engine=nisa.engine.vector)
-    elif step.op == "scale":
-        nisa.activation(dst=dst, op=nl.copy, data=src, scale=step.weight)
+    elif step.op in ("scale", "vector_scale"):
+        scaled(dst, src, step.weight, on_vector=step.op == "vector_scale")
     elif step.op == "sum":
         axes = []
         for axis in range(len(dst.shape), len(src.shape)):

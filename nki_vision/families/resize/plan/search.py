@@ -17,8 +17,7 @@ from nki_vision.planning.pipeline import TableTime, jobs_ns, pipeline_ns
 from nki_vision.planning.search import TOO_LARGE, Search
 from nki_vision.planning.transfers import price_ranges
 
-# The guard triples the matmuls.
-_GUARDED = Allowance(2 * QUICK_TO_COMPILE.instructions, QUICK_TO_COMPILE.premium)
+_GUARDED = Allowance(15_900, 1.5)  # The guard triples the matmuls.
 
 
 class TapsLoad(NamedTuple):

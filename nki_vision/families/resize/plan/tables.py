@@ -3,15 +3,12 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from nki_vision.families.resize.plan.problem import Dtype
 from nki_vision.hardware import BFLOAT16
 
 MOST_TABLE_BYTES = 64 << 20  # a quarter of the cache of plans
-# The size of a sign. In the last product it overflows the sum; in one before, it counts flags.
-OVERFLOWING, COUNTING = float(ml_dtypes.finfo(BFLOAT16).max), 2.0**16
 
 
 class TapMatrix(NamedTuple):
@@ -34,11 +31,6 @@ class TapsFormat(NamedTuple):
     @property
     def column_bytes(self) -> int:
         return self.dtype.itemsize + self.signs * BFLOAT16.itemsize
-
-    def layers(self, weights: np.ndarray, signs: np.ndarray, size: float) -> list[np.ndarray]:
-        """What a matrix makes, given where its weights are positive and where negative."""
-        sizes = np.array([size, -size], np.float32)[: self.signs]
-        return [weights.astype(self.dtype), *map(np.multiply, signs, sizes)]
 
 
 class Numbering:

@@ -3,32 +3,14 @@
 from collections.abc import Sequence
 from functools import cached_property, partial, reduce
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
-from nki_vision.families.resize.plan.problem import PassProblem
-from nki_vision.families.resize.plan.tables import OVERFLOWING, TapMatrix, TapsFormat
+from nki_vision.families.resize.plan.guard import GuardedProduct
+from nki_vision.families.resize.plan.tables import TapMatrix
 from nki_vision.families.resize.plan.taps.cuts import Cut, Kinds
-from nki_vision.families.resize.plan.taps.rounding import keeping_totals, on_a_grid
-from nki_vision.hardware import FLOAT32, PARTITIONS
+from nki_vision.hardware import PARTITIONS
 from nki_vision.planning.patterns import ceil_div
-
-
-class ProductSide(NamedTuple):
-    """How one product's matrices are written: weights over `headroom`, and signs of `sign_size`."""
-
-    problem: PassProblem
-    format: TapsFormat
-    headroom: float = 1
-    sign_size: float = OVERFLOWING
-
-    def rounded(self, matrix: np.ndarray) -> np.ndarray:
-        if self.problem.takes_means:
-            return on_a_grid(matrix, self.format.dtype)
-        if self.problem.backward or self.format.dtype == FLOAT32:
-            return matrix
-        return keeping_totals(matrix, self.format.dtype)
 
 
 class Boxes:
@@ -40,7 +22,13 @@ class Boxes:
         self.count = prod(cut.blocks for cut in cuts)
         self.longest = prod(cut.longest for cut in cuts)
         self.outputs = prod(cut.axis.out_len for cut in cuts)
-        self._layers: dict[tuple[Kinds, ProductSide], list[np.ndarray]] = {}
+        self._layers: dict[tuple[Kinds, GuardedProduct], list[np.ndarray]] = {}
+
+    @property
+    def sharing(self) -> int:
+        """How many boxes of columns in a row read the same inputs."""
+        *_, last, inner = self.cuts
+        return last.blocks if last.window == last.axis.in_len and inner.blocks == 1 else 1
 
     @cached_property
     def table_width(self) -> int:
@@ -58,25 +46,27 @@ class Boxes:
         )
 
     def matrices(
-        self, kinds: Kinds, parts: Sequence[range], outs: range, side: ProductSide
+        self, kinds: Kinds, parts: Sequence[range], outs: range, product: GuardedProduct
     ) -> list[TapMatrix]:
         """The taps of each part of a box's inputs, for some of its outputs."""
         tables = [cut.table(kind) for cut, kind in zip(self.cuts, kinds)]
-        name = (side[1:], *(taps.key for taps in tables if taps.in_len > 1 or not taps.is_identity))
+        name = (
+            product[1:],
+            *(taps.key for taps in tables if taps.in_len > 1 or not taps.is_identity),
+        )
         return [
-            TapMatrix((name, ins, outs), len(outs), partial(self._taps, kinds, side, ins, outs))
+            TapMatrix((name, ins, outs), len(outs), partial(self._taps, kinds, product, ins, outs))
             for ins in parts
         ]
 
-    def _taps(self, kinds: Kinds, side: ProductSide, *ranges: range) -> list[np.ndarray]:
-        if (kinds, side) not in self._layers:  # A box's matrices are made one after another.
+    def _taps(self, kinds: Kinds, product: GuardedProduct, *ranges: range) -> list[np.ndarray]:
+        if (kinds, product) not in self._layers:  # A box's matrices are made one after another.
             tables = [cut.table(kind) for cut, kind in zip(self.cuts, kinds)]
-            weights = side.rounded(reduce(np.kron, [taps.dense() for taps in tables]))
+            weights = product.rounded(reduce(np.kron, [taps.dense() for taps in tables]))
             signs = reduce(_kron_of_signs, [taps.dense_signs() for taps in tables])
-            layers = side.format.layers(weights / side.headroom, signs, side.sign_size)
-            self._layers = {(kinds, side): layers}
+            self._layers = {(kinds, product): product.layers(weights, signs)}
         part = tuple(slice(span.start, span.stop, span.step) for span in ranges)
-        return [layer[part] for layer in self._layers[kinds, side]]
+        return [layer[part] for layer in self._layers[kinds, product]]
 
 
 def _kron_of_signs(left: np.ndarray, right: np.ndarray) -> np.ndarray:

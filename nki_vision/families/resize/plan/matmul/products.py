@@ -2,39 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby
-from math import frexp, prod
+from math import prod
 from typing import Any
 
 from nki_vision import cost
 from nki_vision.families.resize import records
 from nki_vision.families.resize.plan.dims import SINGLE, box, pattern
 from nki_vision.families.resize.plan.guard import (
-    FLAG_BYTES,
-    UNGUARDED,
-    factor_count,
-    matmul_ns,
+    GuardedProduct,
     planned_split,
 )
 from nki_vision.families.resize.plan.matmul.bands import RowBand, Slot
-from nki_vision.families.resize.plan.matmul.boxes import Boxes, ProductSide
+from nki_vision.families.resize.plan.matmul.boxes import Boxes
 from nki_vision.families.resize.plan.problem import Dtype
-from nki_vision.families.resize.plan.tables import COUNTING, Numbering
+from nki_vision.families.resize.plan.tables import Numbering
 from nki_vision.families.resize.plan.taps.cuts import Cut, Kinds, TapAxis, locate
 from nki_vision.families.resize.plan.work import StageWork, total
 from nki_vision.hardware import MATMUL_MOVING_MAX, PARTITIONS, PSUM_BANKS
 from nki_vision.planning.patterns import balanced, ceil_div, packed_strides
 
-_GAIN_MARGIN = 1.02  # for the rounding of weights
-
-
-def headroom(axes: Sequence[TapAxis]) -> float:
-    """The power of two that keeps sums over these axes smaller than their inputs."""
-    gains = [axis.taps.gain for axis in axes if axis.taps]
-    return max(2.0 ** frexp(prod(gains) * _GAIN_MARGIN)[1], 1.0) if gains else 1.0
-
 
 def _shared_out(
-    side: ProductSide,
+    side: GuardedProduct,
     matmuls: StageWork,
     banks: float,
     elements: float,
@@ -51,7 +40,7 @@ def _shared_out(
         banks * cost.compute_ns(chip, engine, elements / banks) for engine in ("vector", "scalar")
     )
     lead = scalar_ns + others.scalar_ns - others.vector_ns - matmuls.vector_ns
-    guard = planned_split(side.problem, *split, lead) if side.format.signs else UNGUARDED
+    guard = planned_split(side, *split, lead)
     lead += guard.work.scalar_ns - guard.work.vector_ns
     share = 0 if chip.is_trn1 or banks < 2 else min(max(lead / (vector_ns + scalar_ns), 0), 1)
     times = matmuls.tensor_ns, matmuls.vector_ns + share * vector_ns, (1 - share) * scalar_ns
@@ -72,7 +61,7 @@ def _slot_banks(slots: Sequence[Slot], width: int, terms: int) -> Iterator[range
 
 
 def _row_parts(
-    rows: Boxes, band: RowBand, at: int, outs: range, side: ProductSide, number: Numbering
+    rows: Boxes, band: RowBand, at: int, outs: range, side: GuardedProduct, number: Numbering
 ) -> tuple[Any, ...]:
     """The terms of some output rows of the band's box `at`."""
     own = [(index, slot.rows) for index, slot in enumerate(band.inputs) if slot.box == at]
@@ -88,7 +77,7 @@ class RowsStage:
 
     def __init__(
         self,
-        side: ProductSide,
+        side: GuardedProduct,
         rows: Boxes,
         band: RowBand,
         slot_len: int,
@@ -97,14 +86,12 @@ class RowsStage:
     ) -> None:
         self._rows, self._band, self._slot_len, self._dtype = rows, band, slot_len, dtype
         self._side, self.length = side, len(band.outputs) * slot_len
-        terms = rows.parts * factor_count(side.format.signs)
+        terms = rows.parts * side.matmuls
         self._chunk = balanced(slot_len, MATMUL_MOVING_MAX)
         self._banks = list(_slot_banks(band.outputs, self._chunk, terms))
         chunks, height = ceil_div(slot_len, self._chunk), len(band.outputs[0].rows)
         sums = len(band.outputs) * chunks
-        tensor_ns = (
-            sums * rows.parts * matmul_ns(side.problem.chip, side.format, height, slot_len / chunks)
-        )
+        tensor_ns = sums * rows.parts * side.ns(height, slot_len / chunks)
         matmuls = StageWork(
             tensor_ns, instructions=sums * terms, nbytes=self.length * dtype.itemsize
         )
@@ -129,7 +116,7 @@ class BothSidesStage:
 
     def __init__(
         self,
-        side: ProductSide,
+        products: Sequence[GuardedProduct],
         rows: Boxes,
         band: RowBand,
         columns: Boxes,
@@ -137,60 +124,59 @@ class BothSidesStage:
         kinds: Kinds,
         others: StageWork,
     ) -> None:
-        self._side, self._rows, self._band, self._columns = side, rows, band, columns
-        problem, signs = side.problem, side.format.signs
-        self._span, self._dtype = list(zip(spans, kinds)), problem.dst_dtype
+        self._products, self._rows, self._band, self._columns = products, rows, band, columns
+        first, second = products
+        self._span, self._dtype = list(zip(spans, kinds)), first.problem.dst_dtype
         in_lens, out_lens = zip(*(cut.lengths[kind] for cut, kind in self._span))
         self._src_len, self._dst_len = prod(in_lens), prod(out_lens)
         self.length = len(band.outputs) * self._dst_len
-        self._per_bank = MATMUL_MOVING_MAX // rows.longest if rows.parts == 1 and signs < 2 else 1
+        accumulates = rows.parts > 1 or first.matmuls > second.planes
+        self._per_bank = 1 if accumulates else MATMUL_MOVING_MAX // rows.longest
         self._banks = list(
-            _slot_banks(band.outputs, columns.longest, columns.parts * factor_count(signs))
+            _slot_banks(band.outputs, columns.longest, columns.parts * second.matmuls)
         )
 
-        chip, itemsize, cuts = problem.chip, problem.operand_dtype.itemsize, columns.cuts
+        chip, dtype, cuts = first.problem.chip, first.format.dtype, columns.cuts
         inputs = box([cut.window for cut in cuts], packed_strides(in_lens)) or [SINGLE]
         outputs = box([cut.longest for cut in cuts], packed_strides(out_lens)) or [SINGLE]
         boxes = prod(ceil_div(length, cut.longest) for length, cut in zip(out_lens, cuts))
-        parts, all_rows, slots = boxes * columns.parts, sum(band.lengths), len(band.inputs)
-        packed = slots * columns.reads if len(inputs) > 1 else 0
-        part_len, stride = columns.reads / columns.parts, 1 if packed else inputs[-1].stride
-        first_ns = slots * matmul_ns(
-            side.problem.chip, side.format, part_len, all_rows / len(band.lengths), stride
+        windows = ceil_div(boxes, columns.sharing)
+        parts, all_rows, slots = windows * columns.parts, sum(band.lengths), len(band.inputs)
+        packing, split, stride = StageWork(), (1, slots * self._src_len), inputs[-1].stride
+        if len(inputs) > 1:
+            packed = slots * columns.reads
+            rate = cost.copy_rate(chip, dtype, in_sbuf=True, packed=stride == 1)
+            ns = cost.compute_ns(chip, "vector", packed * rate, stride * dtype.itemsize)
+            packing = StageWork(0, ns, 0, 0, 1, packed * dtype.itemsize).times(windows)
+            split, stride = (windows, packed), 1
+        tensor_ns = (
+            parts
+            * slots
+            * first.ns(columns.reads / columns.parts, all_rows / len(band.lengths), stride)
         )
-        second_ns = sum(
-            len(bank)
-            * matmul_ns(side.problem.chip, side.format, len(outs), self._dst_len / boxes, outs.step)
-            for bank in self._banks
-            for outs in [band.outputs[bank.start].rows]
-        )
-        rate = cost.copy_rate(
-            chip, problem.operand_dtype, in_sbuf=True, packed=inputs[-1].stride == 1
-        )
-        packing_ns = cost.compute_ns(chip, "vector", packed * rate, inputs[-1].stride * itemsize)
-        packings, planes = boxes if packed else 0, 3 if signs else 1
-        between_bytes = parts * all_rows * FLAG_BYTES if signs else 0
+        for bank in self._banks:
+            outs = band.outputs[bank.start].rows
+            tensor_ns += (
+                boxes
+                * columns.parts
+                * len(bank)
+                * second.ns(len(outs), self._dst_len / boxes, outs.step)
+            )
+        between = parts * all_rows
         matmuls = StageWork(
-            parts * (first_ns + second_ns),
-            packings * packing_ns,
-            instructions=parts * (slots + len(band.outputs)) * factor_count(signs) + packings,
-            nbytes=self.length * self._dtype.itemsize
-            + (parts * all_rows + boxes * packed) * itemsize
-            + between_bytes,
+            tensor_ns,
+            instructions=parts * slots * first.matmuls
+            + boxes * columns.parts * len(band.outputs) * second.matmuls,
+            nbytes=self.length * self._dtype.itemsize + between * second.element_bytes,
         )
-        banks = planes * parts * ceil_div(len(band.lengths), self._per_bank) + boxes * len(
-            self._banks
-        )
+        banks = second.planes * parts * ceil_div(len(band.lengths), self._per_bank)
+        banks += boxes * len(self._banks)
         slowdown = cost.stride_factor(outputs[-1].stride * self._dtype.itemsize)
-        elements = planes * parts * all_rows + self.length * slowdown
-        split = (boxes, packed) if packed else (1, slots * self._src_len)
-        self.work, *self._shares = _shared_out(side, matmuls, banks, elements, split, others)
+        elements, work = second.planes * between + self.length * slowdown, total([matmuls, packing])
+        self.work, *self._shares = _shared_out(first, work, banks, elements, split, others)
 
     def record(self, number: Numbering) -> Any:
-        band, kernel = self._band, records
-        first_side = self._side._replace(
-            headroom=headroom([cut.axis for cut in self._rows.cuts]), sign_size=COUNTING
-        )
+        band, kernel, (first_side, second) = self._band, records, self._products
         starts, row_banks, slot_banks = [0, *accumulate(band.lengths)], [], []
         sums = [
             kernel.RowSum(
@@ -208,7 +194,13 @@ class BothSidesStage:
         sizes = len(band.inputs), self._src_len, self._dst_len, starts[-1]
         boxes = tuple(self._boxes(number))
         work = kernel.TwoProducts(
-            *sizes, tuple(row_banks), boxes, tuple(slot_banks), first_side.headroom, *self._shares
+            *sizes,
+            tuple(row_banks),
+            boxes,
+            tuple(slot_banks),
+            first_side.headroom * second.headroom,
+            second.merged,
+            *self._shares,
         )
         return kernel.ResizeStage("matmul", self.length, self._dtype.name, work)
 
@@ -222,7 +214,7 @@ class BothSidesStage:
         for src, dst, kinds in zip(*(array.tolist() for array in locate(boxes.cuts))):
             lengths = [cut.lengths[kind][1] for cut, kind in zip(boxes.cuts, kinds)]
             outputs = box(lengths, [axis.dst_stride for axis in axes])
-            matrices = boxes.matrices(tuple(kinds), parts, range(prod(lengths)), self._side)
+            matrices = boxes.matrices(tuple(kinds), parts, range(prod(lengths)), self._products[1])
             terms = tuple(
                 records.ColumnPart(ins.start, len(ins), number(matrix))
                 for ins, matrix in zip(parts, matrices)

@@ -28,6 +28,8 @@ def row_boxes(axes: Sequence[TapAxis], most: int) -> list[Boxes]:
         # Whole planes follow each other in HBM, so several parts of them make long runs.
         is_whole = spatial and single.count == axes[0].out_len
         stacks = [parts * PARTITIONS // single.reads for parts in _PARTS[: 4 if is_whole else 1]]
+        if is_whole and single.parts > 1:  # Tall planes may fill their last part together.
+            stacks += [2, 3]
         for stack in (1, *stacks, PARTITIONS // single.longest):
             planes = balanced(axes[0].out_len, max(min(stack, most // single.longest), 1))
             found.add((planes, *lengths[1:]))
@@ -43,7 +45,12 @@ def column_boxes(axes: Sequence[TapAxis]) -> list[Boxes]:
     fixed: _Choices = {len(axes) - 1: _thin(axes[-1], _INNER_LENGTHS)}
     spatial = range(1, len(axes) - 1)
     found = set(map(tuple, _shapes(axes, spatial, fixed, MATMUL_MOVING_MAX, False)))
-    return list(filter(_has_views, (_boxes(axes, lengths) for lengths in sorted(found))))
+    boxes = [_boxes(axes, lengths) for lengths in sorted(found)]
+    *leading, last, inner = axes
+    if last.in_len <= PARTITIONS and last.out_len > MATMUL_MOVING_MAX and inner.out_len == 1:
+        whole = last.cut(balanced(last.out_len, MATMUL_MOVING_MAX), even=last.in_len)
+        boxes.append(Boxes([*(axis.cut(1, even=1) for axis in leading), whole, inner.cut(1)]))
+    return list(filter(_has_views, boxes))
 
 
 def _has_views(boxes: Boxes) -> bool:

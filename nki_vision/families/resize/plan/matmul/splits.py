@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from math import prod
 from operator import itemgetter
 
-from nki_vision.families.resize.plan.matmul.products import headroom
 from nki_vision.families.resize.plan.matmul.tilings import Split
 from nki_vision.families.resize.plan.problem import PassProblem
 from nki_vision.families.resize.plan.search import TilingSearch
@@ -21,7 +20,7 @@ _SHORTEST_COLUMNS = 4  # with fewer, "rows" wastes nearly all of each matmul
 _MOST_STRIDED_OUTPUTS = 64  # distinct ones in the columns, each of which takes instructions
 # A matrix is 128 high, so on an axis this long the taps can far outweigh the data.
 _LONG_AXIS, _FEWEST_ELEMENTS_FOR_A_POSITION = 8192, 16
-_MOST_FLOAT16_HEADROOM = 4  # with more, small values would lose their bits between the axes
+_MOST_FLOAT16_GAIN = 3.9  # with more, small values would lose their bits between the axes
 
 
 def add_tilings(search: TilingSearch) -> None:
@@ -31,13 +30,12 @@ def add_tilings(search: TilingSearch) -> None:
     if not problem.keeps_bits and problem.tables and not (is_thin and longest > _LONG_AXIS):
         splits = [Split(search, *axes) for axes in _splits(problem)]
         shapes = [(*shape, split) for split in splits for shape in split.shapes()]
-        starts = [
-            (split, split.start(rows, columns))
+        tried = [
+            (*split.start(rows, columns), split)
             for _, rows, columns, split in sorted(shapes, key=itemgetter(0))
         ]
-        tried = [(split.price(*choices), split, choices) for split, choices in starts]
         searched: list[Split] = []
-        for price, split, choices in sorted(tried, key=itemgetter(0)):
+        for price, choices, split in sorted(tried, key=itemgetter(0)):
             if searched.count(split) < _FINALISTS and price < search.least * _FINALISTS_MARGIN:
                 searched.append(split)
                 descend([choices[:1], *split.options], [choices], split.price)
@@ -47,7 +45,7 @@ def _splits(problem: PassProblem) -> Iterator[tuple[list[TapAxis], list[TapAxis]
     """The axes of the rows, those of the columns, and whether these too meet a matmul."""
     rank = len(problem.tables)
     outer, *spatial, inner = problem.axes([problem.outer])
-    none = TapAxis(1, 0, 0)
+    none, is_float16 = TapAxis(1, 0, 0), problem.src_dtype == problem.operand_dtype == FLOAT16
     for split in range(rank, 0, -1):
         rows, columns = spatial[:split], [*spatial[split:], inner]
         if prod(axis.in_len for axis in columns) >= _SHORTEST_COLUMNS and all(
@@ -57,8 +55,8 @@ def _splits(problem: PassProblem) -> Iterator[tuple[list[TapAxis], list[TapAxis]
                 yield [none, *rows], [outer, *columns], False
             if problem.inner == 1 or problem.outer > 1:
                 yield [outer, *rows], [none, *columns], False
-        is_float16 = problem.src_dtype == problem.operand_dtype == FLOAT16
-        if split < rank and not (is_float16 and headroom(rows) > _MOST_FLOAT16_HEADROOM):
+        gain = prod(taps.gain for taps in problem.tables[:split])
+        if split < rank and (gain < _MOST_FLOAT16_GAIN or not is_float16):
             yield [outer, *rows], [none, *columns], True
     # Where a plane has too few rows to fill the partitions, parts of the inner axis can.
     height = min(problem.src_size, problem.dst_size) // (problem.outer * problem.inner)
@@ -78,9 +76,5 @@ def _plane_depths(problem: PassProblem) -> set[int]:
     planes, size = problem.outer, (problem.src_size + problem.dst_size) // (2 * problem.outer)
     nbytes = size * problem.src_dtype.itemsize
     depths = [n for n in range(1, ceil_div(_LONG_RUN_BYTES, nbytes) + 1) if planes % n == 0]
-    return {
-        1,
-        min(
-            depths, key=lambda n: ceil_div(planes, n * PARTITIONS) * (n * nbytes + _SHORT_RUN_BYTES)
-        ),
-    }
+    tiles = {n: ceil_div(planes, n * PARTITIONS) for n in depths}
+    return {1, min(depths, key=lambda n: tiles[n] * (n * nbytes + _SHORT_RUN_BYTES))}

@@ -7,9 +7,15 @@ matmul. In "rows" only the rows do, and any taps on the columns are applied thro
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from math import ceil, inf, prod
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-from nki_vision.families.resize.plan.guard import FLAG_BYTES, matmul_ns, planned_split
+from nki_vision.families.resize.plan.guard import (
+    GuardedProduct,
+    one_product,
+    planned_split,
+    two_products,
+)
 from nki_vision.families.resize.plan.jobs import (
     LoadedTile,
     PlannedJob,
@@ -17,12 +23,13 @@ from nki_vision.families.resize.plan.jobs import (
     PlannedStage,
 )
 from nki_vision.families.resize.plan.matmul.bands import BandLayout, Bands, RowBand
-from nki_vision.families.resize.plan.matmul.boxes import Boxes, ProductSide
+from nki_vision.families.resize.plan.matmul.boxes import Boxes
 from nki_vision.families.resize.plan.matmul.products import BothSidesStage, RowsStage
 from nki_vision.families.resize.plan.matmul.shapes import column_boxes, row_boxes
 from nki_vision.families.resize.plan.problem import Dtype
 from nki_vision.families.resize.plan.search import TapsLoad, TilingSearch
 from nki_vision.families.resize.plan.strided.stages import StridedStages, Widening
+from nki_vision.families.resize.plan.strided.steps import whole_words
 from nki_vision.families.resize.plan.tables import MOST_TABLE_BYTES, TapsFormat
 from nki_vision.families.resize.plan.taps.cuts import Cut, Kinds, TapAxis, box_dims, locate
 from nki_vision.families.resize.plan.transfers import Transfers
@@ -44,17 +51,13 @@ _FEWEST_BYTES_TO_WIDEN = 1 << 19  # under that, DMA's saving is less than a furt
 
 
 class _MatmulTiling(NamedTuple):
-    """`columns` is None in the method "rows". An input is `loaded` as bytes, or as the operand.
-
-    Strided columns come where there are fewer slots, unless the stages are `swapped`.
-    """
+    """`columns` is None in the method "rows". An input is `loaded` as bytes, or as the operand."""
 
     rows: Boxes
     layout: BandLayout
     columns: Boxes | None
     spans: tuple[Cut, ...]
     loaded: Dtype
-    swapped: bool
 
 
 class Split:
@@ -78,22 +81,17 @@ class Split:
         self._bands, self._scores = cache(Bands), cache(self._score)
         self._least = cache(self._least_ns)
         problem = self.problem
+        self.both = two_products(problem, [axis.taps for axis in rows if axis.taps])
         widens = problem.src_dtype == UINT8 and problem.src_size >= _FEWEST_BYTES_TO_WIDEN
         self._loaded = [problem.operand_dtype, UINT8] if widens else [problem.operand_dtype]
-        self.options = (
-            self.columns,
-            _ROOM_SHARES,
-            _FEWEST_BOXES,
-            _DEPTHS,
-            _DEPTHS,
-            self._loaded,
-            (False, True) if any(axis.taps for axis in columns) and not both_sides else (False,),
-        )
+        self.options = self.columns, _ROOM_SHARES, _FEWEST_BOXES, _DEPTHS, _DEPTHS, self._loaded
 
-    def _side(self, rows: Boxes, columns: Boxes | None) -> ProductSide:
+    def _products(self, rows: Boxes, columns: Boxes | None) -> Sequence[GuardedProduct]:
         problem = self.problem
-        signs = problem.signs if columns is not None or rows.has_zeros else 0
-        return ProductSide(problem, TapsFormat(problem.operand_dtype, signs))
+        if columns is not None:
+            return self.both
+        taps = TapsFormat(problem.operand_dtype, problem.signs if rows.has_zeros else 0)
+        return [one_product(problem, taps, rows.longest / rows.reads)]
 
     def shapes(self) -> Iterator[tuple[float, Boxes, Boxes | None]]:
         """Each box of rows with the columns that suit it, and how good the two could be."""
@@ -117,15 +115,17 @@ class Split:
             columns = min(few, key=partial(promise, rows))
             yield promise(rows, columns), rows, columns
 
-    def start(self, rows: Boxes, columns: Boxes | None) -> tuple[Any, ...]:
-        """The arguments of `price` that are likely to suit these boxes."""
-        problem = self.problem
-        nbytes = (problem.src_size + problem.dst_size) * problem.operand_dtype.itemsize
-        wanted = 1.5 * nbytes / (PARTITIONS * problem.cores * _JOBS * problem.job_bytes)
-        share = min(_ROOM_SHARES[2:], key=lambda share: abs(share - wanted))
+    def start(self, rows: Boxes, columns: Boxes | None) -> tuple[float, tuple[Any, ...]]:
+        """A price for these boxes, and its arguments, which are likely to suit them."""
+        problem, itemsize = self.problem, self.problem.operand_dtype.itemsize
+        nbytes = problem.src_size * self._products(rows, columns)[0].element_bytes
+        wanted = 1.5 * (nbytes + problem.dst_size * itemsize) / (PARTITIONS * problem.cores * _JOBS)
+        share = min(_ROOM_SHARES[2:], key=lambda share: abs(share * problem.job_bytes - wanted))
         # The stationary operand of "matmul" is read at half speed if its rows are far apart.
-        depth = _DEPTHS[-1] if columns is None else 8 // problem.operand_dtype.itemsize
-        return rows, columns, share, 1, _DEPTHS[-1], depth, self._loaded[-1], False
+        depth = _DEPTHS[-1] if columns is None else 8 // itemsize
+        shares = [share, 4 * share] if problem.guarded and 4 * share < 1 else [share]
+        starts = [(rows, columns, room, 1, _DEPTHS[-1], depth, self._loaded[-1]) for room in shares]
+        return min(((self.price(*choices), choices) for choices in starts), key=itemgetter(0))
 
     def price(
         self,
@@ -136,7 +136,6 @@ class Split:
         in_depth: int,
         out_depth: int,
         loaded: Dtype,
-        swapped: bool,
     ) -> float:
         priced = self._scores.cache_info().currsize
         if guess := self.search.bound(*self._least(rows, columns, loaded), priced):
@@ -144,11 +143,17 @@ class Split:
         problem, out_slots = self.problem, ceil_div(rows.longest, PARTITIONS)
         # What a box of rows takes for each column of its input and of its output.
         operand, room = problem.operand_dtype.itemsize, problem.job_bytes * room_share
-        planes = operand + (FLAG_BYTES if self._side(rows, columns).format.signs else 0)
-        in_bytes: float = rows.parts * (planes + (UINT8.itemsize if loaded == UINT8 else 0))
+        products = self._products(rows, columns)
+        in_bytes: float = rows.parts * (products[0].element_bytes + (1 if loaded == UINT8 else 0))
         out_bytes: float = out_slots * problem.dst_dtype.itemsize
         if columns is not None:
-            out_bytes += rows.longest * planes * columns.parts * columns.count / self.out_len
+            out_bytes += (
+                rows.longest
+                * products[1].element_bytes
+                * columns.parts
+                * columns.count
+                / self.out_len
+            )
         elif any(axis.taps for axis in self.axes):
             between = min(rows.parts, out_slots) * (operand + FLOAT32.itemsize)
             in_bytes, out_bytes = in_bytes + between / 2, out_bytes + between / 2
@@ -158,35 +163,30 @@ class Split:
         out_depth = min(out_depth, out_slots * (boxes if flat else 1))
         layout = BandLayout(boxes, flat, min(in_depth, rows.parts), out_depth)
         spans = self._spans(columns, boxes * in_bytes, boxes * out_bytes, room)
-        return self._scores(_MatmulTiling(rows, layout, columns, spans, loaded, swapped))
+        return self._scores(_MatmulTiling(rows, layout, columns, spans, loaded))
 
     def _least_ns(self, rows: Boxes, columns: Boxes | None, loaded: Dtype) -> tuple[float, float]:
         """For DMA and for the engines, a lower bound."""
         problem, chip, slots = self.problem, self.problem.chip, rows.count * rows.parts
         out_slots, mean = rows.outputs / PARTITIONS, rows.outputs / rows.count
-        side = self._side(rows, columns)
+        first, second = self._products(rows, columns)[0], self.both[1]
         if columns is None:
-            out_slots = rows.count * ceil(mean / PARTITIONS)
-            copied = out_slots * min(self.in_len, self.out_len)
-            tensor_ns = matmul_ns(chip, side.format, 0, copied * rows.parts)
+            out_slots, length = rows.count * ceil(mean / PARTITIONS), min(self.in_len, self.out_len)
+            copied = out_slots * length
+            tensor_ns = first.ns(0, copied * rows.parts)
         else:
-            parts, width = columns.count * columns.parts, columns.outputs / columns.count
-            copied = (
-                3 if side.format.signs else 1
-            ) * parts * rows.outputs + out_slots * self.out_len
-            tensor_ns = (
-                parts * slots * matmul_ns(chip, side.format, columns.reads / columns.parts, mean)
-            )
+            parts, length = columns.count * columns.parts, self.in_len
+            windows = parts / columns.sharing
+            copied = second.planes * windows * rows.outputs + out_slots * self.out_len
+            tensor_ns = windows * slots * first.ns(columns.reads / columns.parts, mean)
             tensor_ns += (
-                parts * out_slots * matmul_ns(chip, side.format, min(rows.outputs, 64), width)
+                parts * out_slots * second.ns(rows.outputs, columns.outputs / columns.count)
             )
         copy_ns = copied / (chip.scalar_ghz + (0 if chip.is_trn1 else chip.vector_ghz))
-        if side.format.signs:
-            length = slots * (self.in_len if columns else min(self.in_len, self.out_len))
-            split = planned_split(problem, 1, length, copied / chip.scalar_ghz).work
-            copy_ns = max(
-                copy_ns, (split.vector_ns + split.scalar_ns + copied / chip.scalar_ghz) / 2
-            )
+        if first.planes > 1:
+            scalar_ns = copied / chip.scalar_ghz
+            split = planned_split(first, 1, slots * length, scalar_ns).work
+            copy_ns = max(copy_ns, (split.vector_ns + split.scalar_ns + scalar_ns) / 2)
         in_bytes = rows.parts * self.in_len * loaded.itemsize
         # A box that does not fit whole is loaded a row at a time.
         spans = ceil(in_bytes / problem.job_bytes)
@@ -196,7 +196,7 @@ class Split:
         out_bytes = int(out_slots * self.out_len) * problem.dst_dtype.itemsize
         store_ns = price_ranges(chip, (min(rows.outputs, PARTITIONS),), 1, out_bytes).ns
         widths = rows.table_width + (columns.table_width if columns else 0)
-        table_ns = widths * side.format.column_bytes * PARTITIONS / chip.bytes_per_ns
+        table_ns = widths * first.format.column_bytes * PARTITIONS / chip.bytes_per_ns
         return load_ns + store_ns + table_ns, max(tensor_ns, copy_ns)
 
     def _spans(
@@ -221,7 +221,7 @@ class Split:
 
     def _score(self, tiling: _MatmulTiling) -> float:
         problem, (rows, layout, columns, spans, *_) = self.problem, tiling
-        taps_format = self._side(rows, columns).format
+        taps_format = self._products(rows, columns)[0].format
         row_width = min(rows.table_width, layout.boxes * rows.parts * rows.longest)
         span_width = 0
         if columns is not None:
@@ -248,7 +248,8 @@ class Split:
         """The columns of the matrices for the rows and for the columns, and the room for them."""
         columns = 0 if tiling.columns is None else tiling.columns.table_width
         room = (
-            self.problem.table_bytes // self._side(tiling.rows, tiling.columns).format.column_bytes
+            self.problem.table_bytes
+            // self._products(tiling.rows, tiling.columns)[0].format.column_bytes
         )
         return tiling.rows.table_width, columns, room
 
@@ -281,30 +282,31 @@ class Split:
         return jobs
 
     def _program(self, tiling: _MatmulTiling, band: RowBand, kinds: Kinds) -> PlannedProgram:
-        problem, (rows, _, columns, spans, loaded, _) = self.problem, tiling
+        problem, (rows, _, columns, spans, loaded) = self.problem, tiling
         in_box, out_box = box_dims(spans, kinds)
         loads = Transfers(problem, band.sources, in_box, loaded)
         stores = Transfers(problem, band.targets, out_box, problem.dst_dtype)
-        tile = LoadedTile(
-            max(len(slot.rows) for slot in band.inputs), len(band.inputs) * loads.slot_len, loaded
-        )
+        length = whole_words(len(band.inputs) * loads.slot_len)
+        tile = LoadedTile(max(len(slot.rows) for slot in band.inputs), length, loaded)
         stages: list[PlannedStage] = [Widening(problem, tile.length)] if loaded == UINT8 else []
         if columns is None:
             stages += self._rows_only(tiling, band, kinds)
         else:
             others = total(stage.work for stage in stages)
-            stages.append(
-                BothSidesStage(self._side(rows, columns), rows, band, columns, spans, kinds, others)
-            )
+            stages.append(BothSidesStage(self.both, rows, band, columns, spans, kinds, others))
         return PlannedProgram(problem, tile, loads, stages, stores)
 
     def _rows_only(self, tiling: _MatmulTiling, band: RowBand, kinds: Kinds) -> list[PlannedStage]:
+        """The strided stages come where there are fewer slots, if the matmul can take their sums."""
         problem, span = self.problem, list(zip(tiling.spans, kinds))
-        side, middle, dtype = self._side(tiling.rows, None), problem.middle_dtype, problem.dst_dtype
+        side, middle, dtype = (
+            self._products(tiling.rows, None)[0],
+            problem.middle_dtype,
+            problem.dst_dtype,
+        )
         in_lens, out_lens = zip(*(cut.lengths[kind] for cut, kind in span))
         tables = {1 + at: cut.table(kind) for at, (cut, kind) in enumerate(span) if cut.axis.taps}
-        grows = len(band.inputs) < len(band.outputs)
-        if grows != tiling.swapped and middle == problem.operand_dtype:
+        if len(band.inputs) < len(band.outputs) and middle == problem.operand_dtype:
             before = self.stages.of((len(band.inputs), *in_lens), tables, middle, middle)
             others = total(stage.work for stage in before)
             return [*before, RowsStage(side, tiling.rows, band, prod(out_lens), dtype, others)]

@@ -17,19 +17,15 @@ import numpy as np
 from nki_vision import cost
 from nki_vision.families.resize import records
 from nki_vision.families.resize.plan.guard import (
-    FLAG_BYTES,
-    UNGUARDED,
     PlannedSplit,
-    factor_count,
-    matmul_ns,
     planned_split,
 )
 from nki_vision.families.resize.plan.jobs import PlannedStage
 from nki_vision.families.resize.plan.periodic.problem import LongAxis, SegmentMethod
 from nki_vision.families.resize.plan.periodic.stretches import Stretch, StretchWeights
 from nki_vision.families.resize.plan.search import TapsLoad
-from nki_vision.families.resize.plan.tables import OVERFLOWING, Numbering, TapMatrix
-from nki_vision.families.resize.plan.taps.rounding import equal_weight, keeping_totals, on_a_grid
+from nki_vision.families.resize.plan.tables import Numbering, TapMatrix
+from nki_vision.families.resize.plan.taps.rounding import equal_weight
 from nki_vision.families.resize.plan.work import StageWork
 from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, PARTITIONS, Chip
 from nki_vision.planning.estimate import score
@@ -103,9 +99,6 @@ class UnitProducts(SegmentMethod):
         super().__init__(problem, stretch, weights)
         self._periods, self._width, self._count = periods, width, count
         self._stride = problem.inner // width
-        self._words = (
-            problem.src_dtype.itemsize // 2 if problem.guarded and problem.chip.is_trn1 else 0
-        )
         self._results, self._advance = (periods * length * width for length in stretch.period)
         window = self.window_of(periods) * width
         # Units share blocks, unless one block holds a whole window or their windows do not meet.
@@ -127,6 +120,12 @@ class UnitProducts(SegmentMethod):
     def _block_of(self, elements: np.ndarray) -> np.ndarray:
         return elements // self._span * self._blocks + elements % self._span // self._size
 
+    def _words(self, partitions: int) -> int:
+        """trn1's transpose would carry a NaN from one partition to the others."""
+        problem = self.problem
+        spreads = problem.guarded and problem.chip.is_trn1 and partitions > 1
+        return problem.src_dtype.itemsize // 2 if spreads else 0
+
     def rough_score(self) -> float:
         """For ranking, before the table is made: the whole stretch in one tile."""
         problem = self.problem
@@ -135,44 +134,40 @@ class UnitProducts(SegmentMethod):
         work = self.stage(own, partitions).work
         moved = own * sum(self.stretch.period) * problem.inner * problem.src_dtype.itemsize
         moved_ns = cost.dma_engine_ns(problem.chip, partitions, moved, partitions)
-        table_ns = TapsLoad(problem.taps_format, self._terms * self._count).time(problem).first_ns
+        table_ns = (
+            TapsLoad(problem.product.format, self._terms * self._count).time(problem).first_ns
+        )
         # Work that DMA hides still lengthens the start and the end.
         busy_ns = max(work.busiest_ns, moved_ns) + work.busiest_ns / 4
         return score(busy_ns + table_ns, work.instructions)
 
     def stage(self, periods: int, partitions: int) -> PlannedStage:
         problem, chip, stride = self.problem, self.problem.chip, self._stride
-        units, itemsize, signs = (
-            periods / self._periods,
-            problem.src_dtype.itemsize,
-            problem.taps_format.signs,
-        )
+        units, itemsize = periods / self._periods, problem.src_dtype.itemsize
         blocks = (ceil(units * self._blocks) + self._halo) * stride
         sums = ceil(units * len(self._starts)) * stride
         terms = sums * self._terms / len(self._starts)
-        groups, words = ceil_div(blocks, _group_size(partitions)), max(self._words, 1)
-        dtype, step_bytes, vector_ns = problem.src_dtype, stride * itemsize, 0.0
-        if self._words:
-            vector_ns = blocks * words * cost.compute_ns(chip, "vector", self._size, step_bytes)
+        groups, words = ceil_div(blocks, _group_size(partitions)), max(self._words(partitions), 1)
+        dtype, step_bytes, copies_ns = problem.src_dtype, stride * itemsize, 0.0
+        if self._words(partitions):
+            copies_ns = blocks * words * cost.compute_ns(chip, "scalar", self._size, step_bytes)
             dtype, step_bytes = FLOAT32, 0
         transpose = cost.transpose_cycles(chip, dtype, partitions, self._size)
         tensor_ns = blocks * words * cost.compute_ns(chip, "tensor", transpose, step_bytes)
-        tensor_ns += terms * matmul_ns(chip, problem.taps_format, partitions, self._count)
+        tensor_ns += terms * self.problem.product.ns(partitions, self._count)
         group_len = ceil_div(blocks * partitions, groups)
-        copies_ns = groups * words * cost.compute_ns(chip, "scalar", group_len)
+        copies_ns += groups * words * cost.compute_ns(chip, "scalar", group_len)
         copies_ns += sums * cost.compute_ns(chip, "scalar", self._count, stride * itemsize)
-        split = (
-            planned_split(problem, groups, group_len, copies_ns - vector_ns) if signs else UNGUARDED
-        )
-        vector_ns, scalar_ns = vector_ns + split.work.vector_ns, copies_ns + split.work.scalar_ns
+        split = planned_split(problem.product, groups, group_len, copies_ns)
+        vector_ns, scalar_ns = split.work.vector_ns, copies_ns + split.work.scalar_ns
         if not chip.is_trn1 and scalar_ns > vector_ns:  # Vector takes some of the copies.
             ratio = chip.scalar_ghz / chip.vector_ghz
             vector_ns = scalar_ns = (vector_ns + scalar_ns * ratio) / (1 + ratio)
         length = periods * self.stretch.period.outputs * problem.inner
         live = min(blocks, self._widest * (stride if self.streams else 1) + _SPARE_BLOCKS)
-        nbytes = live * partitions * (itemsize + (FLAG_BYTES if signs else 0)) + length * itemsize
-        instructions = blocks * (words + self._words) + groups * words + sums
-        instructions += terms * factor_count(signs) + split.work.instructions
+        nbytes = live * partitions * self.problem.product.element_bytes + length * itemsize
+        instructions = blocks * (words + self._words(partitions)) + groups * words + sums
+        instructions += terms * self.problem.product.matmuls + split.work.instructions
         times = tensor_ns, vector_ns, scalar_ns
         work = StageWork(*times, max(times), instructions, nbytes + split.spare_bytes)
         return _SegmentStage(length, work, partial(self._record, periods, partitions, split))
@@ -180,18 +175,17 @@ class UnitProducts(SegmentMethod):
     def _scaled_layers(self) -> tuple[np.ndarray, float]:
         """The layers as the table holds them, and what the results are then multiplied by."""
         problem, layers, scale = self.problem, self.weights.layers.copy(), 1.0
-        dtype = problem.taps_format.dtype
-        if problem.takes_means and np.ptp(layers[0]) > 0:
-            taps = self.weights.end - self.weights.first
-            layers = layers.astype(FLOAT32) * (np.arange(taps.max()) < taps[:, None])
-            layers[0] = on_a_grid(layers[0].T, dtype).T
-        elif problem.averages:  # The divisor is applied afterwards, so that the weights are exact.
+        if problem.averages and (problem.backward or np.ptp(layers[0]) == 0):
+            # The divisor is applied afterwards, so that the weights are exact.
             largest = float(layers[0].flat[abs(layers[0]).argmax()])
             unit, scale = equal_weight(largest, problem.dst_dtype)
             layers[0] *= unit / largest
-        elif not problem.backward and dtype != FLOAT32:
-            layers[0] = keeping_totals(layers[0].T, dtype).T
-        return layers[: 1 + problem.taps_format.signs].astype(FLOAT32), scale
+        else:
+            if problem.averages:
+                taps = self.weights.end - self.weights.first
+                layers = layers.astype(FLOAT32) * (np.arange(taps.max()) < taps[:, None])
+            layers[0] = self.problem.product.rounded(layers[0].T).T
+        return layers[: 3 if problem.guarded else 1].astype(FLOAT32), scale
 
     def build(self) -> None:
         """Make the unit's sums, with each distinct matrix once."""
@@ -207,14 +201,20 @@ class UnitProducts(SegmentMethod):
                     key = values.shape, self._size, count, values.tobytes()
                     make = partial(self._matrix, values, count)
                     total.terms.append(
-                        (block, matrices.setdefault(key, TapMatrix(key, count, make)))
+                        (
+                            block,
+                            matrices.setdefault(
+                                key,
+                                TapMatrix(key, count, make),
+                            ),
+                        )
                     )
             self._sums.append(total)
         self.columns = sum(matrix.width for matrix in matrices.values())
 
     def _matrix(self, layers: np.ndarray, count: int) -> list[np.ndarray]:
         layers = np.broadcast_to(layers, (len(layers), self._size, count))
-        return self.problem.taps_format.layers(layers[0], layers[1:] > 0, OVERFLOWING)
+        return self.problem.product.layers(layers[0], layers[1:] > 0)
 
     def _block(self, layers: np.ndarray, block: int, start: int) -> tuple[bool, np.ndarray]:
         """Whether the sum at `start` reads the block, and their matrix in each layer."""
@@ -257,7 +257,7 @@ class UnitProducts(SegmentMethod):
             tuple(groups.found),
             stride,
             self._scale,
-            self._words,
+            self._words(partitions),
             problem.chip.is_trn1,
             split.record,
         )

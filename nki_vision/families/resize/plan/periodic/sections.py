@@ -49,7 +49,9 @@ def periodic_pass(bare: PassProblem, rules: Sequence[Rule]) -> PeriodicPass | No
     shares = []
     for own in deal(every_job, lambda pair: max(pair[0].times), problem.cores):
         ns = jobs_ns(tables, [(tiling.parts, tiling.part_cost) for _, tiling in own])
-        shares.append(CoreShare(problem, method, problem.taps_format, [job for job, _ in own], ns))
+        shares.append(
+            CoreShare(problem, method, problem.product.format, [job for job, _ in own], ns)
+        )
     rounds = not isinstance(rule, (BoxRule, Nearest)) and drift(rule, repeating[0].period) > 0
     return PeriodicPass(shares, rounds and problem.src_dtype == FLOAT32)
 

@@ -124,7 +124,7 @@ class StretchTiling:
     @property
     def table_ns(self) -> float:
         problem = self.method.problem
-        return TapsLoad(problem.taps_format, self.method.columns).time(problem).first_ns
+        return TapsLoad(problem.product.format, self.method.columns).time(problem).first_ns
 
     def jobs(self) -> Iterator[PlannedJob]:
         outer, program = self.method.problem.outer, cache(self._program)
@@ -192,7 +192,9 @@ def _lengths(
 ) -> Iterator[StretchTiling]:
     """Tilings of one shape, with segments of a few lengths."""
     stretch, inner = method.stretch, method.problem.inner
-    room = method.problem.chip.sbuf_bytes - method.columns * method.problem.taps_format.column_bytes
+    room = (
+        method.problem.chip.sbuf_bytes - method.columns * method.problem.product.format.column_bytes
+    )
     spare = method.longest // inner - max(method.window, stretch.period.outputs)
     most = min(1 + spare // max(stretch.period), stretch.length // stretch.period.outputs)
 

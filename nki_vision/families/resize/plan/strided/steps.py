@@ -30,7 +30,7 @@ from nki_vision.hardware import BFLOAT16, FLOAT32, Chip
 from nki_vision.planning.patterns import Pattern, merged_pairs, packed_strides
 
 # The free dimensions that each op's instruction can encode. A sum's include its window.
-_FREE_DIMS = {"copy": 4, "sum": 4, "scale": 3, "add": 3, "multiply_add": 2}
+_FREE_DIMS = {"copy": 4, "sum": 4, "scale": 3, "vector_scale": 3, "add": 3, "multiply_add": 2}
 # Vector adds bfloat16 twice as fast if the running sum is bfloat16 too. Three terms then round
 # twice, which on each of three axes stays within the tolerance.
 _MOST_NARROW_TERMS = 3
@@ -107,6 +107,7 @@ class StridedStage:
         pitch: int | None = None,
     ) -> None:
         self.axes, self.dtype, self._divides = dict(sorted(axes.items())), dst, divides
+        self._averages = problem.averages
         self.shape = [axes[at].table.out_len if at in axes else n for at, n in enumerate(shape)]
         self._src_strides, self._dst_strides = packed_strides(shape), packed_strides(self.shape)
         if pitch is not None:
@@ -158,12 +159,18 @@ class StridedStage:
     def _window(self, forms: Sequence[_OutputForm]) -> Pattern:
         return merged_pairs((self._src_strides[at], f.taps) for at, f in zip(self.axes, forms))
 
+    def _scaling_op(self, dims: tuple[TileDim, ...]) -> str:
+        """A filter's lone taps leave Vector idle, which can be the faster. An average's do not."""
+        chip, src, dst, _ = self._operands
+        is_quick = cost.copy_rate(chip, src, dst, in_sbuf=True, packed=dims[-1][1:] == (1, 1)) < 0.5
+        return "vector_scale" if is_quick and not self._averages else "scale"
+
     def _best_op(
         self, forms: Sequence[_OutputForm], dims: tuple[TileDim, ...]
     ) -> tuple[StageWork, str]:
         window, is_unit = self._window(forms), all(form.is_unit for form in forms)
         if not window:
-            ops = ["copy" if is_unit else "scale"]
+            ops = ["copy" if is_unit else self._scaling_op(dims)]
         elif is_unit:
             ops = ["add", "sum"] if all(form.is_dense for form in forms) else ["add"]
         else:
@@ -258,7 +265,7 @@ def _price(operands: _StepDtypes, op: str, dims: tuple[TileDim, ...], window: Pa
     stride = max(src_step * src.itemsize, dst_step * sums.itemsize)
     packed = src_step == dst_step == 1
     on_scalar, on_vector, rate = int(op in ("scale", "multiply_add")), terms - 1, 0.0
-    if op == "copy":
+    if op in ("copy", "vector_scale"):
         on_vector, rate = 1, cost.copy_rate(chip, src, dst, in_sbuf=True, packed=packed)
     elif op == "sum":
         on_vector, rate = 1, terms * cost.reduce_rate("add", src, dst)

@@ -15,6 +15,17 @@ _NEAR = 1e-5  # how far from a whole number the rounding of float32 weights may 
 _NUDGE = 1 + 2**-23
 
 
+def rounded(matrix: np.ndarray, dtype: np.dtype[Any], means: bool) -> np.ndarray:
+    """The weights of a forward call. In 16 bits, an output's largest makes up for the others."""
+    if means:
+        return on_a_grid(matrix, dtype)
+    if dtype == FLOAT32:
+        return matrix
+    near = matrix.astype(dtype).astype(FLOAT32)
+    near[matrix.argmax(axis=0), np.arange(matrix.shape[1])] += (matrix - near).sum(axis=0)
+    return near.astype(dtype)
+
+
 def on_a_grid(matrix: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
     """The weights of means, each moved by under a step, so that any order adds them exactly."""
     running = matrix.cumsum(axis=0, dtype=np.float64)
@@ -23,13 +34,6 @@ def on_a_grid(matrix: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
     largest, total = np.frexp(abs(matrix).max(axis=0))[1], np.frexp(totals * (1 - _NEAR))[1]
     step = 2.0 ** np.maximum(largest - ml_dtypes.finfo(dtype).nmant - 1, total - _FLOAT32_BITS)
     return (np.diff(np.rint(running / step), axis=0, prepend=0) * step).astype(dtype)
-
-
-def keeping_totals(matrix: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
-    """An output's largest weight makes up for the rounding of the others."""
-    rounded = matrix.astype(dtype).astype(np.float32)
-    rounded[matrix.argmax(axis=0), np.arange(matrix.shape[1])] += (matrix - rounded).sum(axis=0)
-    return rounded.astype(dtype)
 
 
 def equal_weight(weight: float, result: np.dtype[Any]) -> tuple[float, float]:
