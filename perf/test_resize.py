@@ -1,5 +1,6 @@
 """Modelled latency of interpolate and the average pools: the workloads, and shapes off the list."""
 
+from dataclasses import replace
 from statistics import geometric_mean
 
 import numpy as np
@@ -15,43 +16,68 @@ from tests.support.layouts import LAST, LAYOUTS, data_format_of, to_layout
 
 pytestmark = pytest.mark.perf
 
-LISTED = [each for each in workloads.suite("benchmarks") if each.op == "interpolate"]
-TRACED_RESIZES = [each for each in workloads.suite("models") if each.op == "interpolate"]
-TRACED_AVERAGES = [each for each in workloads.suite("models") if "avg_pool" in each.op]
+LISTED = [call for call in workloads.suite("benchmarks") if call.op == "interpolate"]
+TRACED_RESIZES = [call for call in workloads.suite("models") if call.op == "interpolate"]
+TRACED_AVERAGES = [call for call in workloads.suite("models") if "avg_pool" in call.op]
 TRN1, TRN2 = ("trn1", 1), ("trn2", 2)
-MOST_INSTRUCTIONS = 8000
+MOST_INSTRUCTIONS = {True: 8000, False: 16_000}  # by `assume_finite`
 
 
-def mean_ratio(some, direction):
-    return geometric_mean(price(each).ratio for each in some if each.direction == direction)
+def priced(workload, assume_finite, target=TRN1):
+    return price(replace(workload, assume_finite=assume_finite), *target)
+
+
+def mean_ratio(some, direction, assume_finite):
+    chosen = (call for call in some if call.direction == direction)
+    return geometric_mean(priced(call, assume_finite).ratio for call in chosen)
 
 
 @each_of(LISTED)
-def test_a_workload_is_near_its_floor(workload):
-    assert price(workload).ratio <= 1.7
-    assert price(workload).instructions <= MOST_INSTRUCTIONS
-
-
-@pytest.mark.parametrize(("direction", "budget"), [("forward", 1.08), ("backward", 1.15)])
-def test_the_workloads_are_near_their_floor_in_the_mean(direction, budget):
-    assert mean_ratio(LISTED, direction) <= budget
+@pytest.mark.parametrize(("assume_finite", "budget"), [(True, 1.7), (False, 2.3)])
+def test_a_workload_is_near_its_floor(workload, assume_finite, budget):
+    assert priced(workload, assume_finite).ratio <= budget
+    assert priced(workload, assume_finite).instructions <= MOST_INSTRUCTIONS[assume_finite]
 
 
 @pytest.mark.parametrize(
-    ("traced", "others", "target", "budget"),
+    ("direction", "assume_finite", "budget"),
     [
-        pytest.param(TRACED_AVERAGES, MODEL_AVERAGES, TRN1, 1.2, id="averages-trn1"),
-        pytest.param(TRACED_AVERAGES, MODEL_AVERAGES, TRN2, 1.3, id="averages-trn2"),
-        pytest.param(TRACED_RESIZES, MODEL_RESIZES, TRN1, 1.3, id="resizes-trn1"),
-        pytest.param(TRACED_RESIZES, MODEL_RESIZES, TRN2, 1.4, id="resizes-trn2"),
+        ("forward", True, 1.08),
+        ("backward", True, 1.15),
+        ("forward", False, 1.2),
+        ("backward", False, 1.28),
     ],
 )
-def test_the_calls_of_real_models_are_near_their_floor(traced, others, target, budget):
-    for some, allowed in ((traced, budget), (others, 1.08 * budget)):
-        prices = {each.name: price(each, *target) for each in some}
-        assert geometric_mean(each.ratio for each in prices.values()) <= allowed
-        assert [name for name, each in prices.items() if each.ratio > 3] == []
-        assert max(each.instructions for each in prices.values()) <= MOST_INSTRUCTIONS
+def test_the_workloads_are_near_their_floor_in_the_mean(direction, assume_finite, budget):
+    assert mean_ratio(LISTED, direction, assume_finite) <= budget
+
+
+@pytest.mark.parametrize(
+    ("family", "target", "assume_finite", "budget"),
+    [
+        ("averages", TRN1, True, 1.2),
+        ("averages", TRN2, True, 1.3),
+        ("resizes", TRN1, True, 1.3),
+        ("resizes", TRN2, True, 1.4),
+        ("averages", TRN1, False, 1.45),
+        ("averages", TRN2, False, 1.5),
+        ("resizes", TRN1, False, 1.56),
+        ("resizes", TRN2, False, 1.6),
+    ],
+    ids=str,
+)
+def test_the_calls_of_real_models_are_near_their_floor(family, target, assume_finite, budget):
+    calls = {
+        "averages": (TRACED_AVERAGES, MODEL_AVERAGES),
+        "resizes": (TRACED_RESIZES, MODEL_RESIZES),
+    }
+    worst = 3 if assume_finite else 3.5
+    for some, allowed in zip(calls[family], (budget, 1.08 * budget)):
+        prices = {call.name: priced(call, assume_finite, target) for call in some}
+        assert geometric_mean(found.ratio for found in prices.values()) <= allowed
+        assert [name for name, found in prices.items() if found.ratio > worst] == []
+        most = max(found.instructions for found in prices.values())
+        assert most <= MOST_INSTRUCTIONS[assume_finite]
 
 
 @pytest.mark.parametrize("shape", [(1, 320, 171, 282), (1, 32, 512, 512), (2, 64, 256, 256)])
@@ -62,13 +88,18 @@ def test_a_global_mean_of_large_16_bit_images_stored_channels_last(shape):
 
 @layout_pairs(LISTED)
 def test_channels_last_keeps_up(first, last):
-    assert price(last).latency_us <= 1.5 * max(price(first).latency_us, price(first).floor_us)
+    for assume_finite in (True, False):
+        reference = priced(first, assume_finite)
+        limit_us = 1.5 * max(reference.latency_us, reference.floor_us)
+        assert priced(last, assume_finite).latency_us <= limit_us
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
 @pytest.mark.parametrize(("shape", "size"), [((1, 3, 500, 500), 800), ((1, 3, 600, 400), 240)])
 def test_a_photograph(shape, size, mode):
-    assert price_call(nv.interpolate, np.zeros(shape, np.float32), size, mode=mode).ratio <= 1.4
+    x = np.zeros(shape, np.float32)
+    assert price_call(nv.interpolate, x, size, mode=mode, assume_finite=True).ratio <= 1.4
+    assert price_call(nv.interpolate, x, size, mode=mode).ratio <= 2.15
 
 
 def antialias_ratio(x, **kwargs):
@@ -95,13 +126,22 @@ def test_leaving_out_antialias_costs_nothing_on_an_image_with_a_batch_axis_added
 
 @each_of(RESIZES)
 def test_an_unlisted_shape_is_near_its_floor(workload):
-    assert price(workload).ratio <= 2.5
-    assert price(workload).instructions <= MOST_INSTRUCTIONS
+    for assume_finite in (True, False):
+        assert priced(workload, assume_finite).ratio <= 2.5
+        assert priced(workload, assume_finite).instructions <= MOST_INSTRUCTIONS[assume_finite]
 
 
-@pytest.mark.parametrize(("direction", "budget"), [("forward", 1.3), ("backward", 1.35)])
-def test_unlisted_shapes_are_near_their_floor_in_the_mean(direction, budget):
-    assert mean_ratio(RESIZES, direction) <= budget
+@pytest.mark.parametrize(
+    ("direction", "assume_finite", "budget"),
+    [
+        ("forward", True, 1.3),
+        ("backward", True, 1.35),
+        ("forward", False, 1.58),
+        ("backward", False, 1.58),
+    ],
+)
+def test_unlisted_shapes_are_near_their_floor_in_the_mean(direction, assume_finite, budget):
+    assert mean_ratio(RESIZES, direction, assume_finite) <= budget
 
 
 @layout_pairs(RESIZES)
@@ -109,22 +149,21 @@ def test_channels_last_keeps_up_off_the_list(first, last):
     assert price(last).latency_us <= 1.75 * price(first).latency_us
 
 
-@each_of(
-    HARD_RESIZES,
-    short_of={
-        "long_signal-channels_first-backward": "3.2 x floor",
-        "few_rows-channels_first-forward": "2.6 x floor",
-        "few_rows-channels_first-backward": "2.8 x floor",
-        "few_channels-channels_last-forward": "2.8 x floor",
-        "few_channels-channels_last-backward": "2.9 x floor",
-        "tiny_bicubic-channels_first-forward": "4.4 x floor",
-        "tiny_bicubic-channels_first-backward": "4.9 x floor",
-    },
-)
-def test_a_hard_kind_is_as_near_its_floor_as_the_others(workload):
-    assert price(workload).ratio <= 2.5
+# Latency / floor in the slower direction and layout: by default, and with `assume_finite`.
+HARD_FIGURES = {
+    "long_signal": (4.2, 2.8),
+    "few_rows": (4.6, 2.9),
+    "few_channels": (3.5, 3.05),
+    "tiny_bilinear": (2.2, 1.3),
+    "tiny_bicubic": (3.25, 1.7),
+    "bytes_to_4k": (2.05, 2.05),
+    "bytes_from_4k": (1.5, 1.5),
+    "volume_16_bit": (3.05, 1.8),
+}
 
 
 @each_of(HARD_RESIZES)
-def test_a_hard_kind_is_within_5_times_its_floor(workload):
-    assert price(workload).ratio <= 5
+def test_a_hard_kind_holds_its_figure(workload):
+    figures = HARD_FIGURES[workload.name.partition("-")[0]]
+    for assume_finite, figure in zip((False, True), figures):
+        assert priced(workload, assume_finite).ratio <= figure

@@ -32,9 +32,9 @@ def drawn(seed):
 @pytest.mark.parametrize(
     ("kind", "size", "channels", "dtype", "layout"),
     [
-        (kind, *each)
+        (kind, *call)
         for at, kind in enumerate(KINDS)
-        for each in [(7, 256, "bfloat16", FIRST), *(drawn(6 * at + n) for n in range(6))]
+        for call in [(7, 256, "bfloat16", FIRST), *(drawn(6 * at + n) for n in range(6))]
     ],
 )
 def test_one_size_up(kind, size, channels, dtype, layout):
@@ -42,9 +42,9 @@ def test_one_size_up(kind, size, channels, dtype, layout):
     rank = int(op[-2]) if "pool" in op else 2
     batch = max(ELEMENTS // (channels * size**rank), 1)
     smaller, larger = (
-        both_ways(kind, op, (batch, channels, *[each] * rank), dtype, [layout], **kwargs)
-        for each in (size, size + 1)
+        both_ways(kind, op, (batch, channels, *[length] * rank), dtype, [layout], **kwargs)
+        for length in (size, size + 1)
     )
     for pair in zip(smaller, larger):
-        nearer, further = sorted(price(each).ratio for each in pair)
+        nearer, further = sorted(price(call).ratio for call in pair)
         assert further <= 1.5 * nearer, pair[0].name

@@ -11,21 +11,30 @@ from nki_vision.families.resize.kernels.planes import last_factors, planes_of, s
 from nki_vision.families.resize.kernels.records import BlockGroup, BlockSum, SegmentProducts
 from nki_vision.kernels.tiles import view
 
+_GUARD_LEAD = 2  # groups that are transposed ahead, or PSUM would stand idle while they are split
+
 
 def segment_products(
     y_sb: nl.NkiTensor, x_sb: nl.NkiTensor, tables: list, columns: tuple, work: SegmentProducts
 ) -> None:
-    partitions, blocks = x_sb.shape[0], []
-    for group in work.groups:
-        planes = planes_of(_transposed(x_sb, group, work), work.split)
-        for at in range(len(group.starts)):
-            block = []
-            for plane_sb in planes:
-                block.append(plane_sb[:, at * partitions : (at + 1) * partitions])
-            blocks.append(last_factors(block, tables))
-        for total in group.sums:
-            dst = view(y_sb, partitions, total.start, [(work.stride, total.count)])
-            scaled(dst, _summed(blocks, columns, total, partitions), work.scale, total.on_vector)
+    partitions, blocks, count = x_sb.shape[0], [], len(work.groups)
+    lead = 0 if work.split == None else _GUARD_LEAD
+    for at in range(count + lead):
+        if at < count:
+            group = work.groups[at]
+            planes = planes_of(_transposed(x_sb, group, work), work.split)
+            for start in range(0, len(group.starts) * partitions, partitions):
+                block = []
+                for plane_sb in planes:
+                    block.append(plane_sb[:, start : start + partitions])
+                blocks.append(last_factors(block, tables))
+        if at >= lead:
+            group = work.groups[at - lead]
+            for total in group.sums:
+                dst = view(y_sb, partitions, total.start, [(work.stride, total.count)])
+                scaled(
+                    dst, _summed(blocks, columns, total, partitions), work.scale, total.on_vector
+                )
 
 
 def _transposed(x_sb: nl.NkiTensor, group: BlockGroup, work: SegmentProducts) -> nl.NkiTensor:

@@ -19,11 +19,11 @@ from nki_vision.planning.patterns import ceil_div
 
 # The size of a sign. In the last product it overflows the sum; in one before, it counts flags.
 _OVERFLOWING, _COUNTING = float(finfo(BFLOAT16).max), 2.0**16
-_OVERFLOW_MARGIN, _LEAST_MERGED_WEIGHT = 8, 2.0**-14  # A smaller weight is raised to this.
-_MOST_SHIFT = 2.0**30  # Values under 1e-29 then lose bits.
+_OVERFLOW_MARGIN, _LEAST_MERGED_WEIGHT = 8, 2.0**-18  # A smaller weight is raised to this.
+_MOST_SHIFT = 2.0**32  # Values under 1e-28 then lose bits.
 _LEAST_GROWTH_TO_MERGE = 6
 _CHUNK = 3072  # elements: Scalar and Tensor can start on one while Vector flags the next
-_LEAST_SHARE = 0.1  # of a chunk, that is worth instructions of its own
+_LEAST_SHARE = 0.1  # of a tile, that is worth instructions of its own
 
 
 class PlannedSplit(NamedTuple):
@@ -71,10 +71,9 @@ class GuardedProduct(NamedTuple):
         return one_ns(self.format.dtype) + (self.matmuls - 1) * one_ns(BFLOAT16)
 
     def rounded(self, weights: np.ndarray) -> np.ndarray:
-        problem = self.problem
-        return (
-            weights if problem.backward else rounded(weights, self.format.dtype, problem.averages)
-        )
+        if self.problem.backward:
+            return weights
+        return rounded(weights, self.format.dtype, self.problem.averages)
 
     def layers(self, weights: np.ndarray, signs: np.ndarray) -> list[np.ndarray]:
         """What a `TapMatrix` makes, given where its weights are positive and where negative."""
@@ -82,10 +81,8 @@ class GuardedProduct(NamedTuple):
         if self.merged:
             weights = np.where(signs[0], weights.clip(_LEAST_MERGED_WEIGHT), 0)
         sizes = np.array([self.sign_size, -self.sign_size], np.float32)[: self.format.signs]
-        return [
-            (weights / self.headroom).astype(self.format.dtype),
-            *map(np.multiply, signs, sizes),
-        ]
+        scaled = (weights / self.headroom).astype(self.format.dtype)
+        return [scaled, *map(np.multiply, signs, sizes)]
 
 
 def one_product(problem: PassProblem, taps: TapsFormat, growth: float) -> GuardedProduct:
@@ -150,17 +147,9 @@ def planned_split(
     vector_ns, scalar_ns = taming_ns(share, 1 - share)
     vector_ns += flags_ns
     spare_bytes = chunk * dtype.itemsize if share else 0
-    work = StageWork(
-        vector_ns=chunks * vector_ns,
-        scalar_ns=chunks * scalar_ns,
-        serial_ns=max(chunks * vector_ns + scalar_ns, chunks * scalar_ns + flags_ns),
-        instructions=chunks * (passes + 2)
-        + (2 * tiles if 0 < share < 1 else 0)
-        + (tiles if share < 1 else 0),
-        nbytes=tiles * length * 2 * BFLOAT16.itemsize + spare_bytes,
-    )
-    return PlannedSplit(
-        work,
-        spare_bytes,
-        records.GuardSplit(chunk, float(share), product.headroom if product.merged else 0.0),
-    )
+    serial_ns = max(chunks * vector_ns + scalar_ns, chunks * scalar_ns + flags_ns)
+    instructions = chunks * (passes + 2) + tiles * (1 if share == 0 else 3 if share < 1 else 0)
+    nbytes = tiles * length * 2 * BFLOAT16.itemsize + spare_bytes
+    work = StageWork(0, chunks * vector_ns, chunks * scalar_ns, serial_ns, instructions, nbytes)
+    record = records.GuardSplit(chunk, float(share), product.headroom if product.merged else 0.0)
+    return PlannedSplit(work, spare_bytes, record)

@@ -297,7 +297,7 @@ class Split:
         return PlannedProgram(problem, tile, loads, stages, stores)
 
     def _rows_only(self, tiling: _MatmulTiling, band: RowBand, kinds: Kinds) -> list[PlannedStage]:
-        """The strided stages come where there are fewer slots, if the matmul can take their sums."""
+        """Strided stages come where there are fewer slots, if the matmul can take their sums."""
         problem, span = self.problem, list(zip(tiling.spans, kinds))
         side, middle, dtype = (
             self._products(tiling.rows, None)[0],

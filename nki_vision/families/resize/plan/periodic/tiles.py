@@ -11,7 +11,6 @@ from nki_vision.families.resize.plan.jobs import LoadedTile, PlannedJob, Planned
 from nki_vision.families.resize.plan.periodic.problem import SegmentMethod
 from nki_vision.families.resize.plan.search import TapsLoad
 from nki_vision.families.resize.plan.tables import Numbering
-from nki_vision.hardware import PARTITIONS
 from nki_vision.planning.cores import most_on_a_core
 from nki_vision.planning.patterns import balanced, ceil_div
 from nki_vision.planning.pipeline import JobCost
@@ -178,13 +177,19 @@ def _transfer(first: int, count: int, stride: int, offset: int, part: range) -> 
     return transfers.Transfer(first, count, stride, offset + part.start, run, part.start, run)
 
 
-def tilings(method: SegmentMethod, cores: int) -> Iterator[StretchTiling]:
-    """Those that fit, for a stretch that `cores` share."""
-    outer, periods = method.problem.outer, method.stretch.periods
-    for segments in sorted({min(count, periods) for count in _SEGMENTS}, reverse=True):
-        room = PARTITIONS // segments
-        if segments == periods or 2 * outer > room:  # Otherwise twice the segments would fit.
-            yield from _lengths(method, balanced(outer, room), segments, cores)
+def tilings(method: SegmentMethod, cores: int) -> list[StretchTiling]:
+    """Those that fit, for a stretch that `cores` share. Wide windows leave partitions unused."""
+    outer, periods, found = method.problem.outer, method.stretch.periods, []
+    for partitions in _SEGMENTS:
+        for segments in sorted(
+            {min(count, periods, partitions) for count in _SEGMENTS}, reverse=True
+        ):
+            room = partitions // segments
+            if segments == periods or 2 * outer > room:  # Otherwise twice the segments would fit.
+                found += _lengths(method, balanced(outer, room), segments, cores)
+        if found:
+            break
+    return found
 
 
 def _lengths(
