@@ -64,9 +64,12 @@ from nki_vision.families.sample.kernels.windows import (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class _BackwardPass(nl.NKIObject):
-    """What lasts as long as the job. `sums` is empty unless it makes the image's gradient."""
+    """What lasts as long as the job. `sums` is empty unless it makes the image's gradient.
+
+    `first_dy` is the present tile's first part of `dy`, if that was loaded a turn early.
+    """
 
     program: SampleProgram
     job: SampleJob
@@ -74,6 +77,7 @@ class _BackwardPass(nl.NKIObject):
     gatherer: Gatherer
     sums: list
     dense: DenseBackward
+    first_dy: nl.NkiTensor
 
 
 def backward(
@@ -92,15 +96,20 @@ def backward(
     dense = (
         None if job.dense == None else start_dense(operands.image, gradients.image, program, job)
     )
-    this_pass = _BackwardPass(program, job, dy, gatherer, sums, dense)
+    this_pass = _BackwardPass(program, job, dy, gatherer, sums, dense, None)
     for at in range(len(tiles) * program.sweeps):
         samples = next_samples(prepared, tiles, at, operands, program, job)
         if dense != None:
             dense.start_tile(samples)
-        lone_sb = None
+        lone_sb, next_dy = None, None
+        if program.rois != None and at + 1 < len(prepared):  # as its boxes are
+            tile = prepared[at + 1].tile
+            part = part_of(tile, Span(0, min(job.part, tile.run)))
+            next_dy = load_values(part, dy, channel_blocks(job.tiling)[0], dy_hbm.dtype)
         if job.of_points and program.attends_apart and len(channel_blocks(job.tiling)) == 1:
             lone_sb = nl.ndarray((samples.tile.partitions, samples.tile.items), nl.float32)
         dots = _visit_tile(this_pass, samples, lone_sb) if len(samples.windows) > 0 else []
+        this_pass.first_dy = next_dy
         if dense != None:
             dense.end_tile(samples.tile)
         if job.of_points:
@@ -153,7 +162,9 @@ def _visit_block(
         dots.append(nl.ndarray((tile.partitions, tile.items * program.points * width), nl.float32))
     for run in spans(0, tile.run, job.part):
         part = part_of(tile, run)
-        dy_sb = load_values(part, dy, block, dy.hbm.dtype)
+        dy_sb, this_pass.first_dy = this_pass.first_dy, None
+        if dy_sb == None:
+            dy_sb = load_values(part, dy, block, dy.hbm.dtype)
         in_tile, dotted_sb = nl.ds(run.start * tile.heads, part.items), dy_sb
         if lone_sb != None:
             dotted_sb = _set_lone_aside(lone_sb[:, in_tile], dy_sb, block.size)

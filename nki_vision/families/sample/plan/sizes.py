@@ -85,6 +85,8 @@ def _sizes(
     part = min(tile, int(scale * _PART_SHARE * room) // item_bytes, MAX_FREE_STRIDE // channels)
     part = max(1, part)
     left = int(_LIVE_SHARE * room) - live - part * item_bytes
+    if work.of_image and problem.rois:  # the next tile's first part
+        left -= part * channels * problem.itemsize
     totals_bytes = 4 * size.channel if work.is_forward and problem.sweeps > 1 else 0
     tile = min(tile, left // (points * _column_bytes(dense) + totals_bytes))
     if transposes:  # Only a whole tile lies in long runs.
