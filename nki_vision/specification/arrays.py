@@ -14,8 +14,8 @@ from nki_vision.specification.operator import Image, Operator
 
 def run(
     operator: Operator,
-    rank: int | None = None,
     /,
+    rank: int | None = None,
     data_format: str = "channels_first",
     **options: Any,
 ) -> Any:

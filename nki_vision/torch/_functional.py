@@ -3,45 +3,23 @@
 `assume_finite=True` trades PyTorch's exact infinities and NaN for speed, in the gradient too.
 """
 
-import inspect
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
 from nki_vision.families.max_pool.xla_windows import window_rank
 from nki_vision.specification.arguments import Ints, plain
+from nki_vision.specification.ranks import of_rank
 from nki_vision.specification.windows import Sizes
 from nki_vision.torch.routing.router import run_directly
 from nki_vision.torch.routing.routes import FUNCTIONS
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-# None keeps an axis's length.
-OutputSize = int | Sequence[int | None] | None
 
 
 def _call(name: str, assume_finite: bool, *args: Any) -> Any:
     request = FUNCTIONS[name](*args)
     request.options["assume_finite"] = plain(assume_finite)
     return run_directly(request)
-
-
-def _of_rank(rank: int, pool: Callable[Concatenate[str, P], T]) -> Callable[P, T]:
-    """The public function for `rank` spatial axes, of a pool that takes its name first."""
-    name = f"{pool.__name__.lstrip('_')}{rank}d"
-
-    def function(*args: P.args, **kwargs: P.kwargs) -> T:
-        return pool(name, *args, **kwargs)
-
-    # Dynamo limits the recompilations of each code object.
-    function.__code__ = function.__code__.replace(co_name=name)
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"`torch.nn.functional.{name}`, on the kernels."
-    vars(function)["__signature__"] = inspect.signature(partial(pool, name))
-    return function
 
 
 def interpolate(
@@ -61,8 +39,7 @@ def interpolate(
 
 
 def _max_pool(
-    name: str,
-    /,
+    rank: int,
     input: Tensor,
     kernel_size: Ints,
     stride: Ints | None = None,
@@ -73,13 +50,14 @@ def _max_pool(
     *,
     assume_finite: bool = False,
 ) -> Any:
+    """`torch.nn.functional.max_pool{rank}d`, on the kernels."""
     window = kernel_size, stride, padding, dilation, ceil_mode
-    return _call(name, assume_finite, input, *window, return_indices)
+    return _call(f"max_pool{rank}d", assume_finite, input, *window, return_indices)
 
 
-max_pool1d = _of_rank(1, _max_pool)
-max_pool2d = _of_rank(2, _max_pool)
-max_pool3d = _of_rank(3, _max_pool)
+max_pool1d = of_rank(1, _max_pool)
+max_pool2d = of_rank(2, _max_pool)
+max_pool3d = of_rank(3, _max_pool)
 
 
 def avg_pool1d(
@@ -98,8 +76,7 @@ def avg_pool1d(
 
 
 def _avg_pool(
-    name: str,
-    /,
+    rank: int,
     input: Tensor,
     kernel_size: Ints,
     stride: Ints | None = None,
@@ -110,45 +87,46 @@ def _avg_pool(
     *,
     assume_finite: bool = False,
 ) -> Tensor:
-    window = kernel_size, stride, padding, ceil_mode
-    return _call(name, assume_finite, input, *window, count_include_pad, divisor_override)
+    """`torch.nn.functional.avg_pool{rank}d`, on the kernels."""
+    options = kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
+    return _call(f"avg_pool{rank}d", assume_finite, input, *options)
 
 
-avg_pool2d = _of_rank(2, _avg_pool)
-avg_pool3d = _of_rank(3, _avg_pool)
+avg_pool2d = of_rank(2, _avg_pool)
+avg_pool3d = of_rank(3, _avg_pool)
 
 
 def _adaptive_avg_pool(
-    name: str, /, input: Tensor, output_size: OutputSize, *, assume_finite: bool = False
+    rank: int, input: Tensor, output_size: Sizes, *, assume_finite: bool = False
 ) -> Tensor:
-    return _call(name, assume_finite, input, output_size)
+    """`torch.nn.functional.adaptive_avg_pool{rank}d`, on the kernels."""
+    return _call(f"adaptive_avg_pool{rank}d", assume_finite, input, output_size)
 
 
-adaptive_avg_pool1d = _of_rank(1, _adaptive_avg_pool)
-adaptive_avg_pool2d = _of_rank(2, _adaptive_avg_pool)
-adaptive_avg_pool3d = _of_rank(3, _adaptive_avg_pool)
+adaptive_avg_pool1d = of_rank(1, _adaptive_avg_pool)
+adaptive_avg_pool2d = of_rank(2, _adaptive_avg_pool)
+adaptive_avg_pool3d = of_rank(3, _adaptive_avg_pool)
 
 
 def _adaptive_max_pool(
-    name: str,
-    /,
+    rank: int,
     input: Tensor,
     output_size: Sizes,
     return_indices: bool = False,
     *,
     assume_finite: bool = False,
 ) -> Any:
-    return _call(name, assume_finite, input, output_size, return_indices)
+    """`torch.nn.functional.adaptive_max_pool{rank}d`, on the kernels."""
+    return _call(f"adaptive_max_pool{rank}d", assume_finite, input, output_size, return_indices)
 
 
-adaptive_max_pool1d = _of_rank(1, _adaptive_max_pool)
-adaptive_max_pool2d = _of_rank(2, _adaptive_max_pool)
-adaptive_max_pool3d = _of_rank(3, _adaptive_max_pool)
+adaptive_max_pool1d = of_rank(1, _adaptive_max_pool)
+adaptive_max_pool2d = of_rank(2, _adaptive_max_pool)
+adaptive_max_pool3d = of_rank(3, _adaptive_max_pool)
 
 
 def _lp_pool(
-    name: str,
-    /,
+    rank: int,
     input: Tensor,
     norm_type: float | Tensor,
     kernel_size: Ints,
@@ -157,12 +135,13 @@ def _lp_pool(
     *,
     assume_finite: bool = False,
 ) -> Tensor:
-    return _call(name, assume_finite, input, norm_type, kernel_size, stride, ceil_mode)
+    """`torch.nn.functional.lp_pool{rank}d`, on the kernels."""
+    return _call(f"lp_pool{rank}d", assume_finite, input, norm_type, kernel_size, stride, ceil_mode)
 
 
-lp_pool1d = _of_rank(1, _lp_pool)
-lp_pool2d = _of_rank(2, _lp_pool)
-lp_pool3d = _of_rank(3, _lp_pool)
+lp_pool1d = of_rank(1, _lp_pool)
+lp_pool2d = of_rank(2, _lp_pool)
+lp_pool3d = of_rank(3, _lp_pool)
 
 
 def select_and_scatter(

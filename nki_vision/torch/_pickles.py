@@ -13,7 +13,14 @@ from torch import nn
 from nki_vision.torch.reports.calls import CallReport, CallRow
 from nki_vision.torch.reports.costs import LayerCost, LayerCosts
 from nki_vision.torch.reports.log import LOG
-from nki_vision.torch.routing.subclasses import Accelerated, ModelClasses, ModuleLog, rebuilt, route
+from nki_vision.torch.routing.subclasses import (
+    Accelerated,
+    ModelClasses,
+    ModuleLog,
+    rebuilt,
+    route,
+    routed_hook,
+)
 
 _FORMER = "_accelerate", "_latency", "_table", "_usage"
 Costs, Log, Table, Usage = LayerCosts, ModuleLog, CallReport, CallRow
@@ -49,5 +56,6 @@ def rebuild_accelerated(rebuild: Any, *args: Any, skip: tuple[str, ...] = ()) ->
     return rebuilt(ModuleLog(skip), rebuild, *args)
 
 
-name_after(__name__, (CallReport, CallRow, LayerCost, LayerCosts, ModelClasses, ModuleLog, rebuilt))
+name_after(__name__, (CallReport, CallRow, LayerCost, LayerCosts, ModelClasses, ModuleLog))
+name_after(__name__, (rebuilt, routed_hook))
 sys.modules.update({f"nki_vision.torch.{name}": sys.modules[__name__] for name in _FORMER})

@@ -33,6 +33,7 @@ from nki_vision.specification.operator import (
     Work,
     like_input,
 )
+from nki_vision.specification.ranks import of_rank
 from nki_vision.specification.windows import Sizes, adapted, adaptive_lengths
 
 
@@ -146,7 +147,8 @@ ADAPTIVE_MAX_POOL_BACKWARD = Operator(
 )
 
 
-def adaptive_max_pool1d(
+def _adaptive_max_pool(
+    rank: int,
     input: np.ndarray,
     output_size: Sizes,
     return_indices: bool = False,
@@ -154,35 +156,17 @@ def adaptive_max_pool1d(
     data_format: str = "channels_first",
     assume_finite: bool = False,
 ) -> Any:
-    """Maxima of `output_size` windows, as `torch.nn.functional.adaptive_max_pool1d` gives them."""
-    return run(ADAPTIVE_MAX_POOL, 1, **locals())
+    """Maxima of `output_size` windows, as in `torch.nn.functional.adaptive_max_pool{rank}d`."""
+    return run(ADAPTIVE_MAX_POOL, **locals())
 
 
-def adaptive_max_pool2d(
-    input: np.ndarray,
-    output_size: Sizes,
-    return_indices: bool = False,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> Any:
-    """Maxima of `output_size` windows, as `torch.nn.functional.adaptive_max_pool2d` gives them."""
-    return run(ADAPTIVE_MAX_POOL, 2, **locals())
+adaptive_max_pool1d = of_rank(1, _adaptive_max_pool)
+adaptive_max_pool2d = of_rank(2, _adaptive_max_pool)
+adaptive_max_pool3d = of_rank(3, _adaptive_max_pool)
 
 
-def adaptive_max_pool3d(
-    input: np.ndarray,
-    output_size: Sizes,
-    return_indices: bool = False,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> Any:
-    """Maxima of `output_size` windows, as `torch.nn.functional.adaptive_max_pool3d` gives them."""
-    return run(ADAPTIVE_MAX_POOL, 3, **locals())
-
-
-def adaptive_max_pool1d_backward(
+def _adaptive_max_pool_backward(
+    rank: int,
     grad_output: np.ndarray,
     input: np.ndarray,
     output_size: Sizes,
@@ -190,29 +174,10 @@ def adaptive_max_pool1d_backward(
     data_format: str = "channels_first",
     assume_finite: bool = False,
 ) -> np.ndarray:
-    """The gradient of `adaptive_max_pool1d`. It needs neither the result nor its indices."""
-    return run(ADAPTIVE_MAX_POOL_BACKWARD, 1, **locals())
+    """The gradient of `adaptive_max_pool{rank}d`. It needs neither the result nor its indices."""
+    return run(ADAPTIVE_MAX_POOL_BACKWARD, **locals())
 
 
-def adaptive_max_pool2d_backward(
-    grad_output: np.ndarray,
-    input: np.ndarray,
-    output_size: Sizes,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """The gradient of `adaptive_max_pool2d`. It needs neither the result nor its indices."""
-    return run(ADAPTIVE_MAX_POOL_BACKWARD, 2, **locals())
-
-
-def adaptive_max_pool3d_backward(
-    grad_output: np.ndarray,
-    input: np.ndarray,
-    output_size: Sizes,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """The gradient of `adaptive_max_pool3d`. It needs neither the result nor its indices."""
-    return run(ADAPTIVE_MAX_POOL_BACKWARD, 3, **locals())
+adaptive_max_pool1d_backward = of_rank(1, _adaptive_max_pool_backward)
+adaptive_max_pool2d_backward = of_rank(2, _adaptive_max_pool_backward)
+adaptive_max_pool3d_backward = of_rank(3, _adaptive_max_pool_backward)

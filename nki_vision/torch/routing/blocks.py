@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import FunctionType
 from typing import Any
 
@@ -11,9 +11,8 @@ from torch import nn
 from nki_vision.specification.arguments import flag
 from nki_vision.torch.reports.calls import BlockReport
 from nki_vision.torch.reports.log import counting_in
-from nki_vision.torch.routing import fusions
+from nki_vision.torch.routing import fusions, patches
 from nki_vision.torch.routing.fast_paths import FAST_PATHS
-from nki_vision.torch.routing.patches import Lease
 from nki_vision.torch.routing.router import Router, RoutingScope, active_router
 from nki_vision.torch.routing.skip import Skip, parse_skip
 from nki_vision.torch.routing.subclasses import Accelerated
@@ -38,13 +37,13 @@ def accelerated(*, skip: Skip = (), assume_finite: bool = False) -> Iterator[Blo
         yield calls
 
 
-def patched_classes() -> Lease:
+def patched_classes() -> AbstractContextManager[None]:
     """Patches for every class of module that exists, as a block cannot know which will run."""
-    patches = list(FAST_PATHS)
+    needed = list(FAST_PATHS)
     for kind in _subclasses(nn.Module):
         if isinstance(vars(kind).get("forward"), FunctionType):
-            patches += [*fusions.class_patches(kind), *fusions.function_patches(kind)]
-    return Lease(patches)
+            needed += [*fusions.class_patches(kind), *fusions.function_patches(kind)]
+    return patches.applied(needed)
 
 
 def _subclasses(kind: type[nn.Module]) -> Iterator[Any]:

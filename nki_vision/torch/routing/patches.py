@@ -1,16 +1,15 @@
 """Replace attributes of other libraries for as long as someone needs it, in any thread."""
 
 import threading
-import weakref
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 _ABSENT = object()
-# Reentrant, as a garbage collection may end a lease at any point.
+# Reentrant, as a garbage collection may withdraw patches at any point.
 _lock = threading.RLock()
-_holders: Counter[tuple[Any, str]] = Counter()
-_swaps: dict[tuple[Any, str], tuple[Any, Any]] = {}  # the original and its replacement
+_swaps: dict[tuple[Any, str], "_Swap"] = {}
 
 
 class AttributePatch(NamedTuple):
@@ -24,40 +23,45 @@ class AttributePatch(NamedTuple):
     replace: Callable[[Any], Any]
 
 
-class Lease:
-    """Keeps patches in place until its `end()` is called, or it is deleted."""
-
-    def __init__(self, patches: Iterable[AttributePatch]) -> None:
-        places = []
-        for owner, name, replace in list(patches):
-            place = owner, name
-            with _lock:
-                _holders[place] += 1
-                if _holders[place] == 1:
-                    replacement = replace(getattr(owner, name, None))
-                    _swaps[place] = vars(owner).get(name, _ABSENT), replacement
-                    setattr(owner, name, replacement)
-            places.append(place)
-        self.end = weakref.finalize(self, _release, places)
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *error: Any) -> None:
-        self.end()
+@dataclass(slots=True)
+class _Swap:
+    original: Any
+    replacement: Any
+    holders: int = 1
 
 
-def _release(places: Iterable[tuple[Any, str]]) -> None:
+def apply(patches: Iterable[AttributePatch]) -> None:
+    """They stay until each who has applied them has also withdrawn them."""
     with _lock:
-        for owner, name in places:
-            _holders[owner, name] -= 1
-            if _holders[owner, name]:
+        for owner, name, replace in patches:
+            if (swap := _swaps.get((owner, name))) is not None:
+                swap.holders += 1
                 continue
-            del _holders[owner, name]
-            original, replacement = _swaps.pop((owner, name))
-            if vars(owner).get(name) is not replacement:
+            replacement = replace(getattr(owner, name, None))
+            _swaps[owner, name] = _Swap(vars(owner).get(name, _ABSENT), replacement)
+            setattr(owner, name, replacement)
+
+
+def withdraw(patches: Iterable[AttributePatch]) -> None:
+    with _lock:
+        for owner, name, _ in patches:
+            swap = _swaps[owner, name]
+            swap.holders -= 1
+            if swap.holders:
+                continue
+            del _swaps[owner, name]
+            if vars(owner).get(name) is not swap.replacement:
                 continue  # Someone has since put their own there.
-            if original is _ABSENT:
+            if swap.original is _ABSENT:
                 delattr(owner, name)
             else:
-                setattr(owner, name, original)
+                setattr(owner, name, swap.original)
+
+
+@contextmanager
+def applied(patches: Sequence[AttributePatch]) -> Iterator[None]:
+    apply(patches)
+    try:
+        yield
+    finally:
+        withdraw(patches)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from nki_vision import runtime
+from nki_vision.specification.arguments import ArgumentTypeError
 from nki_vision.torch.ops.requests import OpRequest
 from nki_vision.torch.reports.log import NO_MODULE, CallLog
 from nki_vision.torch.routing.relatives import relative_name
@@ -67,14 +68,17 @@ class Router(TorchFunctionMode):
         name = relative_name(func)
         if name is not None and (input := _first_tensor(args, kwargs)) is not None:
             bind = ROUTES.get(func) or ROUTES.get(name)
-            if bind is not None and "out" not in kwargs:
-                return self.route(bind(*args, **kwargs), func, args, kwargs)
+            why = "there is no kernel for this function"
+            if bind is not None and "out" in kwargs:
+                why = "the kernels take no out= argument"
+            elif bind is not None:
+                try:
+                    request = bind(*args, **kwargs)
+                except ArgumentTypeError:  # PyTorch refuses it too, or takes it, as an fx proxy.
+                    why = "an argument has a type that the kernels do not take"
+                else:
+                    return self.route(request, func, args, kwargs)
             result = func(*args, **kwargs)
-            why = (
-                "the kernels take no out= argument"
-                if bind
-                else "there is no kernel for this function"
-            )
             self.record(name.rpartition(".")[2], None, input, result, why, ())
             return result
         if torch.compiler.is_dynamo_compiling():

@@ -5,10 +5,13 @@ wrappers need nothing of us. Forward hooks would miss `model.forward(x)`, and a 
 instance would go on pointing at the module that it was made for.
 """
 
+import inspect
 import threading
+import weakref
 from collections.abc import Callable
+from contextlib import nullcontext
 from copy import deepcopy
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -17,9 +20,8 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from nki_vision.torch.reports.log import LOG, CallLog
-from nki_vision.torch.routing import fusions
+from nki_vision.torch.routing import fusions, patches
 from nki_vision.torch.routing.fast_paths import FAST_PATHS
-from nki_vision.torch.routing.patches import Lease
 from nki_vision.torch.routing.relatives import STOCK_LAYERS
 from nki_vision.torch.routing.router import Router, RoutingScope, active_router
 from nki_vision.torch.tracing.checkpoints import ROUTED
@@ -50,7 +52,7 @@ class ModuleLog(CallLog):
         classes: ModelClasses | None = None,
     ) -> None:
         self.skip, self.assume_finite, self.classes = skip, assume_finite, classes or ModelClasses()
-        self.lease: Lease | None = None
+        self.patches: list[patches.AttributePatch] = []  # which apply for as long as it lives
         super().__init__(self.classes.warned)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -62,6 +64,9 @@ class Accelerated:
 
     def __init_subclass__(cls, **options: Any) -> None:
         """The stock class is not told, as it may register its subclasses or ask things of them."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, _routed_own(self, value) if name == "forward" else value)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         reduced: Any = super().__reduce_ex__(protocol)
@@ -117,7 +122,10 @@ class EqualToStock(type):
 def route(module: nn.Module, log: ModuleLog) -> nn.Module:
     vars(module)[LOG] = log
     kind = type(module)
-    log.lease = Lease(fusions.function_patches(_stock_class(kind)))
+    if not log.patches and (needed := list(fusions.function_patches(_stock_class(kind)))):
+        patches.apply(needed)
+        log.patches = needed
+        weakref.finalize(log, patches.withdraw, needed)
     if not isinstance(module, Accelerated):
         if parametrize.is_parametrized(module):
             # That class is the module's own, and must stay outermost to be removed again.
@@ -125,10 +133,8 @@ def route(module: nn.Module, log: ModuleLog) -> nn.Module:
         else:
             kind = _subclass(kind, log.classes)
         object.__setattr__(module, "__class__", kind)
-    # Another library's `forward` hides ours. `__call__` still routes it, and this a direct call.
-    own = vars(module).get("forward")
-    if isinstance(own, MethodType) and own.__self__ is module and not _is_routed(own):
-        vars(module)["forward"] = MethodType(_routed(kind, "forward", own.__func__), module)
+    if "forward" in vars(module):
+        vars(module)["forward"] = _routed_own(module, module.forward)
     return module
 
 
@@ -137,7 +143,9 @@ def unroute(module: nn.Module) -> nn.Module:
     vars(module).pop(LOG, None)
     object.__setattr__(module, "__class__", _stock_class(type(module)))
     own: Any = vars(module).get("forward")
-    if _is_routed(own) and getattr(own, "__self__", None) is module:
+    if isinstance(own, partial) and own.func is routed_hook:
+        vars(module)["forward"] = own.args[1]
+    elif _is_routed(own) and getattr(own, "__self__", None) is module:
         vars(module)["forward"] = MethodType(own.__wrapped__, module)
     return module
 
@@ -157,7 +165,9 @@ def _stock_class(kind: type) -> Any:
 def _subclass(stock: Any, classes: ModelClasses) -> type:
     if stock not in classes.by_stock:
         names = {name: getattr(stock, name) for name in ("__module__", "__qualname__", "__doc__")}
-        names["forward"] = _routed(stock, "forward", fusions.fused_forward(stock))
+        # A static or class method, or a property, is not told its module. `__call__` routes it.
+        if isinstance(inspect.getattr_static(stock, "forward"), FunctionType):
+            names["forward"] = _routed(stock, "forward", fusions.fused_forward(stock))
         names["__call__"] = _routed(stock, "__call__")
         first = AcceleratedGraph if issubclass(stock, torch.fx.GraphModule) else Accelerated
         metaclass = EqualToStock if stock.__module__ in STOCK_LAYERS else type(stock)
@@ -169,19 +179,18 @@ def _routed(stock: type, name: str, function: Any = None) -> Callable[..., Any]:
     """The method that runs `function` inside a router; or if there is none, the stock method."""
 
     def method(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        inner, log = function or getattr(stock, name), getattr(module, LOG, None)
+        log = getattr(module, LOG, None)
         if log is None:
-            return inner(module, *args, **kwargs)
+            return (function or getattr(stock, name))(module, *args, **kwargs)
         router, scope = active_router(), RoutingScope(log, log.skip, log.assume_finite)
-        if router is None and torch.compiler.is_dynamo_compiling():
-            with Router(scope):
-                return inner(module, *args, **kwargs)
         if router is None:
-            with Lease(FAST_PATHS), Router(scope):
-                return inner(module, *args, **kwargs)
+            # The stock method is looked up inside, as a fast path may have replaced it.
+            is_traced = torch.compiler.is_dynamo_compiling()
+            with nullcontext() if is_traced else patches.applied(FAST_PATHS), Router(scope):
+                return (function or getattr(stock, name))(module, *args, **kwargs)
         outer, router.scope = router.scope, scope
         try:
-            return inner(module, *args, **kwargs)
+            return (function or getattr(stock, name))(module, *args, **kwargs)
         finally:
             router.scope = outer
 
@@ -193,3 +202,18 @@ def _routed(stock: type, name: str, function: Any = None) -> Callable[..., Any]:
 
 def _is_routed(method: Any) -> bool:
     return getattr(getattr(method, "__code__", None), "co_name", "").endswith(ROUTED)
+
+
+def _routed_own(module: Any, forward: Any) -> Any:
+    """A `forward` that another library binds to the module hides ours, so it is routed too."""
+    if isinstance(forward, MethodType) and forward.__self__ is module and not _is_routed(forward):
+        return MethodType(_routed(type(module), "forward", forward.__func__), module)
+    is_hook = isinstance(forward, partial) and forward.args and forward.args[0] is module
+    if is_hook and forward.func is not routed_hook:
+        return update_wrapper(partial(routed_hook, module, forward), forward)
+    return forward
+
+
+@partial(_routed, nn.Module, "forward")
+def routed_hook(module: nn.Module, hook: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return hook(*args, **kwargs)

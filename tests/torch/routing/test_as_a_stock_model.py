@@ -5,6 +5,7 @@ import enum
 import pickle
 import pickletools
 import socket
+from functools import partial, partialmethod
 
 import pytest
 
@@ -71,6 +72,54 @@ def test_a_shallow_copy_of_a_graph_module_is_accelerated_and_survives_an_edit():
     model.recompile()
     assert_close(model.forward(X), F.interpolate(Net().stem(X), scale_factor=2.0, mode="bicubic"))
     assert launches(model, X) == 2
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        staticmethod(lambda x: F.max_pool2d(x, 2)),
+        classmethod(lambda cls, x: F.max_pool2d(x, 2)),
+        property(lambda self: lambda x: F.max_pool2d(x, 2)),
+        partialmethod(lambda self, x, size: F.max_pool2d(x, size), size=2),
+    ],
+)
+def test_a_forward_that_is_no_plain_method(forward):
+    model = nvt.accelerate(type("Pool", (nn.Module,), {"forward": forward})())
+    assert torch.equal(model(X), F.max_pool2d(X, 2)) and launches(model, X) == 1
+
+
+def doubled(module, x):
+    return 2 * Net.forward(module, x)
+
+
+@pytest.mark.parametrize("duplicate", DUPLICATES)
+def test_a_hook_that_is_a_partial_is_routed_copied_and_restored(duplicate):
+    model = Net()
+    model.forward = hook = partial(doubled, model)
+    twin = duplicate(nvt.accelerate(model))
+    nn.init.zeros_(model.stem[0].weight)
+    assert_close(twin.forward(X), 2 * Net()(X))
+    assert ran(twin) == ONE_PASS and nvt.restore(model).forward is hook
+
+
+def test_a_compiled_forward_may_set_attributes():
+    class Keeping(Net):
+        def forward(self, x):
+            self.last = super().forward(x)
+            return self.last
+
+    model = nvt.accelerate(Keeping())
+    assert torch.compile(model, backend="eager", fullgraph=True)(X) is model.last
+    assert ran(model) == ONE_PASS
+    torch.compiler.reset()
+
+
+def test_an_argument_that_is_no_tensor_is_left_to_pytorch():
+    model = nvt.accelerate(Lambda(lambda grid: F.grid_sample(X, grid, align_corners=True)))
+    grid = X[..., :2]
+    assert torch.equal(torch.fx.symbolic_trace(model)(grid), model.function(grid))
+    with pytest.raises(TypeError, match=r"^grid_sampler\(\)"):
+        model(None)
 
 
 def test_fx_traces_an_accelerated_model():
@@ -172,6 +221,8 @@ def test_a_transformer_encoder_keeps_its_zeros_at_padded_positions():
         assert torch.equal(torch.jit.script(copy.deepcopy(layer))(x), layer(x))
     assert torch.equal(model(x)[0], want) and torch.equal(in_a_block, want)
     assert not want[1, 3:].any() and ran(model) == ran(calls) == {("", "avg_pool1d"): 1}
+    encoder = nvt.accelerate(nn.TransformerEncoder(Tokens().layers[0], 2).eval())
+    assert torch.equal(encoder.forward(x, src_key_padding_mask=~want.any(2)), want)
     assert nn.TransformerEncoder.forward is own_forward
 
 

@@ -60,7 +60,8 @@ def test_an_unwrapped_model_is_float32_and_still_accelerated(accelerator, we_com
     model = both(accelerator.prepare, Net(), we_come_first)
     model = accelerator.unwrap_model(model, keep_fp32_wrapper=False)
     assert_close(model(X), Net()(X))
-    assert ran(model) == ONE_PASS and launches(nvt.restore(model), X) == 0
+    assert ran(model) == ONE_PASS and launches(model.forward, X) == 2
+    assert launches(nvt.restore(model), X) == 0
 
 
 @both_orders
@@ -75,7 +76,11 @@ def test_hooks_come_and_go(we_come_first):
     twin = copy.deepcopy(model)
     nn.init.zeros_(model.stem[0].weight)
     assert_close(twin(X), Net()(X))
-    assert launches(twin, X) == launches(remove_hook_from_module(twin), X) == 2
+    assert launches(twin, X) == launches(twin.forward, X) == 2
+    assert inspect.signature(twin.forward) == inspect.signature(Net().forward)
+    assert launches(torch.compile(twin, backend="eager"), X) == 2
+    assert launches(remove_hook_from_module(twin), X) == launches(twin.forward, X) == 2
+    assert launches(nvt.restore(model).forward, X) == 0
 
 
 class Block(nn.Module):
