@@ -146,7 +146,7 @@ def roi_align(
 ) -> np.ndarray:
     """torchvision's result on arguments widened to float32, rounded once to the input's dtype."""
     level = _one_level(input.shape, boxes, output_size, spatial_scale, data_format)
-    arguments = *level, sampling_ratio, aligned
+    arguments: tuple = *level, sampling_ratio, aligned
     return multi_scale_roi_align(input, *arguments, data_format=data_format)
 
 
@@ -163,7 +163,7 @@ def roi_align_backward(
 ) -> np.ndarray:
     """The gradient of the input."""
     level = _one_level(input_shape, boxes, output_size, spatial_scale, data_format)
-    arguments = *level, sampling_ratio, aligned
+    arguments: tuple = *level, sampling_ratio, aligned
     return multi_scale_roi_align_backward(
         grad_output, input_shape, *arguments, data_format=data_format
     )

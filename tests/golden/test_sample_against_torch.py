@@ -1,5 +1,7 @@
 """Golden's grid_sample and deformable attention against PyTorch."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -95,3 +97,37 @@ def test_a_point_that_is_nan_gives_nan_and_harms_no_other(mode, padding_mode):
     assert_exact(y[..., 3:], golden.grid_sample(x, grid[:, :, 3:], **options))
     assert_exact(dx, others[0])
     assert_exact(dgrid[:, :, 3:], others[1])
+
+
+@pytest.mark.parametrize("name", ["input", "grad_output"])
+@pytest.mark.parametrize("padding_mode", PADDINGS)
+@pytest.mark.parametrize(("mode", "rank"), [*((mode, 2) for mode in MODES), ("bilinear", 3)])
+def test_infinities_and_nan_go_where_they_do_in_pytorch(mode, rank, padding_mode, name):
+    """No tap has a weight of 0, as those of a point that is clamped to the border would."""
+    shape, points = (2, 2, *(4, 9, 11)[-rank:]), (1, 6, 20)[-rank:]
+    call = grid_call(shape, points, mode=mode, padding_mode=padding_mode)
+    rng, reach = (
+        np.random.default_rng(0),
+        1.2 if padding_mode == "zeros" or mode == "bicubic" else 0.7,
+    )
+    call.grid[...] = rng.uniform(-reach, reach, call.grid.shape)
+    spoilt = getattr(call, name).reshape(-1)
+    spoilt[rng.choice(spoilt.size, 9, replace=False)] = 3 * (np.inf, -np.inf, np.nan)
+    x, grid, dy, options = call
+    want = with_gradients(partial(torch.nn.functional.grid_sample, **options), (x, grid), dy)
+    got = (
+        golden.grid_sample(x, grid, **options),
+        *golden.grid_sample_backward(dy, x, grid, **options),
+    )
+    for result, expected in zip(got, want):
+        assert_close(result, expected, 11)
+
+
+@pytest.mark.parametrize("padding_mode", ["zeros", "border"])
+@pytest.mark.parametrize(("mode", "rank"), [*((mode, 2) for mode in MODES), ("bilinear", 3)])
+def test_an_infinite_coordinate_gives_pytorchs_result(mode, rank, padding_mode):
+    shape, points = (1, 2, *(3, 4, 5)[-rank:]), (1, 1, 6)[-rank:]
+    x, grid, _, options = grid_call(shape, points, mode=mode, padding_mode=padding_mode)
+    grid.reshape(-1)[:8:2] = np.inf, -np.inf, -np.inf, np.inf
+    want = torch.nn.functional.grid_sample(torch.tensor(x), torch.tensor(grid), **options)
+    assert_close(golden.grid_sample(x, grid, **options), want.numpy(), 5)

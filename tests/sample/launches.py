@@ -79,11 +79,7 @@ def attention_request(batch, queries, heads, channels, levels, points, dtypes=("
 
 def plan_of(request, needs=None, target=None):
     """A fresh plan: of the result, or of the gradients that `needs` names."""
-    name = "grid_sample" if isinstance(request, GridSample) else "ms_deform_attn"
-    if needs is None:
-        return getattr(planner, f"plan_{name}").__wrapped__(request, target or target_of())
-    plan_backward = getattr(planner, f"plan_{name}_backward").__wrapped__
-    return plan_backward(request, needs, target or target_of())
+    return planner.plan_points.__wrapped__(request, needs, target or target_of())
 
 
 def run_grid(call, needs=None, target=None, last=False):

@@ -5,7 +5,7 @@ import pytest
 
 import nki_vision as nv
 from nki_vision import golden
-from nki_vision.families.sample.plan.planner import plan_deform_sample
+from nki_vision.families.sample.plan.planner import plan_points
 from tests.sample.launches import forcing
 from tests.support.compare import assert_close, assert_exact
 from tests.support.data import noise
@@ -44,8 +44,8 @@ def test_whole_positions_pick_pixels():
 @pytest.mark.parametrize(("groups", "channels"), [(1, 3), (3, 1), (2, 5), (2, 64)])
 def test_groups_of_channels(groups, channels, source, last, monkeypatch):
     monkeypatch.setattr(
-        "nki_vision.families.sample.deform_sample.plan_deform_sample",
-        plan_deform_sample.__wrapped__,
+        "nki_vision.families.sample.deform_sample.plan_points",
+        plan_points.__wrapped__,
     )
     x, *others = arguments(2, groups, channels, 90, "bfloat16")
     with forcing(source):

@@ -107,3 +107,14 @@ def test_256_samples_in_a_head_fit():
     call = AttentionCall(value, ((2, 3),) * 4, locations, locations[..., 0].copy(), dy)
     check_attention(call)
     check_attention(call, (True, True, True))
+
+
+def test_images_far_apart_in_one_partition_need_no_wide_iota_step():
+    call = grid_call((256, 1, 1, 1), (1, 2), "float16")
+    plan = check_grid(call._replace(input=striped((256, 1, 182, 182))))
+    assert plan.program.shares[0].jobs[0].tiling.stacks[0].depth == 2
+
+
+def test_a_window_of_four_dimensions_is_gathered_in_pieces():
+    with forcing("direct"):
+        check_grid(grid_call((1, 3, 4, 5, 6), (1, 2, 70)))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nki_vision.families.sample.checks import check_flat
-from nki_vision.families.sample.plan.planner import plan_deform_sample
+from nki_vision.families.sample.plan.planner import plan_points
 from nki_vision.families.sample.plan.problem import DeformSample
 from nki_vision.hardware import TensorSpec
 from nki_vision.specification.arguments import (
@@ -52,7 +52,7 @@ def _work(given: Given, needs: tuple[bool, ...] | None) -> Work:
         mask_dtype=mask.dtype,
         assume_finite=given.assume_finite,
     )
-    return Work(lambda last, target: plan_deform_sample(request(channels_last=last), needs, target))
+    return Work(lambda last, target: plan_points(request(channels_last=last), needs, target))
 
 
 def _check(given: Given) -> Work:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nki_vision.families.sample.plan.planner import plan_grid_sample, plan_grid_sample_backward
+from nki_vision.families.sample.plan.planner import plan_points
 from nki_vision.families.sample.plan.problem import GridSample
 from nki_vision.hardware import TensorSpec
 from nki_vision.specification.arguments import (
@@ -72,7 +72,7 @@ def _check(
     align_corners: bool | None = None,
 ) -> Work:
     request = _request(given, mode, padding_mode, align_corners)
-    return Work(lambda last, target: plan_grid_sample(request(channels_last=last), target))
+    return Work(lambda last, target: plan_points(request(channels_last=last), None, target))
 
 
 def _check_backward(
@@ -84,10 +84,8 @@ def _check_backward(
 ) -> Work:
     request = _request(given, mode, padding_mode, align_corners)
     check_gradient(given, "grad_output", *_shapes(given))
-    needs = output_mask[0], output_mask[1]
-    return Work(
-        lambda last, target: plan_grid_sample_backward(request(channels_last=last), needs, target)
-    )
+    needs = tuple(output_mask)
+    return Work(lambda last, target: plan_points(request(channels_last=last), needs, target))
 
 
 def _shapes(given: Given, **_: Any) -> tuple[TensorSpec, ...]:

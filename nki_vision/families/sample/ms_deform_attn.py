@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 
 from nki_vision.families.sample.checks import pairs
-from nki_vision.families.sample.plan.planner import (
-    plan_ms_deform_attn,
-    plan_ms_deform_attn_backward,
-)
+from nki_vision.families.sample.plan.planner import plan_points
 from nki_vision.families.sample.plan.problem import DeformableAttention
 from nki_vision.hardware import TensorSpec
 from nki_vision.specification.arguments import (
@@ -67,7 +64,7 @@ def _request(given: Given, spatial_shapes: Levels) -> DeformableAttention:
 
 def _check(given: Given, spatial_shapes: Levels) -> Work:
     request = _request(given, spatial_shapes)
-    return Work(lambda _, target: plan_ms_deform_attn(request, target))
+    return Work(lambda _, target: plan_points(request, None, target))
 
 
 def _check_backward(
@@ -75,8 +72,8 @@ def _check_backward(
 ) -> Work:
     request = _request(given, spatial_shapes)
     check_gradient(given, "grad_output", *_shapes(given))
-    needs = output_mask[0], output_mask[1], output_mask[2]
-    return Work(lambda _, target: plan_ms_deform_attn_backward(request, needs, target))
+    needs = tuple(output_mask)
+    return Work(lambda _, target: plan_points(request, needs, target))
 
 
 def _shapes(given: Given, **_: Any) -> tuple[TensorSpec, ...]:

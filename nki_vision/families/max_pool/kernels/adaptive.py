@@ -5,14 +5,7 @@ from dataclasses import dataclass
 import nki
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import (
-    cast,
-    exact_product,
-    exact_sum,
-    filled,
-    pairwise,
-    scalar,
-)
+from nki_vision.kernels.arithmetic import cast, exact_product, exact_sum, filled, pairwise, scalar
 from nki_vision.kernels.launch import Launch
 from nki_vision.kernels.transfers import load, store
 

@@ -5,17 +5,6 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import (
-    cast,
-    constant,
-    filled,
-    like,
-    nans,
-    pairwise,
-    reduced,
-    repeated,
-    scalar,
-)
 from nki_vision.families.sample.kernels.dense.backward import DenseBackward, start_dense
 from nki_vision.families.sample.kernels.gather import Gatherer, start_gathering
 from nki_vision.families.sample.kernels.records import IndexLayout, Level, SampleJob, SampleProgram
@@ -37,11 +26,7 @@ from nki_vision.families.sample.kernels.scatter import (
     scatter_add,
     start_sums,
 )
-from nki_vision.families.sample.kernels.sums import (
-    clear_misses,
-    sum_channels,
-    sum_windows,
-)
+from nki_vision.families.sample.kernels.sums import clear_misses, sum_channels, sum_windows
 from nki_vision.families.sample.kernels.tables import fold_tables
 from nki_vision.families.sample.kernels.tiles import (
     BoxTile,
@@ -49,10 +34,8 @@ from nki_vision.families.sample.kernels.tiles import (
     channel_blocks,
     item_pairs,
     part_of,
-    reduce_last,
     spans,
     tiles_of,
-    view,
 )
 from nki_vision.families.sample.kernels.transfers import Stored, load_values, store_values
 from nki_vision.families.sample.kernels.windows import (
@@ -62,6 +45,18 @@ from nki_vision.families.sample.kernels.windows import (
     over_window,
     spoiling_shares,
 )
+from nki_vision.kernels.arithmetic import (
+    cast,
+    constant,
+    filled,
+    like,
+    nans,
+    pairwise,
+    reduced,
+    repeated,
+    scalar,
+)
+from nki_vision.kernels.views import reduce_last, view
 
 
 @dataclass

@@ -7,9 +7,10 @@ matmuls then add +inf and -inf to the sums of the finite part, by overflowing.
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import like, pairwise
-from nki_vision.families.sample.kernels.tiles import Span, view
+from nki_vision.families.sample.kernels.tiles import Span
+from nki_vision.kernels.arithmetic import like, pairwise
 from nki_vision.kernels.guard import HUGE, clear, flag
+from nki_vision.kernels.views import view
 
 
 def take_flags(gradient_sb: nl.NkiTensor) -> nl.NkiTensor:

@@ -3,7 +3,6 @@
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import cast, filled, nans
 from nki_vision.families.sample.kernels.dense.forward import start_samplers
 from nki_vision.families.sample.kernels.gather import Gatherer, start_gathering
 from nki_vision.families.sample.kernels.records import SampleJob, SampleProgram
@@ -24,9 +23,10 @@ from nki_vision.families.sample.kernels.tiles import (
     part_of,
     spans,
     tiles_of,
-    view,
 )
 from nki_vision.families.sample.kernels.transfers import Stored, store_values
+from nki_vision.kernels.arithmetic import cast, filled, nans
+from nki_vision.kernels.views import view
 
 
 def forward(

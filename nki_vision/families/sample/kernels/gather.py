@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import counting, pairwise
 from nki_vision.families.sample.kernels.records import (
     Index,
     IndexLayout,
@@ -15,16 +14,10 @@ from nki_vision.families.sample.kernels.records import (
 )
 from nki_vision.families.sample.kernels.samples import ColumnGroup, Samples
 from nki_vision.families.sample.kernels.tables import build_table
-from nki_vision.families.sample.kernels.tiles import (
-    BoxTile,
-    channel_offset,
-    is_planar,
-    merged,
-    size_of,
-    spans,
-    view,
-)
+from nki_vision.families.sample.kernels.tiles import BoxTile, channel_offset, is_planar, spans
 from nki_vision.families.sample.kernels.transfers import Stored, load
+from nki_vision.kernels.arithmetic import counting, pairwise
+from nki_vision.kernels.views import merged, size_of, view
 
 _ON_CHIP_GATHER_MAX = 512  # results of one nc_n_gather; past it a real chip is silently wrong
 _INDIRECT_ROW_DIMS_MAX = 3

@@ -4,7 +4,8 @@ Every tensor is 2-D, and the program's layouts say what lies where. Coordinates,
 are float32, and a result is rounded once. A sample with a coordinate that is out of the program's
 reach, or NaN, is NaN in all channels, gets NaN for its own gradients and adds nothing to the
 image's. Backward returns the gradients that the program needs, in the order of the arguments, and
-takes None for a tensor that those do not depend on.
+takes None for a tensor that those do not depend on. grid_sample has no weights, and a single level
+of roi_align no `levels`.
 """
 
 import nki
@@ -20,35 +21,21 @@ from nki_vision.kernels.launch import Launch
 
 
 @nki.jit
-def grid_sample(x_hbm: nl.NkiTensor, grid_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
-    return _forward(SampleTensors(x_hbm, grid_hbm, None, None), launch.program)
-
-
-@nki.jit
-def grid_sample_backward(
-    dy_hbm: nl.NkiTensor, x_hbm: nl.NkiTensor, grid_hbm: nl.NkiTensor, launch: Launch
-) -> tuple:
-    return _backward(dy_hbm, SampleTensors(x_hbm, grid_hbm, None, None), launch.program)
-
-
-@nki.jit
-def ms_deform_attn(
-    value_hbm: nl.NkiTensor, locations_hbm: nl.NkiTensor, weights_hbm: nl.NkiTensor, launch: Launch
+def sample(
+    x_hbm: nl.NkiTensor, points_hbm: nl.NkiTensor, weights_hbm: nl.NkiTensor, launch: Launch
 ) -> nl.NkiTensor:
-    return _forward(SampleTensors(value_hbm, locations_hbm, weights_hbm, None), launch.program)
+    return _forward(SampleTensors(x_hbm, points_hbm, weights_hbm, None), launch.program)
 
 
 @nki.jit
-def ms_deform_attn_backward(
+def sample_backward(
     dy_hbm: nl.NkiTensor,
-    value_hbm: nl.NkiTensor,
-    locations_hbm: nl.NkiTensor,
+    x_hbm: nl.NkiTensor,
+    points_hbm: nl.NkiTensor,
     weights_hbm: nl.NkiTensor,
     launch: Launch,
 ) -> tuple:
-    return _backward(
-        dy_hbm, SampleTensors(value_hbm, locations_hbm, weights_hbm, None), launch.program
-    )
+    return _backward(dy_hbm, SampleTensors(x_hbm, points_hbm, weights_hbm, None), launch.program)
 
 
 @nki.jit

@@ -9,7 +9,18 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import (
+from nki_vision.families.sample.kernels.records import (
+    Index,
+    IndexLayout,
+    LevelAxis,
+    RoiAxis,
+    Rois,
+    SampleProgram,
+)
+from nki_vision.families.sample.kernels.tiles import BoxTile, Span
+from nki_vision.families.sample.kernels.transfers import Stored, load, load_values
+from nki_vision.families.sample.kernels.windows import PlacedWindows
+from nki_vision.kernels.arithmetic import (
     cast,
     clamped,
     counting,
@@ -23,17 +34,7 @@ from nki_vision.families.sample.kernels.arithmetic import (
     where,
     within,
 )
-from nki_vision.families.sample.kernels.records import (
-    Index,
-    IndexLayout,
-    LevelAxis,
-    RoiAxis,
-    Rois,
-    SampleProgram,
-)
-from nki_vision.families.sample.kernels.tiles import BoxTile, Span, view
-from nki_vision.families.sample.kernels.transfers import Stored, load, load_values
-from nki_vision.families.sample.kernels.windows import PlacedWindows
+from nki_vision.kernels.views import view
 
 # float32 tells a bin's samples apart up to this many. A longer bin gets none.
 _RATIO_MAX = 8388608.0

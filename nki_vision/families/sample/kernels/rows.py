@@ -4,7 +4,9 @@ than float32 can count."""
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import (
+from nki_vision.families.sample.kernels.records import IndexLayout
+from nki_vision.families.sample.kernels.tiles import BoxTile, image_offset, image_stride
+from nki_vision.kernels.arithmetic import (
     constant,
     exact_counting,
     exact_product,
@@ -13,8 +15,7 @@ from nki_vision.families.sample.kernels.arithmetic import (
     repeated,
     scalar,
 )
-from nki_vision.families.sample.kernels.records import IndexLayout
-from nki_vision.families.sample.kernels.tiles import BoxTile, image_offset, image_stride, merged
+from nki_vision.kernels.views import merged
 
 
 def image_numbers(tile: BoxTile) -> nl.NkiTensor:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import cast, filled, pairwise
 from nki_vision.families.sample.kernels.records import Level, SampleJob, SampleProgram, Source
 from nki_vision.families.sample.kernels.rois import RoiTensors, load_boxes, place_in_boxes
 from nki_vision.families.sample.kernels.rows import (
@@ -15,7 +14,7 @@ from nki_vision.families.sample.kernels.rows import (
     rows_in_partition,
     rows_of_items,
 )
-from nki_vision.families.sample.kernels.tiles import BoxTile, Span, view
+from nki_vision.families.sample.kernels.tiles import BoxTile, Span
 from nki_vision.families.sample.kernels.transfers import Stored, load_values
 from nki_vision.families.sample.kernels.windows import (
     level_view,
@@ -23,6 +22,8 @@ from nki_vision.families.sample.kernels.windows import (
     place_windows,
     weigh_windows,
 )
+from nki_vision.kernels.arithmetic import cast, filled, pairwise
+from nki_vision.kernels.views import view
 
 
 @dataclass(frozen=True)

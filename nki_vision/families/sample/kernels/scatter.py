@@ -10,15 +10,6 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import (
-    constant,
-    exact_counting,
-    exact_sum,
-    pairwise,
-    reduced,
-    repeated,
-    scalar,
-)
 from nki_vision.families.sample.kernels.flags import (
     add_infinities,
     flag_terms,
@@ -29,15 +20,19 @@ from nki_vision.families.sample.kernels.records import Accumulator
 from nki_vision.families.sample.kernels.samples import ColumnGroup
 from nki_vision.families.sample.kernels.sums import in_each_pixel
 from nki_vision.families.sample.kernels.tables import zeroed_tables
-from nki_vision.families.sample.kernels.tiles import (
-    Span,
-    channel_offset,
-    merged,
-    spans,
-    view,
-)
+from nki_vision.families.sample.kernels.tiles import Span, channel_offset, spans
 from nki_vision.families.sample.kernels.windows import over_window
+from nki_vision.kernels.arithmetic import (
+    constant,
+    exact_counting,
+    exact_sum,
+    pairwise,
+    reduced,
+    repeated,
+    scalar,
+)
 from nki_vision.kernels.guard import LARGEST
+from nki_vision.kernels.views import merged, view
 
 # Rows are compared as floats, which hold no integer past 2**24. With this added, the bits of every
 # row's number are those of a different float, and one that is far from subnormal and infinite.

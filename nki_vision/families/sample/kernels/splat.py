@@ -10,14 +10,6 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import (
-    cast,
-    constant,
-    counting,
-    filled,
-    pairwise,
-    scalar,
-)
 from nki_vision.families.sample.kernels.flags import (
     add_infinities,
     flag_terms,
@@ -25,17 +17,12 @@ from nki_vision.families.sample.kernels.flags import (
     take_flags,
 )
 from nki_vision.families.sample.kernels.records import Level, LevelAxis, SampleProgram, Splat
-from nki_vision.families.sample.kernels.tiles import (
-    Span,
-    channel_offset,
-    is_planar,
-    merged,
-    spans,
-    view,
-)
+from nki_vision.families.sample.kernels.tiles import Span, channel_offset, is_planar, spans
 from nki_vision.families.sample.kernels.transfers import Stored
 from nki_vision.families.sample.kernels.windows import make_usable, position
+from nki_vision.kernels.arithmetic import cast, constant, counting, filled, pairwise, scalar
 from nki_vision.kernels.transfers import descriptors
+from nki_vision.kernels.views import merged, view
 
 _NOWHERE = 2.0  # minus a position whose tent reaches no pixel
 

@@ -7,10 +7,11 @@ Weights and gradients are broadcast from PSUM, which on trn1 doubles Vector's ra
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import like, pairwise, repeated
 from nki_vision.families.sample.kernels.samples import ColumnGroup
-from nki_vision.families.sample.kernels.tiles import Span, merged, reduce_last, view
+from nki_vision.families.sample.kernels.tiles import Span
 from nki_vision.families.sample.kernels.windows import over_window, spoiling_shares
+from nki_vision.kernels.arithmetic import like, pairwise, repeated
+from nki_vision.kernels.views import merged, reduce_last, view
 
 # A sum over pixels is strided, at half rate. With more channels than this, Vector would then fall
 # behind the gathers, so Scalar first puts each channel's terms side by side.

@@ -3,7 +3,6 @@
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import filled
 from nki_vision.families.sample.kernels.records import Accumulator, ScratchTable
 from nki_vision.families.sample.kernels.tiles import (
     BoxTile,
@@ -15,7 +14,6 @@ from nki_vision.families.sample.kernels.tiles import (
     spans,
     tiles_of,
     value_pairs,
-    view,
 )
 from nki_vision.families.sample.kernels.transfers import (
     Stored,
@@ -24,7 +22,9 @@ from nki_vision.families.sample.kernels.transfers import (
     store,
     store_values,
 )
+from nki_vision.kernels.arithmetic import filled
 from nki_vision.kernels.transfers import descriptors
+from nki_vision.kernels.views import view
 
 
 def build_table(image: Stored, table: ScratchTable, static: bool) -> nl.NkiTensor:

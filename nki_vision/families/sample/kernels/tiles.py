@@ -5,7 +5,6 @@ Each partition of a tile holds a run of consecutive positions, so both layouts a
 
 from dataclasses import dataclass
 
-import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.families.sample.kernels.records import BoxTiling, Index, IndexLayout
@@ -100,40 +99,6 @@ def part_of(tile: BoxTile, run: Span) -> BoxTile:
         transposes=tile.transposes,
         static=tile.static,
     )
-
-
-def merged(pairs: list) -> list:
-    """The same elements in the same order, in the fewest `[stride, count]` pairs."""
-    result = [[1, 1]]
-    for pair in pairs:
-        stride, count = pair
-        last = len(result) - 1
-        last_stride, last_count = result[last]
-        if last_count == 1:
-            result[last] = [stride if count > 1 else 1, count]
-        elif count > 1 and last_stride == stride * count:
-            result[last] = [stride, last_count * count]
-        elif count > 1:
-            result.append([stride, count])
-    return result
-
-
-def size_of(pairs: list) -> int:
-    size = 1
-    for pair in pairs:
-        size *= pair[1]
-    return size
-
-
-def view(tile_sb: nl.NkiTensor, pairs: list, offset: int = 0) -> nl.NkiTensor:
-    """All partitions of a whole 2-D tile, with `pairs` over the free axis."""
-    return tile_sb.ap([[tile_sb.shape[1], tile_sb.shape[0]]] + merged(pairs), offset=offset)
-
-
-def reduce_last(dst: nl.NkiTensor, op: object, tile_sb: nl.NkiTensor, pairs: list) -> None:
-    """Reduce a whole 2-D tile over the last of `pairs`."""
-    pattern = [[tile_sb.shape[1], tile_sb.shape[0]]] + merged(pairs[:-1]) + [pairs[-1]]
-    nisa.tensor_reduce(dst, op, tile_sb.ap(pattern, offset=0), axis=len(pattern) - 1)
 
 
 def is_planar(layout: IndexLayout) -> bool:

@@ -17,13 +17,11 @@ from nki_vision.families.sample.kernels.tiles import (
     image_offset,
     image_stride,
     is_planar,
-    merged,
-    size_of,
     spans,
     value_pairs,
-    view,
 )
 from nki_vision.kernels.transfers import descriptors
+from nki_vision.kernels.views import merged, size_of, view
 
 
 @dataclass(frozen=True)

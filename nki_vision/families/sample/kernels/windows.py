@@ -10,7 +10,9 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import (
+from nki_vision.families.sample.kernels.records import Filter, Level, LevelAxis, SampleProgram
+from nki_vision.families.sample.kernels.tiles import Span
+from nki_vision.kernels.arithmetic import (
     cast,
     clamped,
     constant,
@@ -23,9 +25,8 @@ from nki_vision.families.sample.kernels.arithmetic import (
     scalar,
     within,
 )
-from nki_vision.families.sample.kernels.records import Filter, Level, LevelAxis, SampleProgram
-from nki_vision.families.sample.kernels.tiles import Span, view
 from nki_vision.kernels.guard import LARGEST
+from nki_vision.kernels.views import view
 
 # From this far outside an axis no filter has a tap in it, so positions further out are all alike.
 _OUTSIDE = 3

@@ -11,9 +11,6 @@ from nki_vision.families.sample.plan.problem import (
     GridSample,
     SampleProblem,
     SampleWork,
-    from_attention,
-    from_deform_sample,
-    from_grid_sample,
 )
 from nki_vision.families.sample.plan.rois import RoiAlign, bins_table, from_roi_align
 from nki_vision.families.sample.plan.sources import MAX_SCRATCH_BYTES
@@ -30,43 +27,17 @@ _RUNS_MARGIN = 1.25
 
 
 @cached_plans
-def plan_grid_sample(request: GridSample, target: Target) -> Plan:
-    """From the input and the grid to the result."""
-    return _plan("grid_sample", from_grid_sample(request), _FORWARD, target)
-
-
-@cached_plans
-def plan_grid_sample_backward(
-    request: GridSample, needs: tuple[bool, bool], target: Target
+def plan_points(
+    request: GridSample | DeformableAttention | DeformSample,
+    needs: tuple[bool, ...] | None,
+    target: Target,
 ) -> Plan:
-    """From the result's gradient, the input and the grid to the gradients that `needs` names."""
-    wanted = records.Needs(image=needs[0], coordinates=needs[1], attention=False)
-    return _plan("grid_sample_backward", from_grid_sample(request), wanted, target)
-
-
-@cached_plans
-def plan_ms_deform_attn(request: DeformableAttention, target: Target) -> Plan:
-    """From the value, the locations and the weights to the result."""
-    return _plan("ms_deform_attn", from_attention(request), _FORWARD, target)
-
-
-@cached_plans
-def plan_ms_deform_attn_backward(
-    request: DeformableAttention, needs: tuple[bool, bool, bool], target: Target
-) -> Plan:
-    """From the result's gradient and forward's tensors to the gradients that `needs` names."""
-    return _plan("ms_deform_attn_backward", from_attention(request), records.Needs(*needs), target)
-
-
-@cached_plans
-def plan_deform_sample(
-    request: DeformSample, needs: tuple[bool, ...] | None, target: Target
-) -> Plan:
-    """The result, or the gradients that `needs` names. Attention's kernels serve."""
-    problem = from_deform_sample(request)
+    """From the image, the coordinates and any weights to the result. With `needs`, from the
+    result's gradient and those to the gradients that it names."""
     if needs is None:
-        return _plan("ms_deform_attn", problem, _FORWARD, target)
-    return _plan("ms_deform_attn_backward", problem, records.Needs(*needs), target)
+        return _plan("sample", request.problem(), _FORWARD, target)
+    wanted = records.Needs(needs[0], needs[1], any(needs[2:]))
+    return _plan("sample_backward", request.problem(), wanted, target)
 
 
 @cached_plans
@@ -103,7 +74,7 @@ def _plan(kernel: str, problem: SampleProblem, needs: records.Needs, target: Tar
         target=target,
         inputs=inputs,
         outputs=outputs,
-        tables=(),
+        tables=() if problem.attention else (None,),  # in the place of the weights
         program=_program(problem, needs, cores),
         strategy=strategy(cores),
         estimate_us=launch_us(core.ns for core in cores),

@@ -29,58 +29,6 @@ _WEIGHTS = {
 }
 
 
-@dataclass(frozen=True)
-class GridSample:
-    """A checked call with no empty axis. `sizes` is ([D,] H, W), and an item has `points` samples.
-
-    `channels_last` is how the input, the result and their gradients are stored.
-    """
-
-    batch: int
-    channels: int
-    sizes: tuple[int, ...]
-    points: int
-    mode: str
-    padding_mode: str
-    align_corners: bool
-    channels_last: bool
-    dtype: np.dtype[Any]
-    grid_dtype: np.dtype[Any]
-    assume_finite: bool = False
-
-
-@dataclass(frozen=True)
-class DeformableAttention:
-    """A checked call with no empty axis. A head has `channels`, and `points` in each level."""
-
-    batch: int
-    queries: int
-    heads: int
-    channels: int
-    spatial_shapes: tuple[tuple[int, int], ...]
-    points: int
-    dtype: np.dtype[Any]
-    locations_dtype: np.dtype[Any]
-    weights_dtype: np.dtype[Any]
-    assume_finite: bool = False
-
-
-@dataclass(frozen=True)
-class DeformSample:
-    """A checked call with no empty axis. Each of `groups` has `channels`."""
-
-    batch: int
-    queries: int
-    groups: int
-    channels: int
-    sizes: tuple[int, ...]
-    channels_last: bool
-    dtype: np.dtype[Any]
-    positions_dtype: np.dtype[Any]
-    mask_dtype: np.dtype[Any]
-    assume_finite: bool = False
-
-
 class StoredSpec(NamedTuple):
     spec: TensorSpec
     layout: records.IndexLayout
@@ -176,61 +124,110 @@ def is_planar(layout: records.IndexLayout) -> bool:
     return layout.strides.channel > 1
 
 
-def from_grid_sample(request: GridSample) -> SampleProblem:
-    batch, channels, planar = request.batch, request.channels, not request.channels_last
-    image = stored(batch, prod(request.sizes), 1, channels, request.dtype, planar)
-    return SampleProblem(
-        size=records.Index(batch, request.points, 1, channels),
-        levels=(level_of(request.sizes, request.mode, image.layout, request.align_corners),),
-        points=1,
-        filter=filter_of(request.mode, request.padding_mode),
-        image=image,
-        coordinates=stored(batch, request.points, 1, len(request.sizes), request.grid_dtype),
-        attention=None,
-        result=stored(batch, request.points, 1, channels, request.dtype, planar),
-        units="grid",
-        guarded=not request.assume_finite,
-    )
+@dataclass(frozen=True)
+class GridSample:
+    """A checked call with no empty axis. `sizes` is ([D,] H, W), and an item has `points` samples.
+
+    `channels_last` is how the input, the result and their gradients are stored.
+    """
+
+    batch: int
+    channels: int
+    sizes: tuple[int, ...]
+    points: int
+    mode: str
+    padding_mode: str
+    align_corners: bool
+    channels_last: bool
+    dtype: np.dtype[Any]
+    grid_dtype: np.dtype[Any]
+    assume_finite: bool = False
+
+    def problem(self) -> SampleProblem:
+        batch, channels, planar = self.batch, self.channels, not self.channels_last
+        image = stored(batch, prod(self.sizes), 1, channels, self.dtype, planar)
+        return SampleProblem(
+            size=records.Index(batch, self.points, 1, channels),
+            levels=(level_of(self.sizes, self.mode, image.layout, self.align_corners),),
+            points=1,
+            filter=filter_of(self.mode, self.padding_mode),
+            image=image,
+            coordinates=stored(batch, self.points, 1, len(self.sizes), self.grid_dtype),
+            attention=None,
+            result=stored(batch, self.points, 1, channels, self.dtype, planar),
+            units="grid",
+            guarded=not self.assume_finite,
+        )
 
 
-def from_attention(request: DeformableAttention) -> SampleProblem:
-    batch, queries, heads = request.batch, request.queries, request.heads
-    starts = np.cumsum([0, *map(prod, request.spatial_shapes)]).tolist()
-    image = stored(batch, starts[-1], heads, request.channels, request.dtype)
-    samples = len(request.spatial_shapes) * request.points
-    return SampleProblem(
-        size=records.Index(batch, queries, heads, request.channels),
-        levels=tuple(
-            level_of(sizes, "bilinear", image.layout, False, start)
-            for sizes, start in zip(request.spatial_shapes, starts)
-        ),
-        points=request.points,
-        filter=filter_of("bilinear", "zeros"),
-        image=image,
-        coordinates=stored(batch, queries, heads, 2 * samples, request.locations_dtype),
-        attention=stored(batch, queries, heads, samples, request.weights_dtype),
-        result=stored(batch, queries, heads, request.channels, request.dtype),
-        units="fraction",
-        guarded=not request.assume_finite,
-    )
+@dataclass(frozen=True)
+class DeformableAttention:
+    """A checked call with no empty axis. A head has `channels`, and `points` in each level."""
+
+    batch: int
+    queries: int
+    heads: int
+    channels: int
+    spatial_shapes: tuple[tuple[int, int], ...]
+    points: int
+    dtype: np.dtype[Any]
+    locations_dtype: np.dtype[Any]
+    weights_dtype: np.dtype[Any]
+    assume_finite: bool = False
+
+    def problem(self) -> SampleProblem:
+        batch, queries, heads = self.batch, self.queries, self.heads
+        starts = np.cumsum([0, *map(prod, self.spatial_shapes)]).tolist()
+        image = stored(batch, starts[-1], heads, self.channels, self.dtype)
+        samples = len(self.spatial_shapes) * self.points
+        return SampleProblem(
+            size=records.Index(batch, queries, heads, self.channels),
+            levels=tuple(
+                level_of(sizes, "bilinear", image.layout, False, start)
+                for sizes, start in zip(self.spatial_shapes, starts)
+            ),
+            points=self.points,
+            filter=filter_of("bilinear", "zeros"),
+            image=image,
+            coordinates=stored(batch, queries, heads, 2 * samples, self.locations_dtype),
+            attention=stored(batch, queries, heads, samples, self.weights_dtype),
+            result=stored(batch, queries, heads, self.channels, self.dtype),
+            units="fraction",
+            guarded=not self.assume_finite,
+        )
 
 
-def from_deform_sample(request: DeformSample) -> SampleProblem:
-    queries, channels = (request.batch, request.queries, request.groups), request.channels
-    pixels, planar = prod(request.sizes), not request.channels_last
-    image = stored(request.batch, pixels, request.groups, channels, request.dtype, planar)
-    return SampleProblem(
-        size=records.Index(*queries, channels),
-        levels=(level_of(request.sizes, "bilinear", image.layout),),
-        points=1,
-        filter=filter_of("bilinear", "zeros"),
-        image=image,
-        coordinates=stored(*queries, 2, request.positions_dtype),
-        attention=stored(*queries, 1, request.mask_dtype),
-        result=stored(*queries, channels, request.dtype),
-        units="pixels",
-        guarded=not request.assume_finite,
-    )
+@dataclass(frozen=True)
+class DeformSample:
+    """A checked call with no empty axis. Each of `groups` has `channels`."""
+
+    batch: int
+    queries: int
+    groups: int
+    channels: int
+    sizes: tuple[int, ...]
+    channels_last: bool
+    dtype: np.dtype[Any]
+    positions_dtype: np.dtype[Any]
+    mask_dtype: np.dtype[Any]
+    assume_finite: bool = False
+
+    def problem(self) -> SampleProblem:
+        queries, channels = (self.batch, self.queries, self.groups), self.channels
+        pixels, planar = prod(self.sizes), not self.channels_last
+        image = stored(self.batch, pixels, self.groups, channels, self.dtype, planar)
+        return SampleProblem(
+            size=records.Index(*queries, channels),
+            levels=(level_of(self.sizes, "bilinear", image.layout),),
+            points=1,
+            filter=filter_of("bilinear", "zeros"),
+            image=image,
+            coordinates=stored(*queries, 2, self.positions_dtype),
+            attention=stored(*queries, 1, self.mask_dtype),
+            result=stored(*queries, channels, self.dtype),
+            units="pixels",
+            guarded=not self.assume_finite,
+        )
 
 
 def stored(

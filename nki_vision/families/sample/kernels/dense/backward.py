@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import cast, counting, filled, pairwise
 from nki_vision.families.sample.kernels.dense.arena import Arena, make_arena
 from nki_vision.families.sample.kernels.dense.planes import (
     PLANES,
@@ -29,8 +28,10 @@ from nki_vision.families.sample.kernels.dense.weights import (
 )
 from nki_vision.families.sample.kernels.records import SampleJob, SampleProgram
 from nki_vision.families.sample.kernels.samples import ColumnGroup, Samples, attention_of
-from nki_vision.families.sample.kernels.tiles import BoxTile, Span, spans, view
+from nki_vision.families.sample.kernels.tiles import BoxTile, Span, spans
 from nki_vision.families.sample.kernels.transfers import transposed
+from nki_vision.kernels.arithmetic import cast, counting, filled, pairwise
+from nki_vision.kernels.views import view
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,11 @@ from nki_vision.families.sample.kernels.tiles import (
     Span,
     channel_offset,
     image_offset,
-    merged,
     spans,
-    view,
 )
 from nki_vision.kernels.guard import HUGE, clear, flag, patch
 from nki_vision.kernels.transfers import descriptors
+from nki_vision.kernels.views import merged, view
 
 PLANES = 3
 

@@ -11,7 +11,12 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.arithmetic import (
+from nki_vision.families.sample.kernels.dense.arena import Arena
+from nki_vision.families.sample.kernels.records import SampleProgram
+from nki_vision.families.sample.kernels.samples import Samples
+from nki_vision.families.sample.kernels.tiles import Span, spans
+from nki_vision.families.sample.kernels.windows import axis_view, level_view, position
+from nki_vision.kernels.arithmetic import (
     cast,
     constant,
     counting,
@@ -21,11 +26,7 @@ from nki_vision.families.sample.kernels.arithmetic import (
     repeated,
     scalar,
 )
-from nki_vision.families.sample.kernels.dense.arena import Arena
-from nki_vision.families.sample.kernels.records import SampleProgram
-from nki_vision.families.sample.kernels.samples import Samples
-from nki_vision.families.sample.kernels.tiles import Span, spans, view
-from nki_vision.families.sample.kernels.windows import axis_view, level_view, position
+from nki_vision.kernels.views import view
 
 _WEIGHTS = 4  # They are the first features.
 _NOWHERE = -3.0  # a position that has no tap

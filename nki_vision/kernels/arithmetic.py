@@ -3,7 +3,7 @@
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.tiles import reduce_last, size_of, view
+from nki_vision.kernels.views import reduce_last, size_of, view
 
 _QUIET_NAN_BITS = 0x7FC00000
 # A float's bits, taken from these, are those of its reciprocal to within an eighth.
