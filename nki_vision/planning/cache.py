@@ -20,7 +20,9 @@ class PlanCache:
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.nbytes = 0
-        self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
+        self._plans: dict[Hashable, Plan] = {}
+        # In order of use. It goes by plan, as hashing a key takes microseconds.
+        self._keys: OrderedDict[Plan, Hashable] = OrderedDict()
         self._sizes: dict[Plan, int] = {}
         self._lock = threading.Lock()
 
@@ -36,7 +38,7 @@ class PlanCache:
             with self._lock:
                 plan = self._plans.get(key)
                 if plan is not None:
-                    self._plans.move_to_end(key)
+                    self._keys.move_to_end(plan)
                     return plan
             return self._add(key, planner(*args, **kwargs))
 
@@ -53,6 +55,7 @@ class PlanCache:
     def clear(self) -> None:
         with self._lock:
             self._plans.clear()
+            self._keys.clear()
             self._sizes.clear()
             self.nbytes = 0
 
@@ -62,14 +65,15 @@ class PlanCache:
         with self._lock:
             if key in self._plans:  # Another thread planned the same call meanwhile.
                 return self._plans[key]
-            self._plans[key], self._sizes[plan] = plan, nbytes
+            self._plans[key], self._keys[plan], self._sizes[plan] = plan, key, nbytes
             self.nbytes += nbytes
             self._trim()
         return plan
 
     def _trim(self) -> None:
         while self.nbytes > self.max_bytes and len(self._plans) > 1:
-            _, plan = self._plans.popitem(last=False)
+            plan, key = self._keys.popitem(last=False)
+            del self._plans[key]
             self.nbytes -= self._sizes.pop(plan)
 
 

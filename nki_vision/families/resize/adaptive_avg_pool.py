@@ -9,6 +9,7 @@ from nki_vision.families.resize.work import resize
 from nki_vision.specification.arguments import Given
 from nki_vision.specification.arrays import run
 from nki_vision.specification.operator import ADJOINT, Example, Image, Operator, Work
+from nki_vision.specification.ranks import of_rank
 from nki_vision.specification.windows import Sizes, adapted, adaptive_lengths
 
 
@@ -34,40 +35,25 @@ ADAPTIVE_AVG_POOL = Operator(
 )
 
 
-def adaptive_avg_pool1d(
+def _adaptive_avg_pool(
+    rank: int,
     input: np.ndarray,
     output_size: Sizes,
     *,
     data_format: str = "channels_first",
     assume_finite: bool = False,
 ) -> np.ndarray:
-    """Means over `output_size` windows, as `torch.nn.functional.adaptive_avg_pool1d` gives them."""
-    return run(ADAPTIVE_AVG_POOL, 1, **locals())
+    """Means over `output_size` windows, as in `torch.nn.functional.adaptive_avg_pool{rank}d`."""
+    return run(ADAPTIVE_AVG_POOL, **locals())
 
 
-def adaptive_avg_pool2d(
-    input: np.ndarray,
-    output_size: Sizes,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """Means over `output_size` windows, as `torch.nn.functional.adaptive_avg_pool2d` gives them."""
-    return run(ADAPTIVE_AVG_POOL, 2, **locals())
+adaptive_avg_pool1d = of_rank(1, _adaptive_avg_pool)
+adaptive_avg_pool2d = of_rank(2, _adaptive_avg_pool)
+adaptive_avg_pool3d = of_rank(3, _adaptive_avg_pool)
 
 
-def adaptive_avg_pool3d(
-    input: np.ndarray,
-    output_size: Sizes,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """Means over `output_size` windows, as `torch.nn.functional.adaptive_avg_pool3d` gives them."""
-    return run(ADAPTIVE_AVG_POOL, 3, **locals())
-
-
-def adaptive_avg_pool1d_backward(
+def _adaptive_avg_pool_backward(
+    rank: int,
     grad_output: np.ndarray,
     input_shape: Sequence[int],
     output_size: Sizes,
@@ -75,29 +61,10 @@ def adaptive_avg_pool1d_backward(
     data_format: str = "channels_first",
     assume_finite: bool = False,
 ) -> np.ndarray:
-    """The gradient of `adaptive_avg_pool1d` for an input of `input_shape`."""
-    return run(ADAPTIVE_AVG_POOL.backward, 1, **locals())
+    """The gradient of `adaptive_avg_pool{rank}d` for an input of `input_shape`."""
+    return run(ADAPTIVE_AVG_POOL.backward, **locals())
 
 
-def adaptive_avg_pool2d_backward(
-    grad_output: np.ndarray,
-    input_shape: Sequence[int],
-    output_size: Sizes,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """The gradient of `adaptive_avg_pool2d` for an input of `input_shape`."""
-    return run(ADAPTIVE_AVG_POOL.backward, 2, **locals())
-
-
-def adaptive_avg_pool3d_backward(
-    grad_output: np.ndarray,
-    input_shape: Sequence[int],
-    output_size: Sizes,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """The gradient of `adaptive_avg_pool3d` for an input of `input_shape`."""
-    return run(ADAPTIVE_AVG_POOL.backward, 3, **locals())
+adaptive_avg_pool1d_backward = of_rank(1, _adaptive_avg_pool_backward)
+adaptive_avg_pool2d_backward = of_rank(2, _adaptive_avg_pool_backward)
+adaptive_avg_pool3d_backward = of_rank(3, _adaptive_avg_pool_backward)

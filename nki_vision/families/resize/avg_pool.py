@@ -10,6 +10,7 @@ from nki_vision.planning.window import Window
 from nki_vision.specification.arguments import ArgumentValueError, Given, Ints, flag, integer
 from nki_vision.specification.arrays import run
 from nki_vision.specification.operator import ADJOINT, Example, Image, Operator, Work
+from nki_vision.specification.ranks import of_rank
 from nki_vision.specification.windows import Stride, changes_nothing, pooled, pooling_windows
 
 
@@ -82,7 +83,8 @@ def avg_pool1d(
     return run(AVG_POOL, 1, **locals())
 
 
-def avg_pool2d(
+def _avg_pool(
+    rank: int,
     input: np.ndarray,
     kernel_size: Ints,
     stride: Ints | None = None,
@@ -94,24 +96,12 @@ def avg_pool2d(
     data_format: str = "channels_first",
     assume_finite: bool = False,
 ) -> np.ndarray:
-    """The mean of each window, as `torch.nn.functional.avg_pool2d` gives it."""
-    return run(AVG_POOL, 2, **locals())
+    """The mean of each window, as `torch.nn.functional.avg_pool{rank}d` gives it."""
+    return run(AVG_POOL, **locals())
 
 
-def avg_pool3d(
-    input: np.ndarray,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """The mean of each window, as `torch.nn.functional.avg_pool3d` gives it."""
-    return run(AVG_POOL, 3, **locals())
+avg_pool2d = of_rank(2, _avg_pool)
+avg_pool3d = of_rank(3, _avg_pool)
 
 
 def avg_pool1d_backward(
@@ -130,7 +120,8 @@ def avg_pool1d_backward(
     return run(AVG_POOL.backward, 1, **locals())
 
 
-def avg_pool2d_backward(
+def _avg_pool_backward(
+    rank: int,
     grad_output: np.ndarray,
     input_shape: Sequence[int],
     kernel_size: Ints,
@@ -143,22 +134,9 @@ def avg_pool2d_backward(
     data_format: str = "channels_first",
     assume_finite: bool = False,
 ) -> np.ndarray:
-    """The gradient of `avg_pool2d` for an input of `input_shape`."""
-    return run(AVG_POOL.backward, 2, **locals())
+    """The gradient of `avg_pool{rank}d` for an input of `input_shape`."""
+    return run(AVG_POOL.backward, **locals())
 
 
-def avg_pool3d_backward(
-    grad_output: np.ndarray,
-    input_shape: Sequence[int],
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """The gradient of `avg_pool3d` for an input of `input_shape`."""
-    return run(AVG_POOL.backward, 3, **locals())
+avg_pool2d_backward = of_rank(2, _avg_pool_backward)
+avg_pool3d_backward = of_rank(3, _avg_pool_backward)

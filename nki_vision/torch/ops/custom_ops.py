@@ -28,6 +28,7 @@ from nki_vision.torch.tracing import private
 from nki_vision.torch.tracing.symbols import example, has_example
 
 OPS: dict[str, "CustomOp"] = {}
+_library = torch.library.Library("nki_vision", "FRAGMENT")
 _calls: TensorMemo[tuple[Call, bool]] = TensorMemo()
 
 
@@ -41,14 +42,21 @@ class CustomOp:
             return self._run(*args)
 
         vars(body)["__signature__"] = self.schema.signature(len(operator.results))
-        plain = torch.library.custom_op(f"nki_vision::{self.name}", body, mutates_args=())
-        plain.register_fake(self._fake)
+        # As `torch.library.custom_op` would do it, but without the 50 µs that it adds to a call.
+        schema = torch.library.infer_schema(body, mutates_args=(), op_name=self.name)
+        _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
         self.op = getattr(torch.ops.nki_vision, self.name).default
-        self.neuron_op = stacks.neuron_op(self.name, body, self._fake)
         gradient = OpGradient(self, OPS)
-        for op in filter(None, (plain, self.neuron_op)):
-            op.register_autograd(gradient.backward, setup_context=gradient.setup_context)
-            if operator.function == "interpolate":
+        _library.impl(self.op, torch.compiler.disable(self._run), "CompositeExplicitAutograd")
+        _library.impl(self.op, gradient.kernel(), "Autograd", with_keyset=True)
+        torch.library.register_fake(self.op, self._fake, lib=_library)
+        self.neuron_op = stacks.neuron_op(self.name, body, self._fake)
+        if self.neuron_op is not None:
+            self.neuron_op.register_autograd(
+                gradient.backward, setup_context=gradient.setup_context
+            )
+        if operator.function == "interpolate":
+            for op in filter(None, (self.op, self.neuron_op)):
                 count = register_flop_formula(private.overloads_of(op))
                 count(lambda *_, out_shape: prod(out_shape))
 
@@ -89,8 +97,7 @@ class CustomOp:
 
     def _split(self, args: Sequence[Any]) -> tuple[Sequence[Tensor], dict[str, Any], Any, bool]:
         """The tensors, the options, the rank and the layout."""
-        # The dispatcher drops a last argument that equals its default.
-        arguments = {"assume_finite": False, **dict(zip(self.schema.types, args))}
+        arguments = dict(zip(self.operator.inputs, args)) | self.schema.options_by_name(args)
         tensors, options = args[: len(self.operator.inputs)], self.schema.decode(arguments)
         return tensors, options, arguments.get("rank"), self.channels_last(arguments)
 

@@ -33,6 +33,26 @@ class OpGradient:
         self.saves = [name for name in (*operator.inputs, *operator.results) if name in read]
         self.opaque = [name for name, role in operator.results.items() if isinstance(role, Opaque)]
 
+    def kernel(self) -> Callable[..., Any]:
+        """What the dispatcher calls for autograd, with its keys and the op's arguments."""
+        op, count = self.op.op, len(self.op.operator.inputs)
+
+        def forward(ctx: Any, *args: Any) -> Any:
+            *inputs, keys = args
+            output = private.below_autograd(op, keys, inputs)
+            self.setup_context(ctx, inputs, output)
+            return output
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(self.backward)}
+        function: Any = type(f"nki_vision_{self.op.name}", (torch.autograd.Function,), methods)
+
+        def kernel(keys: Any, *args: Any) -> Any:
+            if torch.is_grad_enabled() and any(x.requires_grad for x in args[:count]):
+                return function.apply(*args, keys)
+            return private.below_autograd(op, keys, args)
+
+        return kernel
+
     def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         operator, count = self.op.operator, len(self.op.operator.inputs)
         tensors = *inputs[:count], *(output if isinstance(output, tuple) else [output])
@@ -41,7 +61,7 @@ class OpGradient:
         ctx.mark_non_differentiable(*[named[name] for name in self.opaque])
         ctx.set_materialize_grads(False)
         ctx.target = self.opaque and runtime.current_target()
-        ctx.options = dict(zip(list(self.op.schema.types)[count:], inputs[count:]))
+        ctx.options = self.op.schema.options_by_name(inputs)
         if self.fastest and self.fastest.image == "input_shape" != operator.image:
             channels_last = self.op.channels_last(named | ctx.options)
             ctx.options.update(input_shape=inputs[0].shape, channels_last=channels_last)

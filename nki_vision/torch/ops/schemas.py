@@ -79,6 +79,8 @@ class OpSchema:
             types = {pattern.format(name): kind for pattern, kind in spelling.types.items()}
             self._options.append((name, spelling, tuple(types)))
             self.types |= types
+        self._tensors = len(operator.inputs)
+        self._after_tensors = list(self.types)[self._tensors :]
 
     def signature(self, results: int) -> inspect.Signature:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -89,6 +91,10 @@ class OpSchema:
         returned = tuple.__class_getitem__((Tensor,) * results) if results > 1 else Tensor
         parameters = *required, last.replace(default=False)
         return inspect.Signature(parameters, return_annotation=returned)
+
+    def options_by_name(self, args: Sequence[Any]) -> dict[str, Any]:
+        """The op's arguments after its tensors. The dispatcher drops the last if it is false."""
+        return dict(zip(self._after_tensors, (*args[self._tensors :], False)))
 
     def encode(self, options: Mapping[str, Any], lengths: IntList) -> list[Any]:
         """The op's last arguments."""

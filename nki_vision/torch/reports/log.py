@@ -6,6 +6,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from os.path import basename, dirname, join
 from typing import Any, NamedTuple
 
@@ -52,22 +53,18 @@ class CallLog:
         Dynamo runs this while it traces, so a graph holds no bookkeeping and no guard on the log.
         """
         file, line = _caller()
-        operator, mode, *shapes, dtype, reason = call
-        shape, result_shape = (sizes and tuple(map(int, sizes)) for sizes in shapes)
-        caller = f"{basename(file)}:{line}"
-        kind = CallKind(operator, mode, shape, result_shape, dtype, reason, caller)
+        kind = _kind(call, file, line)
         logs = _blocks.logs if self is NO_MODULE else (self, *_blocks.logs)
         with lock:
-            made = [log.count_call(kind, launch_names) for log in logs]
-        many = [count for log, count in zip(logs, made) if count > log.max_shapes]
-        if many and not any(log.warned.is_set() for log in logs):
+            grown = [count for log in logs if (count := log.count_call(kind, launch_names))]
+        if grown and not any(log.warned.is_set() for log in logs):
             for log in logs:
                 log.warned.set()
-            warnings.warn_explicit(_growth(operator, many[0]), UserWarning, file, line)
+            warnings.warn_explicit(_growth(kind.operator, grown[0]), UserWarning, file, line)
         return True
 
     def count_call(self, kind: CallKind, launch_names: Sequence[str]) -> int:
-        """Returns how many different forward launches the caller's line has made."""
+        """Returns how many different forward launches its line has made if too many, or 0."""
         of_the_line = self.launches_by_line[kind.operator, kind.caller]
         if launch_names and len(self.launch_names) < MAX_LAUNCHES:
             self.launch_names.update(launch_names)
@@ -76,7 +73,7 @@ class CallLog:
             reason = kind.reason and "this layer has too many kinds of call to list"
             kind = kind._replace(shape=None, result_shape=None, reason=reason, caller=None)
         self.counts[kind] += 1
-        return len(of_the_line)
+        return len(of_the_line) if len(of_the_line) > self.max_shapes else 0
 
 
 class _OpenBlocks(threading.local):
@@ -101,9 +98,14 @@ def counting_in(log: CallLog) -> Iterator[None]:
         _blocks.logs = outer
 
 
+@lru_cache(maxsize=MAX_LAUNCHES)
+def _kind(call: tuple[Any, ...], file: str, line: int) -> CallKind:
+    return CallKind._make((*call, f"{basename(file)}:{line}"))
+
+
 def _caller() -> tuple[str, int]:
     """The innermost line outside PyTorch and us, in the code that Dynamo traces if it does."""
-    for traced in reversed(private.traced_stack()):
+    for traced in reversed(private.traced_stack() if torch.compiler.is_compiling() else ()):
         if not traced.filename.startswith(_LIBRARIES):
             return traced.filename, traced.lineno or 0
     frame = sys._getframe()

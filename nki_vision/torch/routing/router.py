@@ -155,8 +155,8 @@ def _first_tensor(args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor | None:
 def _shape(tensor: Any) -> tuple[int, ...] | None:
     if not isinstance(tensor, Tensor) or tensor.is_nested:
         return None
-    shape = tuple(tensor.shape)
-    return shape if symbols.is_static(shape) else None
+    shape = tensor.shape
+    return tuple(map(int, shape)) if symbols.is_static(shape) else None
 
 
 @torch.compiler.assume_constant_result

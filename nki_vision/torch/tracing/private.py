@@ -38,6 +38,12 @@ spare_backend_name = torch._C._get_privateuse1_backend_name
 torch_functions_disabled = torch._C.DisableTorchFunction
 
 
+def below_autograd(op: Any, keys: Any, args: Any) -> Any:
+    """Go on from an op's autograd kernel, which was called with `keys`, to its next kernel."""
+    with torch._C._AutoDispatchBelowAutograd():
+        return op.redispatch(keys & torch._C._after_autograd_keyset, *args)
+
+
 def compile_only_inlined(function: Any) -> None:
     """Dynamo still traces it as part of a caller. Called eagerly, it and its callees stay so."""
     set_code_exec_strategy(function.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
