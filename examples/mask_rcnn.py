@@ -7,6 +7,7 @@ python examples/mask_rcnn.py --size 320 --boxes 100
 
 import argparse
 import copy
+import os
 
 import torch
 from torch import Tensor, nn
@@ -68,6 +69,7 @@ def main() -> None:
     parser.add_argument("--boxes", type=int, default=100, help="how many proposals are pooled")
     args = parser.parse_args()
 
+    os.environ.setdefault("NKI_VISION_BACKEND", "emulator")  # for CPU tensors on a Neuron host
     torch.manual_seed(0)
     model, (image, target) = mask_rcnn(args.size, args.boxes), scene(150, 200)
     accelerated = nvt.accelerate(copy.deepcopy(model))

@@ -5,6 +5,7 @@ python examples/pretrained.py facebook/dinov2-small --size 280
 """
 
 import argparse
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +53,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=224, help="the photograph's side, in pixels")
     args = parser.parse_args()
 
+    os.environ.setdefault("NKI_VISION_BACKEND", "emulator")  # for CPU tensors on a Neuron host
     model, image = load(args.model), photograph(args.size)
     stock = run(model, image)
     ours = run(nvt.accelerate(model), image)

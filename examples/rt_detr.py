@@ -3,6 +3,8 @@
 python examples/rt_detr.py
 """
 
+import os
+
 import torch
 from torch import Tensor, nn
 from transformers import RTDetrConfig, RTDetrForObjectDetection, RTDetrResNetConfig
@@ -51,6 +53,7 @@ def run(model: nn.Module, images: Tensor) -> dict[str, Tensor]:
 
 
 def main() -> None:
+    os.environ.setdefault("NKI_VISION_BACKEND", "emulator")  # for CPU tensors on a Neuron host
     torch.manual_seed(0)
     model, images = small_rt_detr(), torch.randn(2, 3, 96, 128)
     stock = run(model, images)

@@ -76,6 +76,8 @@ def train(
 
 def set_up(kind: str) -> tuple[torch.device, Callable[[], None]]:
     """The device, and what ends a step on it. Under torchrun, join the other workers first."""
+    if kind == "cpu":  # On a Neuron host, CPU tensors would otherwise stay on PyTorch.
+        os.environ.setdefault("NKI_VISION_BACKEND", "emulator")
     if kind == "xla":
         import torch_xla
         import torch_xla.distributed.xla_backend

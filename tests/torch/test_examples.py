@@ -1,11 +1,13 @@
 """The examples, on real models."""
 
 import importlib
+import os
 import re
 import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -23,7 +25,8 @@ def run_example(monkeypatch, capsys):
     def run(name, *args):
         monkeypatch.syspath_prepend(EXAMPLES)
         monkeypatch.setattr(sys, "argv", [name, *args])
-        importlib.import_module(name).main()
+        with mock.patch.dict(os.environ):
+            importlib.import_module(name).main()
         return capsys.readouterr().out
 
     return run
@@ -75,7 +78,9 @@ def assert_same_loss_curve(output, steps):
     assert len(re.findall(rf"float32 +{steps} +nki_vision", output)) == 4
 
 
-def test_the_unet_trains(run_example):
+def test_the_unet_trains_on_the_emulator_even_on_a_neuron_host(run_example, fake_sdk, monkeypatch):
+    fake_sdk(chip="trn1")
+    monkeypatch.delenv("NKI_VISION_BACKEND", raising=False)
     with runtime.recording() as plans:
         assert_same_loss_curve(run_example("unet", "--steps", "10"), 10)
     assert len(plans) == 10 * 8
