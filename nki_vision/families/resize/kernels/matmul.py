@@ -58,7 +58,7 @@ def both_sides(
     The image is the stationary operand of both products, so each also transposes it. Boxes that
     read the same inputs share the first.
     """
-    credit, planes, made, transposed = 0.0, None, None, []
+    credit, planes, made = 0.0, None, None
     for box in work.boxes:
         if box.src_offset != made:
             slots, offset = [(work.src_len, work.src_slots), box.src_pattern[0]], box.src_offset
@@ -74,8 +74,8 @@ def both_sides(
             inputs = []
             for plane_sb in planes:
                 inputs.append(view(plane_sb, x_sb.shape[0], offset, slots))
-            made, transposed = box.src_offset, []
-            credit = _first_product(transposed, inputs, tables, columns, work, box, credit)
+            made = box.src_offset
+            transposed, credit = _first_product(inputs, tables, columns, work, box, credit)
         factors = last_factors(transposed, tables[0:1] if work.merges else tables)
         for bank in work.slot_banks:
             sums_psum = _resized_columns(factors, columns, box, bank)
@@ -85,20 +85,15 @@ def both_sides(
 
 
 def _first_product(
-    transposed: list,
-    inputs: list,
-    tables: list,
-    columns: tuple,
-    work: TwoProducts,
-    box: ColumnBox,
-    credit: float,
-) -> float:
-    """Add a tile of [a box's inputs, parts, output rows] to `transposed` for each plane."""
-    by_plane = factors_by_plane(inputs, tables)
+    inputs: list, tables: list, columns: tuple, work: TwoProducts, box: ColumnBox, credit: float
+) -> tuple:
+    """A tile of [a box's inputs, parts, output rows] for each plane, and the new `credit`."""
+    transposed, by_plane = [], factors_by_plane(inputs, tables)
     if work.merges:
         by_plane = [by_plane[1], [by_plane[0][0], by_plane[2][0]]]
-    for factors in by_plane:
-        dtype = nl.bfloat16 if len(transposed) < len(by_plane) - 1 else tables[0].dtype
+    for plane in range(len(by_plane)):
+        factors = by_plane[plane]
+        dtype = nl.bfloat16 if plane < len(by_plane) - 1 else tables[0].dtype
         plane_sb = nl.ndarray((nl.tile_size.pmax, len(box.parts), work.rows), dtype, buffer=nl.sbuf)
         for at in range(len(box.parts)):
             part = box.parts[at]
@@ -107,7 +102,7 @@ def _first_product(
                 dst = plane_sb[0 : part.length, at, bank.start : bank.start + bank.length]
                 credit = _copy_out(dst, sums_psum, 1.0, work.vector_share, credit)
         transposed.append(plane_sb)
-    return credit
+    return transposed, credit
 
 
 def _copy_out(

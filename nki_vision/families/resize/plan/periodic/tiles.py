@@ -179,7 +179,8 @@ def _transfer(first: int, count: int, stride: int, offset: int, part: range) -> 
 
 def tilings(method: SegmentMethod, cores: int) -> list[StretchTiling]:
     """Those that fit, for a stretch that `cores` share. Wide windows leave partitions unused."""
-    outer, periods, found = method.problem.outer, method.stretch.periods, []
+    outer, periods = method.problem.outer, method.stretch.periods
+    found: list[StretchTiling] = []
     for partitions in _SEGMENTS:
         for segments in sorted(
             {min(count, periods, partitions) for count in _SEGMENTS}, reverse=True
