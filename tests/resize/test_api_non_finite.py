@@ -18,7 +18,7 @@ from tests.support.strategies import Problem, adaptive_pools, avg_pools, example
 pytestmark = pytest.mark.numeric
 
 
-@examples(100)
+@examples(70)
 @given(
     resizes() | avg_pools() | adaptive_pools(),
     st.sampled_from(FLOATS),

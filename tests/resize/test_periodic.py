@@ -189,14 +189,14 @@ def window(length, size, stride):
         (Area(300_001, 200_000), Period(2, 3), 0),
         (window(99_999, 9, 2), Period(1, 2), 0),
     ],
-    ids=lambda each: type(each).__name__,
+    ids=lambda value: type(value).__name__,
 )
 def test_the_search_agrees_with_a_look_at_every_output(rule, period, slack):
     assert period in stretches.periods(rule)
     found = stretches.repeating(
         rule, period, partial(RepeatedTaps.at, rule, period, slack=slack, keeps_signs=True), 256
     )
-    assert sum(each.length for each in found) > 0.99 * rule.out_len
+    assert sum(stretch.length for stretch in found) > 0.99 * rule.out_len
     for start, end, _, pattern in found:
         for low in range(start, end, 1 << 15):
             assert not pattern.differs(np.arange(low, min(low + (1 << 15), end))).any()
@@ -211,7 +211,7 @@ def test_the_search_agrees_with_a_look_at_every_output(rule, period, slack):
         (Nearest(2**26, 3 * 2**26, step(1, 3), False), 16),
         (window(960_000, 101, 1), 16),
     ],
-    ids=lambda each: type(each).__name__,
+    ids=lambda value: type(value).__name__,
 )
 def test_planning_takes_little_memory(rule, mib, backward):
     request = ResizeRequest(View(1, (rule.in_len,), 1), (rule,), FLOAT32, backward, guarded=True)

@@ -98,7 +98,7 @@ def at_random(method, seed):
 
 
 def job_count(plan):
-    sections = (each for own in plan.program.passes for one in own for each in one.sections)
+    sections = (part for own in plan.program.passes for one in own for part in one.sections)
     return sum(len(section.jobs) for section in sections)
 
 
@@ -121,7 +121,7 @@ class TestEachMethod:
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(
-    ("method", "problem"), [(name, each) for name in RUNNABLE for each in RUNNABLE[name]], ids=label
+    ("method", "problem"), [(name, call) for name in RUNNABLE for call in RUNNABLE[name]], ids=label
 )
 def test_a_tiling_that_would_lose_is_right_too(method, problem, seed):
     layout = FIRST if seed % 2 else LAST
@@ -192,7 +192,7 @@ def test_a_16_bit_matmul_may_share_its_table_with_a_pass_of_float32_taps():
     with emulating("trn1", 1) as plans:
         check(problem, "float16", LAST)
     ((first, second),) = plans[0].program.passes
-    assert {each.sections[0].taps_dtype for each in (first, second)} == {"float16", "float32"}
+    assert {one.sections[0].taps_dtype for one in (first, second)} == {"float16", "float32"}
 
 
 @pytest.mark.parametrize("target", [("trn1", 1), ("trn2", 2)], ids=str)

@@ -8,7 +8,7 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.families.resize.kernels.planes import last_factors, planes_of, scaled
-from nki_vision.families.resize.kernels.records import BlockGroup, BlockSum, SegmentProducts
+from nki_vision.families.resize.kernels.records import BlockSum, SegmentProducts, TransposedGroup
 from nki_vision.kernels.tiles import view
 
 _GUARD_LEAD = 2  # groups that are transposed ahead, or PSUM would stand idle while they are split
@@ -37,7 +37,7 @@ def segment_products(
                 )
 
 
-def _transposed(x_sb: nl.NkiTensor, group: BlockGroup, work: SegmentProducts) -> nl.NkiTensor:
+def _transposed(x_sb: nl.NkiTensor, group: TransposedGroup, work: SegmentProducts) -> nl.NkiTensor:
     """[segments, positions] becomes [a block's positions, (blocks, segments)]."""
     partitions, count, words = x_sb.shape[0], len(group.starts), max(work.words, 1)
     blocks_sb = nl.ndarray((group.size, count * partitions), dtype=x_sb.dtype, buffer=nl.sbuf)

@@ -242,7 +242,7 @@ class ColumnPart(nl.NKIObject):
 
 @dataclass(frozen=True)
 class SegmentProducts(nl.NKIObject):
-    """A segment of a long axis in `BlockGroup`s, whose results are multiplied by `scale`.
+    """A segment of a long axis in `TransposedGroup`s, whose results are multiplied by `scale`.
 
     The elements of a block, and of a sum, lie `stride` apart. If `words` is not 0, an element is
     transposed as that many 16-bit integers.
@@ -257,7 +257,7 @@ class SegmentProducts(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class BlockGroup(nl.NKIObject):
+class TransposedGroup(nl.NKIObject):
     """Blocks of `size` inputs that share a PSUM bank, and `BlockSum`s that need no later one."""
 
     starts: tuple

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nki_vision.families.resize import records
-from nki_vision.families.resize.plan.jobs import CoreShare, PlannedJob, PlannedProgram
+from nki_vision.families.resize.plan.jobs import PassShare, PlannedJob, PlannedProgram
 from nki_vision.families.resize.plan.problem import PassProblem
 from nki_vision.families.resize.plan.tables import PackedTable, TapsFormat
 from nki_vision.hardware import BFLOAT16, INT32, MAX_KERNEL_INT, PARTITIONS, Target, TensorSpec
@@ -31,17 +31,19 @@ class _MatrixPlaces(NamedTuple):
 class _Residents:
     """The jobs of a section, whose matrices fit on chip together. Pairs are of indices and taps."""
 
-    def __init__(self, share: CoreShare) -> None:
+    def __init__(self, share: PassShare) -> None:
         self.formats, self.tables = (TapsFormat(INT32), share.taps), (PackedTable(), PackedTable())
         self.columns: dict[PlannedProgram, list[_MatrixPlaces]] = {}
         self.jobs: list[PlannedJob] = []
+
+    def nbytes(self, widths: Sequence[int]) -> int:
+        return sum(width * form.column_bytes for width, form in zip(widths, self.formats))
 
     def has_room(self, program: PlannedProgram, room: int) -> bool:
         if program in self.columns:
             return True
         widths = list(map(PackedTable.width_with, self.tables, program.written.matrices))
-        nbytes = sum(width * form.column_bytes for width, form in zip(widths, self.formats))
-        return nbytes <= room or widths == [table.width for table in self.tables]
+        return self.nbytes(widths) <= room or widths == [table.width for table in self.tables]
 
     def add(self, job: PlannedJob) -> None:
         if job.program not in self.columns:
@@ -52,7 +54,7 @@ class _Residents:
         self.jobs.append(job)
 
 
-def _sections(share: CoreShare) -> list[_Residents]:
+def _sections(share: PassShare) -> list[_Residents]:
     sections: list[_Residents] = []
     for job in share.jobs:
         if not sections or not sections[-1].has_room(job.program, share.problem.table_bytes):
@@ -103,7 +105,7 @@ class _LaunchTable:
             yield tuple(transfers)
 
 
-def assemble(problem: PassProblem, cores: list[list[CoreShare]], target: Target) -> Plan:
+def assemble(problem: PassProblem, cores: list[list[PassShare]], target: Target) -> Plan:
     sections = {share: _sections(share) for shares in cores for share in shares}
     every_section = [section for own in sections.values() for section in own]
     indices, taps = _LaunchTable(every_section, 0), _LaunchTable(every_section, 1)
@@ -121,10 +123,11 @@ def assemble(problem: PassProblem, cores: list[list[CoreShare]], target: Target)
             for job, *loads in zip(section.jobs, indices.loads(section), taps.loads(section))
         )
         widths, (dtype, signs) = [table.width for table in section.tables], section.formats[1]
-        lead = 1 if all(program.leaves_room for program in section.columns) else 0
+        jobs_bytes = 2 * max(program.nbytes for program in section.columns)
+        lead = 1 if section.nbytes(widths) + jobs_bytes <= target.chip.sbuf_bytes else 0
         return records.TableSection(*widths, dtype.name, signs, lead, jobs)
 
-    def pass_record(share: CoreShare, is_last: bool) -> Any:
+    def pass_record(share: PassShare, is_last: bool) -> Any:
         size = 0 if is_last else share.problem.dst_size
         if size > MAX_KERNEL_INT:
             raise SizeLimitError(

@@ -52,8 +52,6 @@ class WrittenProgram(NamedTuple):
 
 
 class PlannedProgram:
-    """One that `leaves_room` lets the next job load while it works."""
-
     def __init__(
         self,
         problem: PassProblem,
@@ -67,7 +65,6 @@ class PlannedProgram:
         self.nbytes = tile.length * tile.dtype.itemsize + work.nbytes
         longest = max([tile.length, *(stage.length for stage in stages)])
         self.overflow = problem.overflow(self.nbytes, longest)
-        self.leaves_room = self.nbytes <= problem.job_bytes
         self.cost = JobCost(
             loads.traffic.ns,
             work.busiest_ns,
@@ -106,7 +103,7 @@ class PlannedJob(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class CoreShare:
+class PassShare:
     """What one core does in one pass."""
 
     problem: PassProblem

@@ -1,7 +1,7 @@
 """Choosing the method and tiling of one pass."""
 
 from nki_vision.families.resize.plan import segments
-from nki_vision.families.resize.plan.jobs import CoreShare
+from nki_vision.families.resize.plan.jobs import PassShare
 from nki_vision.families.resize.plan.matmul import splits as matmul
 from nki_vision.families.resize.plan.problem import PassProblem
 from nki_vision.families.resize.plan.search import TilingSearch, shares_score
@@ -15,7 +15,7 @@ _MOST_EFFORT = 4000
 _PROGRAM_EFFORT = 20
 
 
-def best_pass(problem: PassProblem) -> list[CoreShare] | None:
+def best_pass(problem: PassProblem) -> list[PassShare] | None:
     """Build the few tilings with the best rough price, and keep the best by the closer one."""
     search = TilingSearch(problem)
     # The likelier winner goes first, as its price spares the others most of their search.

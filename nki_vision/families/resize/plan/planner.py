@@ -8,7 +8,7 @@ from math import inf, prod
 import numpy as np
 
 from nki_vision.families.resize.plan.assemble import assemble
-from nki_vision.families.resize.plan.jobs import CoreShare, PlannedJob
+from nki_vision.families.resize.plan.jobs import PassShare, PlannedJob
 from nki_vision.families.resize.plan.modes import BoxRule, Nearest
 from nki_vision.families.resize.plan.passes import best_pass
 from nki_vision.families.resize.plan.periodic.sections import periodic_pass
@@ -40,7 +40,7 @@ _PASSES_OVER_BYTES = 1.2
 _WIDEST_SUM = 512  # a longer one is split, so that its parts can fill more partitions
 _TABLE_RUNS = 4 * 128  # a job may load a piece of each table, in a run for each partition
 
-Schedule = list[list[CoreShare]]  # for each core, its share of each pass
+Schedule = list[list[PassShare]]  # for each core, its share of each pass
 
 
 @cached_plans

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision.cost import DMA_LATENCY_NS, DMA_STATIC_ISSUE_NS
-from nki_vision.families.resize.plan.jobs import CoreShare, PlannedJob, PlannedProgram
+from nki_vision.families.resize.plan.jobs import PassShare, PlannedJob, PlannedProgram
 from nki_vision.families.resize.plan.problem import PassProblem
 from nki_vision.families.resize.plan.tables import TapsFormat
 from nki_vision.hardware import BFLOAT16, PARTITIONS
@@ -41,12 +41,12 @@ def allowance(problem: PassProblem) -> Allowance:
     return _GUARDED if problem.guarded else QUICK_TO_COMPILE
 
 
-def shares_score(shares: Sequence[CoreShare]) -> float:
+def shares_score(shares: Sequence[PassShare]) -> float:
     ns, instructions = max(s.estimate_ns for s in shares), sum(s.instructions for s in shares)
     return score(ns, instructions, allowance(shares[0].problem))
 
 
-class TilingSearch(Search[list[CoreShare]]):
+class TilingSearch(Search[list[PassShare]]):
     """A tiling is priced by a few typical jobs. Building all of them gives a closer price."""
 
     def __init__(self, problem: PassProblem) -> None:
@@ -88,13 +88,13 @@ class TilingSearch(Search[list[CoreShare]]):
 
 def _dealt(
     problem: PassProblem, method: str, taps: TapsFormat, tables: TableTime, jobs: list[PlannedJob]
-) -> list[CoreShare]:
+) -> list[PassShare]:
     """One stretch for each core, as consecutive jobs share matrices; or in turn, if faster."""
 
-    def share(own: list[PlannedJob], table_loads: int = 1) -> CoreShare:
+    def share(own: list[PlannedJob], table_loads: int = 1) -> PassShare:
         own_tables = tables._replace(later_ns=table_loads * tables.later_ns)
         ns = pipeline_ns(own_tables, [job.program.cost for job in own])
-        return CoreShare(problem, method, taps, own, ns)
+        return PassShare(problem, method, taps, own, ns)
 
     if problem.cores == 1:
         return [share(jobs)]

@@ -76,7 +76,7 @@ class RowBand(NamedTuple):
     targets: list[HbmStrip]
 
 
-class Bands:
+class RowBands:
     """Makes the bands of some boxes of rows."""
 
     def __init__(self, boxes: Boxes) -> None:

@@ -8,10 +8,7 @@ from typing import Any
 from nki_vision import cost
 from nki_vision.families.resize import records
 from nki_vision.families.resize.plan.dims import SINGLE, box, pattern
-from nki_vision.families.resize.plan.guard import (
-    GuardedProduct,
-    planned_split,
-)
+from nki_vision.families.resize.plan.guard import GuardedProduct, planned_split
 from nki_vision.families.resize.plan.matmul.bands import RowBand, Slot
 from nki_vision.families.resize.plan.matmul.boxes import Boxes
 from nki_vision.families.resize.plan.problem import Dtype

@@ -22,7 +22,7 @@ from nki_vision.families.resize.plan.jobs import (
     PlannedProgram,
     PlannedStage,
 )
-from nki_vision.families.resize.plan.matmul.bands import BandLayout, Bands, RowBand
+from nki_vision.families.resize.plan.matmul.bands import BandLayout, RowBand, RowBands
 from nki_vision.families.resize.plan.matmul.boxes import Boxes
 from nki_vision.families.resize.plan.matmul.products import BothSidesStage, RowsStage
 from nki_vision.families.resize.plan.matmul.shapes import column_boxes, row_boxes
@@ -78,7 +78,7 @@ class Split:
             prod(a.out_len for a in columns),
         )
         self.stages = StridedStages(self.problem)
-        self._bands, self._scores = cache(Bands), cache(self._score)
+        self._bands, self._scores = cache(RowBands), cache(self._score)
         self._least = cache(self._least_ns)
         problem = self.problem
         self.both = two_products(problem, [axis.taps for axis in rows if axis.taps])

@@ -16,10 +16,7 @@ import numpy as np
 
 from nki_vision import cost
 from nki_vision.families.resize import records
-from nki_vision.families.resize.plan.guard import (
-    PlannedSplit,
-    planned_split,
-)
+from nki_vision.families.resize.plan.guard import PlannedSplit, planned_split
 from nki_vision.families.resize.plan.jobs import PlannedStage
 from nki_vision.families.resize.plan.periodic.problem import LongAxis, SegmentMethod
 from nki_vision.families.resize.plan.periodic.stretches import Stretch, StretchWeights
@@ -55,7 +52,7 @@ class _SegmentStage:
         return self.write(number)
 
 
-class _BlockGroups:
+class _GroupWriter:
     """A segment's instructions in order. Each block is transposed where it is first read."""
 
     def __init__(self, chip: Chip, partitions: int, vector_lead_ns: float) -> None:
@@ -63,7 +60,7 @@ class _BlockGroups:
         # On trn1 only one engine reads PSUM at a time, and Scalar is the faster.
         self._busy = {"scalar": vector_lead_ns, "vector": np.inf if chip.is_trn1 else 0.0}
         self._numbers: dict[tuple[int, int], int] = {}
-        self.found: list[records.BlockGroup] = []
+        self.found: list[records.TransposedGroup] = []
 
     def on_vector(self, elements: int) -> bool:
         """Give a copy out of PSUM to the engine that has had less to do."""
@@ -76,7 +73,7 @@ class _BlockGroups:
         if (start, size) not in self._numbers:
             if not found or found[-1].size != size or len(found[-1].starts) == most:
                 on_vector = self.on_vector(most * self._partitions)
-                found.append(records.BlockGroup((), size, on_vector, ()))
+                found.append(records.TransposedGroup((), size, on_vector, ()))
             found[-1] = replace(found[-1], starts=(*found[-1].starts, start))
         return self._numbers.setdefault((start, size), len(self._numbers))
 
@@ -198,22 +195,16 @@ class UnitProducts(SegmentMethod):
                 reads, values = self._block(layers, block, start)
                 # A sum that reads nothing still needs a product, to make its zeros.
                 if reads or (block == end - 1 and not total.terms):
-                    key = values.shape, self._size, count, values.tobytes()
-                    make = partial(self._matrix, values, count)
-                    total.terms.append(
-                        (
-                            block,
-                            matrices.setdefault(
-                                key,
-                                TapMatrix(key, count, make),
-                            ),
-                        )
-                    )
+                    key = values.tobytes(), values.shape, (self._size, count)
+                    matrix = TapMatrix(key, count, partial(self._matrix, *key))
+                    total.terms.append((block, matrices.setdefault(key, matrix)))
             self._sums.append(total)
         self.columns = sum(matrix.width for matrix in matrices.values())
 
-    def _matrix(self, layers: np.ndarray, count: int) -> list[np.ndarray]:
-        layers = np.broadcast_to(layers, (len(layers), self._size, count))
+    def _matrix(
+        self, values: bytes, held: tuple[int, ...], shape: tuple[int, int]
+    ) -> list[np.ndarray]:
+        layers = np.broadcast_to(np.frombuffer(values, FLOAT32).reshape(held), (held[0], *shape))
         return self.problem.product.layers(layers[0], layers[1:] > 0)
 
     def _block(self, layers: np.ndarray, block: int, start: int) -> tuple[bool, np.ndarray]:
@@ -235,7 +226,7 @@ class UnitProducts(SegmentMethod):
     def _record(self, periods: int, partitions: int, split: PlannedSplit, number: Numbering) -> Any:
         problem, stride, window = self.problem, self._stride, self.window_of(periods) * self._width
         length = periods * self.stretch.period.outputs * self._width
-        groups = _BlockGroups(problem.chip, partitions, split.work.scalar_ns - split.work.vector_ns)
+        groups = _GroupWriter(problem.chip, partitions, split.work.scalar_ns - split.work.vector_ns)
         steps = list(product(range(ceil_div(periods, self._periods)), self._sums, range(stride)))
         for unit, total, channel in steps if self.streams else sorted(steps, key=lambda at: at[2]):
             first = unit * self._results + total.start

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nki_vision.families.resize.plan.jobs import CoreShare
+from nki_vision.families.resize.plan.jobs import PassShare
 from nki_vision.families.resize.plan.modes import BoxRule, Nearest, Rule
 from nki_vision.families.resize.plan.periodic import products, stretches
 from nki_vision.families.resize.plan.periodic.copies import SegmentCopies
@@ -30,7 +30,7 @@ class PeriodicPass(NamedTuple):
     Both directions must then take it, so that backward stays the adjoint of forward.
     """
 
-    shares: list[CoreShare]
+    shares: list[PassShare]
     binds: bool
 
 
@@ -49,9 +49,8 @@ def periodic_pass(bare: PassProblem, rules: Sequence[Rule]) -> PeriodicPass | No
     shares = []
     for own in deal(every_job, lambda pair: max(pair[0].times), problem.cores):
         ns = jobs_ns(tables, [(tiling.parts, tiling.part_cost) for _, tiling in own])
-        shares.append(
-            CoreShare(problem, method, problem.product.format, [job for job, _ in own], ns)
-        )
+        jobs = [job for job, _ in own]
+        shares.append(PassShare(problem, method, problem.product.format, jobs, ns))
     rounds = not isinstance(rule, (BoxRule, Nearest)) and drift(rule, repeating[0].period) > 0
     return PeriodicPass(shares, rounds and problem.src_dtype == FLOAT32)
 
@@ -82,10 +81,8 @@ def _best(problem: LongAxis, stretch: Stretch) -> StretchTiling | None:
     def points(tiling: StretchTiling) -> float:
         part = tiling.part_cost
         if is_main:
-            ns = jobs_ns(
-                TableTime(tiling.table_ns, 0),
-                [(most_on_a_core(tiling.tiles, cores) * tiling.parts, part)],
-            )
+            parts = most_on_a_core(tiling.tiles, cores) * tiling.parts
+            ns = jobs_ns(TableTime(tiling.table_ns, 0), [(parts, part)])
         else:  # Its transfers add to the others', and about half of its compute hides behind them.
             ns = tiling.tiles * tiling.parts * (part.load + part.store + part.compute / 2)
         return score(ns, tiling.instructions, allowance(problem))
