@@ -42,10 +42,8 @@ _FUNCTIONS = (
 _BUFFERS = (names.SBUF, names.PSUM, names.SHARED_HBM, names.PRIVATE_HBM)
 _TILE_SIZE = SimpleNamespace(
     pmax=hardware.PARTITIONS,
-    gemm_stationary_fmax=hardware.MATMUL_STATIONARY_MAX,
     gemm_moving_fmax=hardware.MATMUL_MOVING_MAX,
     psum_bank_fmax=hardware.PSUM_BANK_BYTES // hardware.FLOAT32.itemsize,
-    psum_num_banks=hardware.PSUM_BANKS,
 )
 
 

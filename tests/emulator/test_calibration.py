@@ -51,8 +51,10 @@ MODELLED = [
     lambda: ns(TRN1, lambda: nisa.tensor_reduce(tile(1), nl.add, tile(2048), 1)),
     lambda: ns(TRN1, lambda: nisa.tensor_scalar(tile(64), tile(64), nl.add, 1)),
     lambda: ns(TRN1, lambda: nisa.activation(tile(), nl.copy, tile())),
-    lambda: ns(TRN1, lambda: nisa.nc_matmul(bank(), tile(128, nl.bfloat16), half())),
-    lambda: ns(TRN1, lambda: nisa.nc_matmul(bank(), tile(128), tile())),
+    lambda: ns(
+        TRN1, lambda: nisa.nc_matmul(bank(), tile(128, nl.bfloat16), half(), accumulate=False)
+    ),
+    lambda: ns(TRN1, lambda: nisa.nc_matmul(bank(), tile(128), tile(), accumulate=False)),
     lambda: 128 * 8192 / ns(TRN1, lambda: load(8192)),
     lambda: 128 * 512 / ns(TRN1, lambda: load(512)),
     lambda: ns(TRN1, lambda: nisa.dma_copy(tile(), rows(2048))),

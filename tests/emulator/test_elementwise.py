@@ -97,7 +97,6 @@ class TestActivation:
             (nl.copy, lambda x: x),
             (nl.relu, lambda x: x * (x > 0)),
             (nl.abs, abs),
-            (nl.square, lambda x: x * x),
             (nl.sign, lambda x: x / abs(x)),
         ],
     )
@@ -133,29 +132,34 @@ class TestActivation:
 class TestTensorScalar:
     def test_two_steps_cast_once(self):
         def body(dst, data, column):
-            nisa.tensor_scalar(dst, data, nl.multiply, column, False, nl.subtract, 3.0, True)
+            nisa.tensor_scalar(dst, data, nl.multiply, column, op1=nl.subtract, operand1=3.0)
 
         got = compute(body, A.shape, nl.float16, A, COLUMN)
-        assert_array_equal(got, (3 - A * PER_ROW).astype(np.float16))
+        assert_array_equal(got, (A * PER_ROW - 3).astype(np.float16))
 
     def test_bitwise_steps_keep_every_bit(self):
         def body(dst, data):
-            nisa.tensor_scalar(dst, data, nl.right_shift, 1, op1=nl.bitwise_or, operand1=1)
+            nisa.tensor_scalar(dst, data, nl.bitwise_xor, 2, op1=nl.bitwise_or, operand1=1)
 
-        assert compute(body, (1, 1), nl.uint32, row(2**32 - 4, dtype="u4")) == 2**31 - 1
+        assert compute(body, (1, 1), nl.uint32, row(2**32 - 4, dtype="u4")) == 2**32 - 1
 
     @pytest.mark.parametrize(
         ("args", "message"),
         [
             (lambda: (i32(), i32(), nl.multiply, 2), "int32 data"),
-            (lambda: (tile(), tile(), nl.add, 1.0, False, nl.add), "both or neither"),
-            (lambda: (u8(), u8(), nl.add, 1, False, nl.bitwise_or, 1), "both bitwise"),
             (lambda: (u8(), u8(), nl.bitwise_or, 1.0), "needs an integer"),
             (lambda: (tile(), tile(), nl.add, i32()[:, 0]), "must be float32"),
         ],
     )
     def test_refused(self, args, message):
         assert_refused(lambda: nisa.tensor_scalar(*args()), message)
+
+    @pytest.mark.parametrize(
+        ("operand", "message"), [(None, "both or neither"), (1, "both bitwise")]
+    )
+    def test_a_bad_second_step(self, operand, message):
+        second = {"op1": nl.bitwise_or, "operand1": operand}
+        assert_refused(lambda: nisa.tensor_scalar(u8(), u8(), nl.add, 1, **second), message)
 
     def test_the_scalar_engine_multiplies_and_adds_from_trn2(self):
         def body(op):
@@ -183,7 +187,6 @@ class TestScalarTensorTensor:
             (tile, nl.add, lambda: i32()[:, 0], "must be float32"),
             (i32, nl.multiply, lambda: 2, "int32 data"),
             (tile, nl.bitwise_or, lambda: 1, "one integer dtype"),
-            (i32, nl.right_shift, lambda: 1, "unsigned"),
         ],
     )
     def test_a_bad_first_step(self, data, op, operand, message):
@@ -194,12 +197,10 @@ class TestScalarTensorTensor:
 
     def test_casts_once(self):
         def body(dst, data, column, other):
-            nisa.scalar_tensor_tensor(
-                dst, data, nl.multiply, column, nl.subtract, other, reverse1=True
-            )
+            nisa.scalar_tensor_tensor(dst, data, nl.multiply, column, nl.subtract, other)
 
         got = compute(body, A.shape, nl.float16, A, COLUMN, B)
-        assert_array_equal(got, (B - A * PER_ROW).astype(np.float16))
+        assert_array_equal(got, (A * PER_ROW - B).astype(np.float16))
 
     @pytest.mark.parametrize(
         ("args", "message"),
@@ -229,7 +230,6 @@ class TestTensorTensor:
             (nl.maximum, (1, 2, 2, 1)),
             (nl.greater_equal, (0, 1, 1, 0)),
             (nl.not_equal, (1, 0, 1, 1)),
-            (nl.logical_and, (0, 1, 0, 1)),
         ],
     )
     def test_values(self, op, want):

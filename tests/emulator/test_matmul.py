@@ -23,16 +23,16 @@ LEFT, RIGHT = counting(5, 3), counting(5, 4) - 7
 PRODUCT = LEFT.T @ RIGHT
 in_psum = partial(compute, buffer=nl.psum)
 half = partial(sbuf, dtype=nl.bfloat16)
+matmul = partial(nisa.nc_matmul, accumulate=False)
 
 
 class TestMatmul:
     def test_mixed_halves_sum_in_float32(self):
         left, right = np.ones((128, 1), nl.bfloat16), np.full((128, 1), 2047, nl.float16)
-        assert in_psum(nisa.nc_matmul, (1, 1), nl.float32, left, right) == 128 * 2047
+        assert in_psum(matmul, (1, 1), nl.float32, left, right) == 128 * 2047
 
     @pytest.mark.parametrize(
-        ("flags", "times"),
-        [((False, True, True), 3), ((None, None), 2), ((None, None, False), 1), ((None, True), 2)],
+        ("flags", "times"), [((False, True, True), 3), ((False, True, False), 1)]
     )
     def test_accumulate(self, flags, times):
         def body(dst, left, right):
@@ -42,7 +42,7 @@ class TestMatmul:
         assert_array_equal(in_psum(body, (3, 4), nl.float32, LEFT, RIGHT), times * PRODUCT)
 
     def test_a_zero_weight_does_not_hide_infinity(self):
-        got = in_psum(nisa.nc_matmul, (2, 2), nl.float32, row(0, 1), row(np.inf, 1))
+        got = in_psum(matmul, (2, 2), nl.float32, row(0, 1), row(np.inf, 1))
         assert_array_equal(got, [[np.nan, 0], [np.inf, 1]])
 
     @pytest.mark.parametrize("dtype", [nl.float32, nl.bfloat16])
@@ -55,14 +55,13 @@ class TestMatmul:
         got = in_psum(body, (1, 4), nl.float32, huge, -huge, flags)
         assert_array_equal(got, [[0, np.inf, -np.inf, np.nan]])
 
-    @pytest.mark.parametrize("role", ["stationary", "moving"])
-    def test_a_broken_onezero_promise_is_refused(self, role):
-        body = partial(nisa.nc_matmul, **{f"is_{role}_onezero": True})
-        with pytest.raises(KernelError, match=f"is_{role}_onezero promises"):
+    def test_a_broken_onezero_promise_is_refused(self):
+        body = partial(matmul, is_stationary_onezero=True)
+        with pytest.raises(KernelError, match="is_stationary_onezero is set"):
             in_psum(body, (3, 4), nl.float32, LEFT, RIGHT)
 
     def test_accumulate_is_a_bool(self):
-        assert_refused(self.sums((0, 1)), "True, False")
+        assert_refused(self.sums((0, 1)), "True or False")
 
     @staticmethod
     def sums(*steps):
@@ -84,7 +83,6 @@ class TestMatmul:
         [
             [(0, True)],
             [(0, "memset"), (0, True)],
-            [(0, "memset"), (0, None)],
             [(0, False), (3, "memset"), (0, True)],
         ],
     )
@@ -96,7 +94,7 @@ class TestMatmul:
         [
             [(0, "memset"), (0, False), (0, True)],
             [(0, False), (4, "memset"), (0, True)],
-            [(0, False), (4, False), (512, None)],
+            [(0, False), (4, False), (512, False)],
         ],
     )
     def test_other_writes_leave_a_sum_running(self, steps):
@@ -108,7 +106,6 @@ class TestMatmul:
             [(0, False), (0, True), (4, False)],
             [(4, False), (0, False), (0, True)],
             [(0, False), (0, True), (512, False), (512, True)],
-            [(0, None), (2, None)],
         ],
     )
     def test_a_sum_must_have_its_tile_to_itself(self, steps):
@@ -131,14 +128,14 @@ class TestMatmul:
         ],
     )
     def test_refused(self, args, message):
-        assert_refused(lambda: nisa.nc_matmul(*args()), f"nc_matmul: .*{message}")
+        assert_refused(lambda: matmul(*args()), f"nc_matmul: .*{message}")
 
     @pytest.mark.parametrize(
         ("make", "m", "n", "cycles"),
         [(half, 128, 512, 512), (sbuf, 128, 512, 2048), (sbuf, 128, 8, 256), (sbuf, 20, 8, 80)],
     )
     def test_price(self, make, m, n, cycles):
-        assert cost(lambda: nisa.nc_matmul(psum(m, n), make(7, m), make(7, n))) == (
+        assert cost(lambda: matmul(psum(m, n), make(7, m), make(7, n))) == (
             "tensor",
             cycles,
         )

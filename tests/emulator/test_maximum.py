@@ -15,7 +15,6 @@ PAIRS = {"nan": [nan, nan, nan], "other": [2, 1, nan], "second": [2, nan, nan]}
 INSTRUCTIONS = {
     "tensor_tensor": lambda op, dst, a, b: nisa.tensor_tensor(dst, a, b, op),
     "tensor_scalar": lambda op, dst, a, b: nisa.tensor_scalar(dst, a, op, b),
-    "reversed": lambda op, dst, a, b: nisa.tensor_scalar(dst, b, op, a, reverse0=True),
     "second step": lambda op, dst, a, b: nisa.tensor_scalar(dst, a, nl.add, 0, op1=op, operand1=b),
     "with a scalar": lambda op, dst, a, b: nisa.scalar_tensor_tensor(dst, a, nl.add, 0, op, b),
 }

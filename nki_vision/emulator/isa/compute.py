@@ -103,8 +103,6 @@ def check_op(role: str, op: Any, tiles: Sequence[Tensor]) -> None:
     dtype = tiles[0].dtype
     if dtype not in INTEGERS or any(tile.dtype != dtype for tile in tiles):
         raise KernelError(f"{op} needs one integer dtype throughout, not {list(tiles)}")
-    if op.name == "right_shift" and dtype.kind != "u":
-        raise KernelError(f"{op} fills with zeros, so it needs unsigned tiles, not {dtype}")
 
 
 def _first_partition(tile: Tensor) -> int:

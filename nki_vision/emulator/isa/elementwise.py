@@ -29,7 +29,6 @@ _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "copy": np.asarray,
     "relu": lambda values: combine(np.maximum, values, np.zeros((), FLOAT32)),
     "abs": np.abs,
-    "square": np.square,
     "sign": np.sign,
 }
 
@@ -99,21 +98,20 @@ def tensor_scalar(
     data: Tensor,
     op0: Op,
     operand0: Scalar,
-    reverse0: bool = False,
+    *,
     op1: Op | None = None,
     operand1: Scalar | None = None,
-    reverse1: bool = False,
     engine: Engine = Engine.unknown,
 ) -> None:
     check_alike(dst, free_dims=3, data=data)
     unit = choose_engine(core, engine, "vector", *_scalar_from_trn2(core))
     if (op1 is None) != (operand1 is None):
         raise KernelError(f"op1 is {op1!r} and operand1 {operand1!r}; give both or neither")
-    steps = [(op0, operand0, reverse0)]
+    steps = [(op0, operand0)]
     if op1 is not None and operand1 is not None:
-        steps.append((op1, operand1, reverse1))
+        steps.append((op1, operand1))
     tiles = []
-    for at, (op, operand, _) in enumerate(steps):
+    for at, (op, operand) in enumerate(steps):
         check_op(f"op{at}", op, (dst, data))
         _check_arithmetic(op, data)
         if op.bitwise != op0.bitwise:
@@ -121,28 +119,20 @@ def tensor_scalar(
         if op.bitwise and type(operand) is float:
             raise KernelError(f"operand{at} is {operand!r}; {op} needs an integer")
         tiles += _check_scalar(f"operand{at}", operand, dst, dst.dtype if op.bitwise else FLOAT32)
-    if unit == "scalar" and [op.name for op, _, _ in steps] not in _SCALAR_ENGINE_OPS:
+    if unit == "scalar" and [op.name for op, _ in steps] not in _SCALAR_ENGINE_OPS:
         raise KernelError("the Scalar engine runs multiply, add, or multiply and then add")
     issue(core, unit, _copy_cycles(core, unit, dst, data), dst, data, *tiles)
     if core.computes:
         dtype = dst.dtype if op0.bitwise else FLOAT32
         values = read(data, dst.shape, dtype)
-        for op, operand, reverse in steps:
-            values = apply(op, values, _read_scalar(operand, dst, dtype), reverse)
+        for op, operand in steps:
+            values = apply(op, values, _read_scalar(operand, dst, dtype))
         write(dst, values)
 
 
 @in_kernel
 def scalar_tensor_tensor(
-    core: Core,
-    dst: Tensor,
-    data: Tensor,
-    op0: Op,
-    operand0: Scalar,
-    op1: Op,
-    operand1: Tensor,
-    reverse0: bool = False,
-    reverse1: bool = False,
+    core: Core, dst: Tensor, data: Tensor, op0: Op, operand0: Scalar, op1: Op, operand1: Tensor
 ) -> None:
     size = check_alike(dst, free_dims=2, data=data, operand1=operand1)
     for role, op in (("op0", op0), ("op1", op1)):
@@ -154,8 +144,8 @@ def scalar_tensor_tensor(
     tiles = _check_scalar("operand0", operand0, dst, FLOAT32)
     issue(core, "vector", size * rate, dst, data, operand1, *tiles)
     if core.computes:
-        values = apply(op0, read(data, dst.shape), _read_scalar(operand0, dst), reverse0)
-        write(dst, apply(op1, values, read(operand1, dst.shape), reverse1))
+        values = apply(op0, read(data, dst.shape), _read_scalar(operand0, dst))
+        write(dst, apply(op1, values, read(operand1, dst.shape)))
 
 
 @in_kernel

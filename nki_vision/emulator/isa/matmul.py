@@ -19,21 +19,22 @@ def nc_matmul(
     stationary: Tensor,
     moving: Tensor,
     is_stationary_onezero: bool = False,
-    is_moving_onezero: bool = False,
     *,
-    accumulate: bool | None = None,
+    accumulate: bool,
 ) -> None:
     _check_matmul(dst, stationary, moving)
-    if accumulate is not None and type(accumulate) is not bool:
-        raise KernelError(f"accumulate is {accumulate!r}; it must be True, False or None")
-    adds = dst.storage.sums.matmul(place(dst), accumulate)
+    if type(accumulate) is not bool:
+        raise KernelError(f"accumulate is {accumulate!r}; it must be True or False")
+    dst.storage.sums.matmul(place(dst), accumulate)
     cycles = matmul_cycles(moving.dtype, dst.shape[0], dst.layout.free_size)
     issue(core, "tensor", cycles, dst, stationary, moving, sums=True)
     if core.computes:
-        left = _read_matrix("stationary", stationary, is_stationary_onezero)
-        right = _read_matrix("moving", moving, is_moving_onezero)
+        left, right = (read(tile, (tile.shape[0], -1)) for tile in (stationary, moving))
+        left, right = np.ascontiguousarray(left), np.ascontiguousarray(right)
+        if is_stationary_onezero and not ((left == 0) | (left == 1)).all():
+            raise KernelError(f"is_stationary_onezero is set, but {stationary} holds other values")
         product = (left.T @ right).reshape(dst.shape)
-        write(dst, product + dst.array() if adds else product)
+        write(dst, product + dst.array() if accumulate else product)
 
 
 @in_kernel
@@ -91,10 +92,3 @@ def _check_memories(dst: Tensor, **inputs: Tensor) -> None:
             f"dst {dst} spans bytes {start} to {end}; it must lie within one PSUM bank of "
             f"{PSUM_BANK_BYTES}"
         )
-
-
-def _read_matrix(role: str, tile: Tensor, onezero: bool) -> np.ndarray:
-    values = np.ascontiguousarray(read(tile, (tile.shape[0], -1)))
-    if onezero and not ((values == 0) | (values == 1)).all():
-        raise KernelError(f"is_{role}_onezero promises zeros and ones, but {tile} holds others")
-    return values

@@ -15,10 +15,9 @@ def read(tensor: Tensor, shape: tuple[int, ...], dtype: Any = FLOAT32) -> np.nda
     return tensor.array().astype(dtype, copy=False).reshape(shape)
 
 
-def apply(op: Op, left: Any, right: Any, reverse: bool = False) -> np.ndarray:
+def apply(op: Op, left: Any, right: Any) -> np.ndarray:
     """`left op right` in the dtype of `left`; comparisons give 1 or 0."""
-    result = combine(op.ufunc, right, left) if reverse else combine(op.ufunc, left, right)
-    return result.astype(left.dtype, copy=False)
+    return combine(op.ufunc, left, right).astype(left.dtype, copy=False)
 
 
 def write(dst: Tensor, values: np.ndarray) -> None:

@@ -50,13 +50,12 @@ class Activation(Name):
 
 
 _ARITHMETIC = (
-    "add subtract multiply maximum minimum equal not_equal less less_equal greater greater_equal "
-    "logical_and logical_or logical_xor"
+    "add subtract multiply maximum minimum equal not_equal less less_equal greater greater_equal"
 )
-_BITWISE = "bitwise_and bitwise_or bitwise_xor left_shift right_shift"
+_BITWISE = "bitwise_and bitwise_or bitwise_xor"
 
 OPS = {
     **{name: Op(name, getattr(np, name)) for name in _ARITHMETIC.split()},
     **{name: Op(name, getattr(np, name), bitwise=True) for name in _BITWISE.split()},
 }
-ACTIVATIONS = tuple(Activation(name) for name in ("copy", "relu", "abs", "square", "sign"))
+ACTIVATIONS = tuple(Activation(name) for name in ("copy", "relu", "abs", "sign"))

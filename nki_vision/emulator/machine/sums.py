@@ -18,7 +18,6 @@ Place = tuple[Layout, int, int]
 
 class RunningSums:
     def __init__(self) -> None:
-        self._written = 0
         self._running = 0
         self._regions: set[int] = set()
         self._accumulates = False
@@ -29,32 +28,23 @@ class RunningSums:
         """Note a write by anything but a matmul."""
         self._overwrites.add(place)
 
-    def matmul(self, place: Place, accumulate: bool | None) -> bool:
-        """Note a matmul, and return whether it adds."""
-        self._apply_overwrites()
+    def matmul(self, place: Place, accumulate: bool) -> None:
+        while self._overwrites:
+            self._running &= ~_words(*self._overwrites.pop())
         words = _words(*place)
-        adds = bool(words & self._written) if accumulate is None else accumulate
         self._regions.add(words)
-        self._accumulates |= adds
+        self._accumulates |= accumulate
         if self._accumulates and len(self._regions) > 1:
             raise KernelError(
                 "one matmul accumulates in a PSUM tile and another writes a different region of "
                 "it, which gives wrong sums on real chips; give each sum a tile of its own"
             )
-        if adds and words & self._running != words:
+        if accumulate and words & self._running != words:
             raise KernelError(
-                f"accumulate={accumulate} adds onto elements that are not a running sum; add only "
+                "accumulate=True adds onto elements that are not a running sum; add only "
                 "onto what a matmul wrote, and start a sum with accumulate=False"
             )
         self._running |= words
-        self._written |= words
-        return adds
-
-    def _apply_overwrites(self) -> None:
-        while self._overwrites:
-            words = _words(*self._overwrites.pop())
-            self._written |= words
-            self._running &= ~words
 
 
 def _words(layout: Layout, start: int, item: int) -> int:
