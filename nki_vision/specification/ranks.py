@@ -11,9 +11,10 @@ T = TypeVar("T")
 
 def of_rank(rank: int, pool: Callable[Concatenate[int, P], T]) -> Callable[P, T]:
     """`max_pool2d_backward` of `_max_pool_backward`, say. The docstring may hold `{rank}`."""
+    digit = str(rank)  # With dynamic shapes, Dynamo would make a symbol of an int in a closure.
 
     def function(*args: P.args, **kwargs: P.kwargs) -> T:
-        return pool(rank, *args, **kwargs)
+        return pool(int(digit), *args, **kwargs)
 
     name = pool.__name__.lstrip("_").replace("pool", f"pool{rank}d")
     # Dynamo limits the recompilations of each code object.
