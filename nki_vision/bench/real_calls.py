@@ -80,6 +80,7 @@ METHOD_CALLS = (
     real_call("max_pool2d", (5, 100, 64, 64), form=f"uint8 {_LAST}", kernel_size=2),
     real_call("max_pool2d", (5, 100, 48, 48), form=_LAST, **_STEM, return_indices=True),
     real_call("max_pool2d", (5, 100, 48, 48), form="backward", **_STEM),
+    real_call("max_pool2d", (6, 64, 63, 64), form=f"backward {_LAST}", **_STEM),
     real_call("max_pool2d", (16, 64, 48, 48), form=f"bfloat16 step {_LAST}", **_STEM),
     real_call("max_pool2d", (3, 100, 32, 32), form="bfloat16 step", **_STEM),
     real_call("max_pool3d", (3, 70, 8, 12, 12), form=f"backward {_LAST}", kernel_size=3, stride=1),

@@ -33,7 +33,7 @@ from tests.contract.tensors import (
 )
 
 # Large enough for its plan to save the winners.
-POOL_IN_TRAINING = Case("max_pool2d", [(2, 64, 32, 32)], kwargs={"kernel_size": 3, "stride": 2})
+POOL_IN_TRAINING = Case("max_pool2d", [(128, 2, 32, 32)], kwargs={"kernel_size": 3, "stride": 2})
 BY_DATA = [5, 7], [1.25, 1.75], "bilinear", None, None, False
 
 

@@ -64,9 +64,9 @@ def check_step(problem, x, layout=FIRST, **options):
     return plans
 
 
-def _saved_bytes(*problem):
+def _saved_bytes(call):
     try:
-        return plan_max_pool(Kind.RECORD, *problem).outputs[1].size
+        return plan_max_pool(Kind.RECORD, call).outputs[1].size
     except SizeLimitError:  # Some window is wholly in padding.
         return 0
 

@@ -9,7 +9,7 @@ from nki_vision.families.max_pool.plan import plan_max_pool, schedules
 from tests.max_pool.checks import assert_one_winner_each, gradient, pool, signs, spoiled, values
 from tests.support.compare import assert_exact
 from tests.support.data import fill
-from tests.support.layouts import FIRST, LAST
+from tests.support.layouts import LAST
 from tests.support.strategies import label
 from tests.support.targets import emulating, with_sbuf
 
@@ -27,16 +27,16 @@ def only_bands(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("problem", "layout"),
+    "problem",
     [
-        (pool((3, 16, 24, 30), 3, 2, 1), LAST),
-        (pool((3, 16, 23, 29), 3, 2, 1), LAST),
-        (pool((2, 15, 27, 27), 3, 2), LAST),
-        (pool((2, 16, 28, 28), 3, 2, ceil_mode=True), LAST),
-        (pool((1, 16, 301, 9), 5, 2, 2), LAST),
-        (pool((2, 8, 21, 40), (5, 2), (3, 2), (2, 0)), LAST),
-        (pool((1, 3, 17, 150), 3, 1, 1), FIRST),
-        (pool((2, 8, 11, 12, 13), 3, 2, 1), LAST),
+        pool((3, 16, 24, 30), 3, 2, 1),
+        pool((3, 16, 23, 29), 3, 2, 1),
+        pool((2, 15, 27, 27), 3, 2),
+        pool((2, 16, 28, 28), 3, 2, ceil_mode=True),
+        pool((1, 16, 301, 9), (3, 5), 2, (1, 2)),
+        pool((2, 8, 21, 40), (5, 2), (3, 2), (2, 0)),
+        pool((1, 3, 17, 50), 3, 1, 1),
+        pool((2, 8, 11, 12, 13), 3, 2, 1),
     ],
     ids=label,
 )
@@ -49,15 +49,15 @@ def only_bands(monkeypatch):
         ("trn3", 1, "float16"),
     ],
 )
-def test_bands_give_goldens_gradient(chip, cores, dtype, problem, layout, only_bands):
+def test_bands_give_goldens_gradient(chip, cores, dtype, problem, only_bands):
     """So much is -inf that whole windows are, where the first row must win over the padding."""
     x = spoiled(fill("ties", problem.shape, dtype), 0.7, [-np.inf])
     dy = signs(values(golden, problem, x).shape, dtype)
     bad_dy = spoiled(dy.copy(), 0.01)
     with emulating(chip, cores) as plans, with_sbuf(16384):
-        assert_exact(gradient(nv, problem, bad_dy, x, layout), gradient(golden, problem, bad_dy, x))
+        assert_exact(gradient(nv, problem, bad_dy, x, LAST), gradient(golden, problem, bad_dy, x))
         x = spoiled(x, 0.02, [np.nan])
-        assert_one_winner_each(problem, gradient(nv, problem, dy, x, layout), dy, x)
+        assert_one_winner_each(problem, gradient(nv, problem, dy, x, LAST), dy, x)
     assert plans[0].strategy == "bands"
 
 

@@ -110,4 +110,4 @@ def test_a_call_past_a_limit_is_refused_before_allocating(shape, kwargs, words):
 def test_too_many_instructions_are_refused():
     x = zeros((64, 2**10, 20_000), np.float16)
     with pytest.raises(ValueError, match=r"instructions.*split the batch"):
-        nv.max_pool1d(x, 61, 2, 30, dilation=3, return_indices=True)
+        nv.max_pool1d(x, 509, 257, return_indices=True)

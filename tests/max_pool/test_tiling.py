@@ -63,7 +63,7 @@ def test_any_pool_in_small_tiles(problem, dtype, layout, target, sbuf_bytes):
     [
         (pool((4, 32, 56, 56), 3, 2, 1), FIRST, 1, "gradient"),
         (pool((8, 256, 20, 20), 5, 1, 2), LAST, 1, "record+replay+gradient"),
-        (pool((1, 56, 264, 264), 3, 1), LAST, 2, "values+record+replay+gradient"),
+        (pool((4, 19, 10, 16, 16), 3, 1), LAST, 2, "record+replay+values+gradient"),
         (pool((1, 1, 90_000), 90_000), FIRST, 1, "record+replay+gradient"),
     ],
     ids=label,
@@ -76,13 +76,11 @@ def test_each_way_to_split_a_gradient_into_passes(problem, layout, cores, strate
     assert backward.strategy == strategies
 
 
-def test_two_cores_may_split_the_stages_into_different_passes():
-    problem = pool((3, 130, 26, 9), (3, 16), (1, 12), (0, 4))
+@pytest.mark.parametrize("shape", [(3, 3, 30_000), (1, 129, 5000)], ids=str)
+def test_two_cores_split_several_passes_by_images_or_by_channels(shape):
     with emulating("trn2", 2):
-        _, with_indices = check(problem, noise(problem.shape, np.uint8), LAST)
-    first_passes = [share.groups[0] for share in with_indices.program.shares]
-    pools_once = ["max1" not in {each.name for each in group.buffers} for group in first_passes]
-    assert sorted(pools_once) == [False, True], "choose a shape whose halves still differ"
+        *_, backward = check(pool(shape, shape[-1]), noise(shape, np.float32), LAST)
+    assert all(share.scratch for share in backward.program.shares)
 
 
 def test_a_tiling_that_overflows_sbuf_is_made_again_smaller(monkeypatch):

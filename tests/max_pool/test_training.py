@@ -49,6 +49,15 @@ def test_a_step_gives_stocks_results_and_never_reads_the_input_again(chip, cores
     assert winners.nbytes <= 8 * y.size
 
 
+@pytest.mark.parametrize("assume_finite", [False, True])
+def test_winners_are_replayed_under_the_setting_that_saved_them(assume_finite):
+    x = whole_numbers(2, 128, 24, 24)
+    with emulating("trn1", 1) as plans:
+        got = step(lambda x: nvt.max_pool2d(x, 3, 1, 1, assume_finite=assume_finite), x)
+    torch.testing.assert_close(got, step(lambda x: F.max_pool2d(x, 3, 1, 1), x), rtol=0, atol=0)
+    assert kernels(plans) == ["max_pool_with_winners", "max_pool_replay"]
+
+
 def test_winners_larger_than_pytorchs_indices_are_not_saved():
     with emulating("trn1", 1) as plans:
         step(lambda x: nvt.max_pool1d(x, 64), whole_numbers(2, 128, 4096))

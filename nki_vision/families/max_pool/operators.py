@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nki_vision.families.max_pool.plan import Kind, plan_max_pool, winner_bytes
+from nki_vision.families.max_pool.plan import Kind, PoolCall, plan_max_pool, winner_bytes
 from nki_vision.families.max_pool.xla_windows import Padding, window_rank, xla_windows
 from nki_vision.hardware import INT32, UINT8, Target, TensorSpec
 from nki_vision.planning.plan import Plan
@@ -25,9 +25,9 @@ def _work(kind: Kind, given: Given, windows: tuple[Window, ...]) -> Work:
 
     def plan(channels_last: bool, target: Target) -> Plan:
         is_finite = given.assume_finite or given.dtype == UINT8
-        problem = windows, given.dtype, given.view(channels_last), target, is_finite
-        is_plain = kind is Kind.RECORD and not winner_bytes(*problem)
-        return plan_max_pool(Kind.VALUES if is_plain else kind, *problem)
+        call = PoolCall(windows, given.dtype, given.view(channels_last), target, is_finite)
+        is_plain = kind is Kind.RECORD and not winner_bytes(call)
+        return plan_max_pool(Kind.VALUES if is_plain else kind, call)
 
     return Work(plan, last if changes_nothing(windows) and kind is not Kind.INDICES else None)
 

@@ -31,7 +31,7 @@ def sides(padding: Any, rank: int) -> list[tuple[Any, ...]]:
     entries = spread(padding, rank)
     if rank == 1 and len(entries) == 2:
         return [entries]  # With one axis, two ints can only be its low and high.
-    return [tuple(each) if isinstance(each, (tuple, list)) else (each, each) for each in entries]
+    return [tuple(pad) if isinstance(pad, (tuple, list)) else (pad, pad) for pad in entries]
 
 
 def _explicit(op: str, padding: Any, rank: int) -> list[tuple[int, int]]:

@@ -6,14 +6,14 @@ same way. All bands are alike: rows beyond the image are -inf, and windows beyon
 """
 
 from collections.abc import Iterator
-from itertools import pairwise
-from math import inf, prod
+from math import inf
 from typing import NamedTuple
 
 from nki_vision.families.max_pool.plan.comparisons import AxisStrip, MaxNode
-from nki_vision.families.max_pool.plan.cuts import Block, Cut, PassDim, Range, Series, held
+from nki_vision.families.max_pool.plan.cuts import Block, Cut, Range, Series
 from nki_vision.families.max_pool.plan.maxima import Masks
 from nki_vision.families.max_pool.plan.passes import MaxMethod, MaxPass
+from nki_vision.families.max_pool.plan.stages import MaxStage
 from nki_vision.families.max_pool.plan.sweeps import (
     BoxView,
     Frame,
@@ -34,9 +34,8 @@ class Halo(NamedTuple):
     after: int
 
     @classmethod
-    def of(cls, dim: PassDim) -> "Halo":
-        first, end = held(dim, (0, 1), backward=False, clip=False)[0]
-        return cls(-first, max(0, end - prod(stage.stride for stage in dim.stages)))
+    def of(cls, stage: MaxStage) -> "Halo":
+        return cls(stage.low, max(0, stage.span - stage.stride - stage.low))
 
     def sent_first(self, rows: int) -> list[Range]:
         """A band's own rows in two parts. Work on the second hides the transfers of the first."""
@@ -46,36 +45,36 @@ class Halo(NamedTuple):
 
 
 def can_band(job: MaxPass) -> bool:
-    """Only the first row may follow padding in a window, as it alone is made to win there."""
-    dim, *others = (dim for dim in job.dims if dim.stages)
-    first, *later = dim.stages
-    is_plain = first.dilation == 1 and not any(stage.is_paired for stage in dim.stages)
-    is_shallow = 0 <= first.low < first.size and not any(stage.low for stage in later)
-    return bool(others) and is_plain and is_shallow and not dim.part and any(Halo.of(dim))
+    """Bands pay where channels fill the blocks.
+
+    Only the first row may follow padding in a window, as it alone is made to win there.
+    """
+    (stage, *later), *others = (dim.stages for dim in job.dims if dim.stages)
+    is_plain = not later and not stage.is_paired and stage.dilation == 1
+    has_halo = 0 <= stage.low < stage.size and any(Halo.of(stage))
+    return bool(others) and not job.dims[-1].stages and is_plain and has_halo
 
 
-def band_cuts(dim: PassDim, room: int) -> tuple[Cut, ...]:
+def band_cuts(stage: MaxStage, room: int) -> tuple[Cut, ...]:
     """For each number of bands that a tile can hold, the thinnest. Only the last may be short."""
-    halo, stride, found = Halo.of(dim), prod(stage.stride for stage in dim.stages), []
-    for windows in sorted({ceil_div(dim.length, stride * n) for n in range(2, PARTITIONS + 1)}):
-        rows, count = windows * stride, ceil_div(dim.length, windows * stride)
+    halo, found = Halo.of(stage), []
+    for windows in sorted(
+        {ceil_div(stage.in_len, stage.stride * n) for n in range(2, PARTITIONS + 1)}
+    ):
+        rows = windows * stage.stride
+        count, held = ceil_div(stage.in_len, rows), rows + sum(halo)
         if (
             max(halo) <= rows <= room
-            and 0 < (count - 1) * windows <= dim.out_len <= count * windows
+            and 0 < (count - 1) * windows <= stage.out_len <= count * windows
         ):
-            lengths = [end - first for first, end in held(dim, (0, windows), False, clip=False)]
-            lengths[0] = rows + sum(halo)
-            stages = [
-                stage._replace(in_len=n, out_len=m, low=0, limit=n)
-                for stage, (n, m) in zip(dim.stages, pairwise(lengths))
-            ]
-            block = Block(rows, windows, tuple(stages), 0, rows, windows)
+            local = stage._replace(in_len=held, out_len=windows, low=0, limit=held)
+            block = Block(rows, windows, (local,), 0, rows, windows)
             found.append((Series(block, count, 0, 0, rows, windows),))
     return tuple(found)
 
 
 class Exchange(NamedTuple):
-    """The sweeps around the banded axis's first stage, whose `source` has `rows` and halos."""
+    """The sweeps around the bands' stage, whose `source` has `rows` and halos."""
 
     method: MaxMethod
     frame: Frame

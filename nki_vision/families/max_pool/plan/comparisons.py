@@ -75,7 +75,7 @@ class Network:
         # Wide masks cannot be read two at a time, as bytes can.
         self._most_sources = 2 if method.has_wide_masks else 3
         needs_stride_1 = method.is_double_rate and is_innermost and method.kind is not Kind.INDICES
-        self._packs = needs_stride_1 and (method.has_wide_masks or stage.is_paired)
+        self._packs = needs_stride_1
         can_share = not (needs_stride_1 or method.has_wide_masks or method.kind is Kind.INDICES)
         can_share &= not method.is_canonical  # Who shares with whom depends on the block.
         start = AxisStrip(source, -stage.low, stage.stride)
@@ -185,7 +185,7 @@ class Network:
         self.is_real[result.name][result.positions(count)] = is_real.any(axis=0)
         changes = np.flatnonzero((is_real[:, 1:] != is_real[:, :-1]).any(axis=0)) + 1
         for first, end in pairwise([0, *changes.tolist(), count] if count else []):
-            real = tuple(each.shifted(first) for each, row in zip(sources, is_real) if row[first])
+            real = tuple(s.shifted(first) for s, row in zip(sources, is_real) if row[first])
             if real not in ((), (result.shifted(first),)):
                 yield MaxNode(end - first, result.shifted(first), real, is_final)
 

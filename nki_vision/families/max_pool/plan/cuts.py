@@ -22,7 +22,7 @@ _SIZE_RANGE = 1024
 class PassDim(NamedTuple):
     """A dimension of a pass: its input length, its stages, and its stride in a flat index.
 
-    `part` is the range that this core owns, if not all.
+    `part` is the range that this core owns of a dimension without stages, if not all.
     """
 
     length: int
@@ -67,25 +67,18 @@ class Series(NamedTuple):
 Cut = tuple[Series, ...]
 
 
-def reached(dim: PassDim, owned: Range, clip: bool = True) -> list[Range]:
-    """The inputs `owned`, then for each stage the windows that reach them. Empty if none do."""
-    ranges = [owned]
-    for stage in dim.stages:
-        first, end = stage.touching(*ranges[-1])
-        if clip:
-            first, end = max(first, 0), min(end, stage.out_len)
-            if first >= end or ranges[-1][0] >= stage.limit:
-                return []
-        ranges.append((first, end))
-    return ranges
-
-
 def held(dim: PassDim, owned: Range, backward: bool, clip: bool = True) -> list[Range]:
     """What a block holds before the first stage and after each. Empty if no window reaches it."""
-    kept = reached(dim, owned, clip) if backward else [owned]
+    kept = [owned]
+    for stage in dim.stages if backward else ():
+        first, end = stage.touching(*kept[-1])
+        if clip:
+            first, end = max(first, 0), min(end, stage.out_len)
+            if first >= end or kept[-1][0] >= stage.limit:
+                return []
+        kept.append((first, end))
     ranges = kept[-1:]
-    for level in reversed(range(len(dim.stages) if kept else 0)):
-        stage = dim.stages[level]
+    for level, stage in reversed(list(enumerate(dim.stages))):
         first, end = stage.reach(*ranges[0])
         if clip:
             # A block of windows wholly in padding still holds one position, which it never reads.
@@ -122,10 +115,8 @@ def _single(dim: PassDim, owned: Range, backward: bool) -> Series:
         limit = max(0, min(end, stage.limit) - first)
         if low >= (out_end - out_first - 1) * stage.stride + stage.span or low <= -limit:
             low = limit = 0  # Blocks that are all padding share one geometry.
-        lengths, phase = (end - first, out_end - out_first), out_first % 2 * stage.is_paired
-        stages.append(
-            MaxStage(*lengths, stage.size, stage.stride, low, stage.dilation, limit, phase)
-        )
+        stage = stage._replace(in_len=end - first, out_len=out_end - out_first, low=low)
+        stages.append(stage._replace(limit=limit, phase=out_first % 2 if stage.is_paired else 0))
     (first, end), (out_first, out_end) = ranges[0], ranges[-1]
     halo = owned[0] - first if backward else 0
     out_owned = _first_window(dim, owned[1]) - out_first if backward else owned_len
@@ -136,7 +127,7 @@ def _single(dim: PassDim, owned: Range, backward: bool) -> Series:
 def _interior(dim: PassDim, backward: bool) -> tuple[int, int, int]:
     """Start, end and period of the owned range in which blocks meet no edge of the tensor."""
     strides = [stage.stride for stage in dim.stages]
-    period = 1 + any(stage.is_paired for stage in dim.stages)
+    period = 2 if any(stage.is_paired for stage in dim.stages) else 1
     steps = [period * prod(strides[level:]) for level in range(len(strides) + 1)]
     start = 0
     if backward:
@@ -165,7 +156,7 @@ def _merged(parts: list[Series]) -> Cut:
         last = merged[-1]
         in_step = part.in_start - last.in_start - (last.count - 1) * last.in_step
         out_step = part.out_start - last.out_start - (last.count - 1) * last.out_step
-        steps = {(each.in_step, each.out_step) for each in (last, part) if each.count > 1}
+        steps = {(run.in_step, run.out_step) for run in (last, part) if run.count > 1}
         if part.block == last.block and steps <= {(in_step, out_step)} and in_step >= 0:
             count = last.count + part.count
             merged[-1] = last._replace(count=count, in_step=in_step, out_step=out_step)
@@ -224,8 +215,8 @@ def cuts(
     if period > room or start == end:
         period, start, end = 1, low, high
     units = ceil_div(high - low, period)
-    inputs = held(dim, (low, high), backward) or [(low, high)]
-    fewest = min(units, max(1, (inputs[0][1] - inputs[0][0]) // room))
+    inputs = high - low if dim.part else dim.length
+    fewest = min(units, max(1, inputs // room))
     choices = {(high - low, False)}
     for count in _counts(min(units, fewest_blocks * _SIZE_RANGE), fewest, effort):
         choices.add((ceil_div(units, count) * period, False))

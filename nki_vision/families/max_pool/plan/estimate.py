@@ -35,6 +35,7 @@ _BLOCK_DIMS = 4  # A view has five, and the partitions take one.
 
 # These stand for what the scheduler overlaps, and are fitted to the cost model on the workloads.
 _START_SHARE, _WAIT_SHARE = 0.25, 0.5  # of a short instruction's start, and the wait for its result
+_SUMS_IN_THE_WAY = 0.5  # of the time of the flags' sums, as trn1's running maxima need PSUM too
 _RAMP_SHARE = 0.17  # of a tile's transfers, which no sweep follows in the first tile and the last
 _RAMP_BETWEEN_PASSES = 0.6  # of a ramp, as the next pass can start on the first tiles' results
 # Room beyond a tile's own, in inputs, to load the next early. A gradient's input dies early.
@@ -191,6 +192,8 @@ class _Compute:
             _, flags = flagging(method, inputs, usage)
             usage, self.alone = usage.plus(flags), self.alone + flags.compute_ns(chip)
             self.instructions += flags.instructions
+            if chip.is_trn1 and not method.reduces:
+                usage = usage.plus(Usage(vector_ns=usage.tensor_ns), _SUMS_IN_THE_WAY)
         self.busy = self.busy + usage.compute_ns(chip)
 
 
@@ -202,7 +205,7 @@ def least_ns(job: MaxPass) -> float:
     share = prod((d.part[1] - d.part[0]) / d.length for d in job.dims if d.part) / job.cores
     used = prod(min(1, stage.size / stage.stride) for dim in job.dims for stage in dim.stages)
     moved = job.in_size * (used + 1 if kind.has_masks else used) + job.out_size
-    busy_ns = sum(_Compute(part, whole).busy.max() for part in job.with_replay) / PARTITIONS
+    busy_ns = sum(np.max(_Compute(part, whole).busy) for part in job.with_replay) / PARTITIONS
     ns = max(busy_ns, moved * dtype.itemsize / chip.bytes_per_ns)
     return share * ns + 2 * cost.DMA_LATENCY_NS * _RAMP_BETWEEN_PASSES
 
@@ -244,7 +247,7 @@ def tile_cost(job: MaxPass, extents: Sequence[Extent], packing: Packing) -> Tile
     rows, compute = packing.rows_in_tile, tile.busy
     halos_ns = halos = 0
     if job.band_axis is not None:
-        halo = Halo.of(job.dims[job.band_axis])
+        halo = Halo.of(*job.dims[job.band_axis].stages)
         row = prod(outputs[0][job.band_axis + 1 :])
         for count in filter(None, halo):
             for size in (dtype.itemsize, sum_dtype.itemsize):

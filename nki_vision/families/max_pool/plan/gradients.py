@@ -152,8 +152,8 @@ class _Shares:
         else:
             yield from self._won(at, won)
         if self.in_psum:  # Scalar would stop Vector while it wrote there, and Tensor does not.
-            yield SweepOp("copy", "tensor", temporary(f"share{at}", FLOAT32, True), won)
-            won = temporary(f"share{at}", FLOAT32, True)
+            yield SweepOp("copy", "tensor", temporary(f"share{at}", FLOAT32, in_psum=True), won)
+            won = temporary(f"share{at}", FLOAT32, in_psum=True)
         yield SweepOp("multiply", "vector", product, dy, won)
 
     def _narrow(self, at: int) -> Iterator[SweepOp]:
@@ -196,9 +196,11 @@ class _Shares:
             yield SweepOp("add", "vector", dx, dx, share)
 
     def _by_words(self) -> Iterator[SweepOp]:
-        """On trn1: two 16-bit shares at a time, by AND with the gradient's words in PSUM."""
-        dy = _words(temporary("gradient", UINT16, in_psum=True))
-        yield SweepOp("copy", "vector", dy, _words(self.dy))
+        """On trn1: two 16-bit shares at a time, by AND with the gradient's words."""
+        dy = _words(self.dy)
+        if len(self.dxs) > 2:  # Two shares would gain less than Scalar's copies to PSUM then wait.
+            dy = _words(temporary("gradient", UINT16, in_psum=True))
+            yield SweepOp("copy", "vector", dy, _words(self.dy))
         for at, dx in reversed(list(enumerate(self.dxs))):
             won, share = temporary(f"won{at}", UINT16), temporary(f"share{at}", np.dtype(dx.dtype))
             yield from self._won(at, won, _ALL_ONES)

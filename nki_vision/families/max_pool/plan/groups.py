@@ -1,8 +1,9 @@
 """Tilings written out as the groups that the kernels walk."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, product, zip_longest
+from itertools import accumulate, chain, pairwise, product, zip_longest
 from math import prod
 from operator import mul
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from nki_vision.families.max_pool.plan.sweeps import (
 )
 from nki_vision.families.max_pool.plan.work import BlockWork
 from nki_vision.hardware import INT32, UINT8
+from nki_vision.planning.cores import deal
 from nki_vision.planning.patterns import Pattern, ceil_div, offsets_of, packed_strides
 from nki_vision.planning.transfers import split
 
@@ -35,6 +37,14 @@ class _BlockRows(NamedTuple):
     first: int
     width: int
     counts: tuple[int, ...]
+
+    @property
+    def total(self) -> int:
+        return prod(self.counts)
+
+    @property
+    def in_tile(self) -> int:
+        return min(rows_that_fit(self.width), self.total)
 
 
 class _BlockSide(NamedTuple):
@@ -59,18 +69,18 @@ class GroupWriter:
         self, tiling: PassTiling, winners: str
     ) -> Iterator[tuple[Kind, int, records.BlockGroup]]:
         """Each group with its kind and its core. Masks go to the tensor `winners`."""
-        loads_ns = np.zeros(tiling.timings[0].job.cores)
-        for rows in (rows for geometry in tiling.geometries for rows in _rows(geometry)):
-            total, in_tile = prod(rows.counts), rows_that_fit(rows.width)
-            tiles = np.full(len(loads_ns), ceil_div(total, in_tile) // len(loads_ns))
-            tiles[loads_ns.argmin()] += ceil_div(total, in_tile) % len(loads_ns)
-            loads_ns += tiles * rows.geometry.tile_ns
-            ends = np.minimum(np.cumsum(tiles) * in_tile, total).tolist()
+        all_rows = [rows for geometry in tiling.geometries for rows in _rows(geometry)]
+        tiles = [rows for rows in all_rows for _ in range(0, rows.total, rows.in_tile)]
+        shares = deal(tiles, lambda rows: rows.geometry.tile_ns, tiling.timings[0].job.cores)
+        counts = [Counter(map(id, share)) for share in shares]
+        for rows in all_rows:
+            ends = accumulate((count[id(rows)] * rows.in_tile for count in counts), initial=0)
+            bounds = [min(end, rows.total) for end in ends]
             before = self.tensors.get(winners, FlatBuffer(winners, 0, UINT8.name))
             for job, *_ in tiling.timings:
                 self.tensors[winners] = before  # A replay reads where its record wrote.
                 group = self._group(job, rows, winners)
-                for core, (first, end) in enumerate(zip([0, *ends], ends)):
+                for core, (first, end) in enumerate(pairwise(bounds)):
                     if first < end and group.sweeps:
                         yield job.method.kind, core, replace(group, first_row=first, end_row=end)
 
@@ -83,21 +93,21 @@ class GroupWriter:
         for name in work.mask_sizes if kind is not Kind.GRADIENT else ():
             saved = self.tensors[winners]
             masks.append(_row_by_row(job, rows, winners, buffers[name], saved.size))
-            size = saved.size + prod(rows.counts) * rows.width * buffers[name].size
+            size = saved.size + rows.total * rows.width * buffers[name].size
             self.tensors[winners] = replace(saved, size=size)
 
         def moves(name: str, sides: Sequence[_BlockSide]) -> list[records.Move]:
             is_moved = name in buffers and all(side.moved > 0 for side in sides)
             return self._moves(job, rows, buffers[name], sides) if is_moved else []
 
-        in_tile = min(rows_that_fit(rows.width), prod(rows.counts))
-        partitions = (in_tile - 1) * pitch(rows.width) + rows.width
-        padding = tuple(work.padding(buffers))
+        partitions = (rows.in_tile - 1) * pitch(rows.width) + rows.width
+        padding = tuple(work.padding())
         fixed = fixed_buffers([*padding, *sweeps], partitions)
         if job.depth == 0 and "index_x" in buffers:
             strides = [dim.index_stride for dim in job.dims]
             fixed[buffers.pop("index_x")] = [number([x.held for x in inputs], strides)]
         loads = moves("x", inputs) + moves("index_x", inputs)
+        loads.sort(key=lambda move: move.transfers[0].sbuf_offset < work.first_needed)
         if kind is Kind.INDICES and job.depth == 0 and (origins := _origins(job, rows, inputs)):
             origin = buffers["origin"] = FlatBuffer("origin", 1, INT32.name)
             loads += _row_by_row(job, rows, "origins", origin, len(self.origins))
@@ -111,9 +121,8 @@ class GroupWriter:
             stores = [*chain(*masks), *moves("y", out_owned), *moves("index_y", out_owned)]
         tiles = tuple(fixed), tuple(chain(*fixed.values())), tuple(buffers.values())
         steps = padding, tuple(loads), tuple(sweeps), tuple(stores)
-        return records.BlockGroup(
-            partitions, in_tile, rows.width, pitch(rows.width), 0, 0, *tiles, *steps
-        )
+        shape = partitions, rows.in_tile, rows.width, pitch(rows.width)
+        return records.BlockGroup(*shape, 0, 0, *tiles, *steps)
 
     def _moves(
         self, job: MaxPass, rows: _BlockRows, buffer: FlatBuffer, sides: Sequence[_BlockSide]
@@ -122,26 +131,16 @@ class GroupWriter:
         tensor, lengths = buffer.name, [side.length for side in sides]
         is_output = tensor.endswith("y")
         if not job.is_last if is_output else job.depth:
-            tensor = f"{tensor[:-1]}pooled{job.depth + is_output}"
-        # Two cores may split the stages differently, and so hold different shapes at one depth.
-        size = max(prod(lengths), self.tensors[tensor].size if tensor in self.tensors else 0)
-        self.tensors[tensor] = FlatBuffer(tensor, size, buffer.dtype)
+            tensor = f"{tensor[:-1]}pooled{job.depth + 1 if is_output else job.depth}"
+        self.tensors[tensor] = FlatBuffer(tensor, prod(lengths), buffer.dtype)
         start, loops, step = _walk(rows, sides, packed_strides(lengths))
-        pieces = list(_pieces(job, rows, buffer, sides, step))
+        parts = [(range(rows.width), sides)]
         if job.band_axis is not None:
-            band, full = sides[job.band_axis], rows.width - 1
-            if (rest := band.length - full * band.step) < band.moved:  # The last band is short.
-                pieces = list(_pieces(job, rows._replace(width=full), buffer, sides, step))
-                last = [side._replace(moved=rest) if side is band else side for side in sides]
-                for piece in (
-                    _pieces(job, rows._replace(width=1), buffer, last, step) if rest else ()
-                ):
-                    pieces.append(
-                        tuple(
-                            replace(t, first_partition=full, hbm_offset=t.hbm_offset + full * step)
-                            for t in piece
-                        )
-                    )
+            band, last = sides[job.band_axis], rows.width - 1
+            if (rest := band.length - last * band.step) < band.moved:  # The last band is short.
+                short = [side._replace(moved=rest) if side is band else side for side in sides]
+                parts = [(range(last), sides), (range(last, rows.width), short)][: 2 if rest else 1]
+        pieces = chain(*(_pieces(job, rows, buffer, step, *part) for part in parts))
         return [records.Move(tensor, buffer.name, start, loops, piece) for piece in pieces]
 
 
@@ -170,7 +169,7 @@ def _walk(
     step = steps[rows.geometry.along]
     steps[rows.geometry.along] *= rows.width
     start = sum((side.start + side.skip) * stride for side, stride in zip(sides, strides))
-    loops = [(each, count) for each, count in zip(steps, rows.counts) if count > 1]
+    loops = [(stride, count) for stride, count in zip(steps, rows.counts) if count > 1]
     return start + rows.first * step, tuple(reversed(loops)), step
 
 
@@ -186,27 +185,36 @@ def _row_by_row(
     job: MaxPass, rows: _BlockRows, tensor: str, buffer: FlatBuffer, start: int
 ) -> list[records.Move]:
     """For a tensor that holds a buffer's partitions as they are, one row after another."""
-    size, loops = buffer.size, ((buffer.size * rows.width, prod(rows.counts)),)
-    pieces = _pieces(job, rows, buffer, [_BlockSide(size, 0, 0, size, 0, size)], size)
+    size, loops = buffer.size, ((buffer.size * rows.width, rows.total),)
+    pieces = _pieces(
+        job, rows, buffer, size, range(rows.width), [_BlockSide(size, 0, 0, size, 0, size)]
+    )
     return [records.Move(tensor, buffer.name, start, loops, piece) for piece in pieces]
 
 
 def _pieces(
-    job: MaxPass, rows: _BlockRows, buffer: FlatBuffer, sides: Sequence[_BlockSide], step: int
+    job: MaxPass,
+    rows: _BlockRows,
+    buffer: FlatBuffer,
+    step: int,
+    blocks: range,
+    sides: Sequence[_BlockSide],
 ) -> Iterator[tuple]:
-    """A row's blocks in consecutive pieces."""
+    """Some `blocks` of a row, `step` apart in the tensor, in consecutive pieces."""
     lengths, _, _, held, skips, moved = zip(*sides)
     hbm_strides, sbuf_strides = packed_strides(lengths), packed_strides(held)
     itemsize = np.dtype(buffer.dtype).itemsize
-    ns, _ = estimate.transfer_ns(job.method.chip, moved, lengths, itemsize, rows.width)
+    ns, _ = estimate.transfer_ns(job.method.chip, moved, lengths, itemsize, len(blocks))
     count, spans = int(estimate.pieces(ns, rows.geometry.piece_ns)), []
     for length in moved:
         size, count = ceil_div(length, min(length, count)), count // min(length, count)
         spans.append([(start, min(size, length - start)) for start in range(0, length, size)])
     for starts, part in (zip(*piece) for piece in product(*spans)):
-        hbm = sum(map(mul, starts, hbm_strides)), tuple(zip(hbm_strides, part))
+        hbm_offset = blocks.start * step + sum(map(mul, starts, hbm_strides))
         sbuf_offset = sum((skip + at) * s for skip, at, s in zip(skips, starts, sbuf_strides))
-        yield split(((step, rows.width),), *hbm, sbuf_offset, tuple(zip(sbuf_strides, part)))
+        hbm, sbuf = (tuple(zip(strides, part)) for strides in (hbm_strides, sbuf_strides))
+        (transfer,) = split(((step, len(blocks)),), hbm_offset, hbm, sbuf_offset, sbuf)
+        yield (replace(transfer, first_partition=blocks.start),)
 
 
 def peak_bytes(group: records.BlockGroup) -> int:

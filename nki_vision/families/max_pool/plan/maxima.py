@@ -1,9 +1,11 @@
-"""The sweeps that find a network's maxima, and with them its winners as masks or as indices.
+"""The sweeps that find maxima: by a network, with its winners, or alone by `tensor_reduce`.
 
 On trn1, Vector takes two inputs twice as fast if one of them is in PSUM, so the running maximum
-lies there.
+lies there. `tensor_reduce` is twice as fast in bfloat16.
 """
 
+from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +13,9 @@ import numpy as np
 from nki_vision.families.max_pool.plan.comparisons import MaxNode, SharedPair, parts_of
 from nki_vision.families.max_pool.plan.nans import flag_on_scalar
 from nki_vision.families.max_pool.plan.passes import Kind, MaxMethod
+from nki_vision.families.max_pool.plan.stages import MaxStage
 from nki_vision.families.max_pool.plan.sweeps import (
+    CHUNK,
     UINT16,
     UINT32,
     BoxView,
@@ -22,10 +26,15 @@ from nki_vision.families.max_pool.plan.sweeps import (
     activation,
     copy,
     in_block,
+    slab,
+    sweep_of,
     temporary,
 )
 from nki_vision.hardware import BFLOAT16, FLOAT32, INT32, UINT8
 from nki_vision.planning.patterns import packed_strides
+
+# A reduction needs no temporary, so its chunks only have to be short enough to follow a load.
+_CHUNK_INPUTS = 4 * CHUNK
 
 
 class Masks(NamedTuple):
@@ -111,11 +120,11 @@ class _MaximaWriter:
             return
         result, *sources = self._values(node)
         if sources:
-            is_scalar_busy = self.method.patches_nan
+            is_on_scalar = self.method.kind.has_masks  # GpSimd then has the gradient's copies.
             self.ops.append(
-                copy(self.method, result, sources[0])
-                if is_scalar_busy
-                else activation("copy", result, sources[0])
+                activation("copy", result, sources[0])
+                if is_on_scalar
+                else copy(self.method, result, sources[0])
             )
         else:
             self._vector("fill", result, value=lowest(self.method.dtype))
@@ -205,3 +214,51 @@ class _MaximaWriter:
 
     def _vector(self, name: str, *tiles: BoxView, **options: Any) -> None:
         self.ops.append(SweepOp(name, "vector", *tiles, **options))
+
+
+class ReductionStep(NamedTuple):
+    """`[lead, rest, in_len]` to `[lead, rest, out_len]`, or else to `[lead, out_len, rest]`.
+
+    `tensor_reduce` is slow unless the pooled axis lies innermost. So the channels first move to the
+    front, and each axis follows them once it is pooled. After the last, the block is back in order.
+    """
+
+    source: str
+    result: str
+    lead: int
+    rest: int
+    transposes: bool
+
+
+def transpose(method: MaxMethod, source: str, result: str, box: tuple[int, int, int]) -> Sweep:
+    """`[lead, pixels, inner]` to `[lead, inner, pixels]`."""
+    (lead, pixels, inner), (leads, some_pixels, channels) = box, slab(box, _CHUNK_INPUTS)
+    dst = in_block(result, method.dtype, 0, (pixels * inner, pixels, 1))
+    data = in_block(source, method.dtype, 0, (pixels * inner, 1, inner))
+    chunk = leads, channels, some_pixels
+    return sweep_of((lead, inner, pixels), chunk, [activation("copy", dst, data)])
+
+
+def reduce_stage(
+    method: MaxMethod, stage: MaxStage, step: ReductionStep, follows_load: bool
+) -> Iterator[Sweep]:
+    """Chunks go in the order of the source if the stage `follows_load`, and else of the result."""
+    source, result, lead, rest, transposes = step
+    n, m, ordered = (
+        stage.in_len,
+        stage.out_len,
+        itemgetter(0, 2, 1) if transposes else itemgetter(0, 1, 2),
+    )
+    y_strides = (rest * m, 1, rest) if transposes else (rest * m, m, 1)
+    for first, end in sorted(stage.like_windows(), key=lambda r: r[1] - r[0], reverse=follows_load):
+        first_offset, end_offset = stage.real_offsets(first)
+        y = in_block(result, method.dtype, first * y_strides[-1], ordered(y_strides))
+        op = SweepOp("fill", "vector", y, value=lowest(method.dtype))
+        if (size := end_offset - first_offset) > 0:
+            start = first * stage.stride - stage.low + first_offset * stage.dilation
+            x = in_block(source, method.dtype, start, ordered((rest * n, n, stage.stride)))
+            window = ((stage.dilation if size > 1 else 1, size),)
+            op = SweepOp("reduce", "vector", y, x, window=window)
+        box, most = (lead, rest, end - first), _CHUNK_INPUTS // min(stage.size, stage.stride)
+        chunk = ordered(slab(box, most)) if follows_load else slab(ordered(box), most)
+        yield sweep_of(ordered(box), chunk, [op])

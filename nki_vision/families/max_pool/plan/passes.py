@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nki_vision.families.max_pool.plan.cuts import PassDim
-from nki_vision.hardware import UINT8, Chip
+from nki_vision.hardware import BFLOAT16, INT32, UINT8, Chip
 
 
 class Kind(Enum):
@@ -53,11 +53,8 @@ class MaxMethod(NamedTuple):
     @property
     def patches_nan(self) -> bool:
         """Whether flags give NaN to its maxima. Indices follow the NaN itself."""
-        return (
-            not self.assume_finite
-            and self.goal in (Kind.VALUES, Kind.RECORD)
-            and self.kind is self.goal
-        )
+        gives_maxima = self.kind is self.goal and self.kind in (Kind.VALUES, Kind.RECORD)
+        return gives_maxima and not self.assume_finite
 
     @property
     def is_canonical(self) -> bool:
@@ -65,16 +62,16 @@ class MaxMethod(NamedTuple):
 
         Beside a NaN they would otherwise find different winners, and lose or double its gradient.
         """
-        return self.is_banded or (self.goal.has_masks and not self.assume_finite)
+        return self.is_banded or (self.kind.has_masks and not self.assume_finite)
 
     @property
     def value_bytes(self) -> int:
         """On chip, for a value and its index or its flag."""
         if self.kind is Kind.REPLAY:
             return 0
-        return self.dtype.itemsize + (
-            4 if self.kind is Kind.INDICES else 2 if self.patches_nan else 0
-        )
+        if self.kind is Kind.INDICES:
+            return self.dtype.itemsize + INT32.itemsize
+        return self.dtype.itemsize + (BFLOAT16.itemsize if self.patches_nan else 0)
 
     @property
     def gradient_bytes(self) -> int:
@@ -111,10 +108,10 @@ class MaxPass(NamedTuple):
     @property
     def with_replay(self) -> list["MaxPass"]:
         """The passes that run on this one's tiles."""
-        return [self, self.as_kind(Kind.REPLAY)] if self.method.kind is Kind.RECORD else [self]
+        return [self, self.using(kind=Kind.REPLAY)] if self.method.kind is Kind.RECORD else [self]
 
-    def as_kind(self, kind: Kind) -> "MaxPass":
-        return self._replace(method=self.method._replace(kind=kind))
+    def using(self, **changes: Any) -> "MaxPass":
+        return self._replace(method=self.method._replace(**changes))
 
     @property
     def band_axis(self) -> int | None:
@@ -165,6 +162,6 @@ def axis_order(job: MaxPass) -> tuple[int, ...]:
     """
     method, dims = job.method, job.dims
     axes = [axis for axis, dim in enumerate(dims) if dim.stages]
-    if method.kind is not Kind.VALUES or method.reduces or method.is_canonical:
+    if method.kind is not Kind.VALUES or method.reduces:
         return tuple(reversed(axes))
     return tuple(sorted(axes, key=lambda axis: -round(dims[axis].length / dims[axis].out_len)))

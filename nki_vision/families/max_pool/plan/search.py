@@ -61,11 +61,9 @@ def best_tiling(job: MaxPass) -> PassTiling | None:
         options = [
             cuts(d, method.kind.has_masks, room, fewest, effort, any_edges) for d in job.dims
         ]
-        if job.band_axis is not None:  # A band belongs to one image.
-            options[job.band_axis] = band_cuts(job.dims[job.band_axis], room)
-            options[: job.band_axis] = (
-                cuts(d, True, 1, fewest, 1, False) for d in job.dims[: job.band_axis]
-            )
+        if (axis := job.band_axis) is not None:  # A band belongs to one image.
+            images = [cuts(dim, True, 1, fewest, 1, False) for dim in job.dims[:axis]]
+            options[: axis + 1] = *images, band_cuts(job.dims[axis].stages[0], room)
         choices = _shortlist(job, options, room) if all(options) else np.empty(0)
         if choices.size and (tiling := _best(job, options, choices)):
             return tiling
@@ -83,21 +81,23 @@ def _shortlist(job: MaxPass, options: Sequence[Sequence[Cut]], room: int) -> np.
     fitting = np.flatnonzero(size <= room)
     choices = np.array(np.unravel_index(fitting, [len(some) for some in options]))
     geometries = measure(len)[fitting]
-    loaded = measure(lambda cut: sum(each.count * each.block.in_len for each in cut))[fitting]
-    tiles = measure(lambda cut: sum(each.count for each in cut))[fitting] / PARTITIONS
+    loaded = measure(lambda cut: sum(part.count * part.block.in_len for part in cut))[fitting]
+    tiles = measure(lambda cut: sum(part.count for part in cut))[fitting] / PARTITIONS
     # Every geometry takes a tile at least, and leaves its last one part empty.
-    one_each = measure(lambda cut: sum(each.block.in_len for each in cut))[fitting]
+    one_apiece = measure(lambda cut: sum(part.block.in_len for part in cut))[fitting]
     run = np.ones(len(fitting))
     for dim, some, choice in zip(job.dims, options, choices):
         length = np.array([longest_block(cut) for cut in some])[choice]
         run = np.where(length == dim.length, run * length, length)
     # Short runs slow DMA, which is taken to be half of the work.
     run_ns = run * job.method.dtype.itemsize / job.method.chip.dma_engine_bytes_per_ns
-    waste = np.maximum(loaded / PARTITIONS + one_each / 4, one_each) * (1 + DMA_RUN_NS / run_ns / 2)
+    waste = np.maximum(loaded / PARTITIONS + one_apiece / 4, one_apiece) * (
+        1 + DMA_RUN_NS / run_ns / 2
+    )
     order = np.argsort(waste + (tiles + geometries) * _TILE_OVERHEAD, kind="stable")
     size_class = np.minimum(2 * np.log2(room / size[fitting]), _SIZE_CLASSES - 1).astype(np.int8)
     kept = []
-    for members in (order[size_class[order] == each] for each in range(_SIZE_CLASSES)):
+    for members in (order[size_class[order] == at] for at in range(_SIZE_CLASSES)):
         before = np.cumsum(geometries[members]) - geometries[members]
         kept.append(members[before < _GEOMETRIES_PER_CLASS])
     return choices[:, np.concatenate(kept)]
@@ -114,27 +114,27 @@ def _best(job: MaxPass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -
         candidate = candidate[parent]
     starts = np.searchsorted(candidate, np.arange(choices.shape[1]))
     extents = [Extent.of(dim, some, pick) for dim, some, pick in zip(job.dims, options, picks)]
-    block_bytes = prod(each.levels[0] for each in extents) * job.method.dtype.itemsize
-    grids = np.array([each.blocks for each in extents])
+    block_bytes = prod(extent.levels[0] for extent in extents) * job.method.dtype.itemsize
+    grids = np.array([extent.blocks for extent in extents])
     packing = pack(grids, block_bytes / job.method.chip.dma_engine_bytes_per_ns, job.band_axis)
     jobs = job.with_replay
-    costs = [tile_cost(each, extents, packing) for each in jobs]
+    costs = [tile_cost(part, extents, packing) for part in jobs]
 
-    tiles, tile_ns = packing.tiles, np.array([each.ns for each in costs])
+    tiles, tile_ns = packing.tiles, np.array([cost.ns for cost in costs])
     # Cores take turns at the tiles, and one of them is left with an odd one.
     shared = np.add.reduceat(tiles * tile_ns, starts, axis=1) / job.cores
     odd = np.maximum.reduceat(tiles % job.cores * tile_ns, starts, axis=1)
     paired = np.add.reduceat(tiles // job.cores * tile_ns, starts, axis=1)
     ns = np.maximum(shared, paired + odd)
-    ns += np.maximum.reduceat([each.ramp_ns for each in costs], starts, axis=1)
-    instructions = np.add.reduceat([tiles * each.instructions for each in costs], starts, axis=1)
+    ns += np.maximum.reduceat([cost.ramp_ns for cost in costs], starts, axis=1)
+    instructions = np.add.reduceat([tiles * cost.instructions for cost in costs], starts, axis=1)
     scores = score(ns, instructions).sum(axis=0)
-    scores[~np.logical_and.reduceat(prod(each.fits for each in costs), starts)] = np.inf
+    scores[~np.logical_and.reduceat(prod(cost.fits for cost in costs), starts)] = np.inf
     best = scores.argmin()
     if scores[best] == np.inf:
         return None
     chosen = product(*(some[choice] for some, choice in zip(options, choices[:, best])))
-    piece_ns = np.min([each.piece_ns for each in costs], axis=0)
+    piece_ns = np.min([cost.piece_ns for cost in costs], axis=0)
     geometries = [
         Geometry(
             grid, int(packing.along[at]), int(packing.width[at]), tile_ns[:, at].sum(), piece_ns[at]
@@ -143,5 +143,5 @@ def _best(job: MaxPass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -
     ]
     timings = map(Timing, jobs, ns[:, best].tolist(), instructions[:, best].tolist())
     return PassTiling(
-        tuple(sorted(geometries, key=lambda each: -each.tile_ns)), tuple(timings), scores[best]
+        tuple(sorted(geometries, key=lambda grid: -grid.tile_ns)), tuple(timings), scores[best]
     )

@@ -95,9 +95,7 @@ def copy(method: MaxMethod, dst: BoxView, data: BoxView) -> SweepOp:
 
 def fill(method: MaxMethod, dst: BoxView, value: float) -> SweepOp:
     """On an engine that runs beside Vector."""
-    if method.chip.is_trn1:
-        return activation("copy", dst, constant(1, FLOAT32, len(dst.strides)), value)
-    return SweepOp("fill", "gpsimd", dst, value=float(value))
+    return activation("copy", dst, constant(1, FLOAT32, len(dst.strides)), value)
 
 
 def as_bits(view: BoxView) -> BoxView:
@@ -198,7 +196,10 @@ def views(sweep: Sweep) -> Iterator[BoxView]:
 
 
 def price(chip: Chip, sweeps: Sequence[Sweep]) -> Usage:
-    held_ns, instructions = dict.fromkeys(("tensor", "vector", "scalar", "gpsimd"), 0.0), 0
+    held_ns, instructions = (
+        dict.fromkeys(("tensor_ns", "vector_ns", "scalar_ns", "gpsimd_ns"), 0.0),
+        0,
+    )
     for sweep in sweeps:
         chunks = prod(map(ceil_div, sweep.box, sweep.chunk))
         size = prod(sweep.box) / chunks
@@ -206,12 +207,12 @@ def price(chip: Chip, sweeps: Sequence[Sweep]) -> Usage:
         copies_stall = all(op.name != "reduce" for op in sweep.ops)
         for op in sweep.ops:
             ns = chunks * _duration_ns(chip, op, size / op.dst.in_element, innermost(sweep.chunk))
-            held_ns[op.engine] += ns
+            held_ns[f"{op.engine}_ns"] += ns
             if op.engine == "scalar" and op.dst.memory == "psum" and copies_stall:
-                held_ns["vector"] += ns + chunks * cost.result_ns(chip, "scalar")
+                held_ns["vector_ns"] += ns + chunks * cost.result_ns(chip, "scalar")
             pieces = int(ceil_div(size, MATMUL_MOVING_MAX)) if op.engine == "tensor" else 1
             instructions += chunks * pieces
-    return Usage(0, *held_ns.values(), instructions)
+    return Usage(**held_ns, instructions=instructions)
 
 
 def _duration_ns(chip: Chip, op: SweepOp, size: float, last_dim: int) -> float:

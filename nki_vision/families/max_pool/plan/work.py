@@ -8,15 +8,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, product
 from math import inf, prod
 
-import numpy as np
-
 from nki_vision import cost
-from nki_vision.families.max_pool.plan import nans, reductions
+from nki_vision.families.max_pool.plan import maxima, nans
 from nki_vision.families.max_pool.plan.bands import Exchange, Halo
 from nki_vision.families.max_pool.plan.comparisons import MaxNode, Network, SharedPair, parts_of
-from nki_vision.families.max_pool.plan.cuts import Block, held
+from nki_vision.families.max_pool.plan.cuts import Block
 from nki_vision.families.max_pool.plan.gradients import scatter_gradient
-from nki_vision.families.max_pool.plan.maxima import Masks, find
+from nki_vision.families.max_pool.plan.maxima import Masks
 from nki_vision.families.max_pool.plan.passes import Kind, MaxPass, axis_order
 from nki_vision.families.max_pool.plan.stages import MaxStage
 from nki_vision.families.max_pool.plan.sweeps import (
@@ -44,6 +42,7 @@ class BlockWork:
     ) -> None:
         self.job, self.method, self.blocks = job, job.method, blocks
         self.band_axis, self.banded = job.band_axis, ""
+        self.first_needed = 0  # Where in "x" the sweeps start
         self.finding: list[Sweep] = []
         self.scattering: list[Sweep] = []
         self.lengths, source = [block.in_len for block in blocks], "x"
@@ -56,8 +55,12 @@ class BlockWork:
             return
         stages = [(axis, stage) for axis in axis_order(job) for stage in blocks[axis].stages]
         if self.band_axis is not None:  # The buffer that holds the halos
-            self.banded = f"max{len(stages) - len(blocks[self.band_axis].stages)}"
-            self.halo = Halo.of(job.dims[self.band_axis])
+            self.banded = f"max{len(stages) - 1}"
+            self.halo, rows = (
+                Halo.of(*job.dims[self.band_axis].stages),
+                blocks[self.band_axis].in_len,
+            )
+            self.first_needed = self.halo.sent_first(rows)[0][0] * self.sizes["x"] // rows
         for at, (axis, stage) in enumerate(stages, 1):
             result = "y" if at == len(stages) else f"max{at}"
             follows_load, ends = is_first and source == "x", is_last and result == "y"
@@ -80,21 +83,20 @@ class BlockWork:
             return [*nans.flag_inputs(self.method, self.sizes["x"], others), *self.finding]
         return self.finding + self.scattering
 
-    def padding(self, buffers: dict[str, FlatBuffer]) -> Iterator[Sweep]:
+    def padding(self) -> Iterator[Sweep]:
         """What the last band does not load: dy, and x if a window reaches it."""
-        if self.band_axis is None or "dy" not in buffers:
+        if self.band_axis is None or not self.finding:
             return
-        dim, band = self.job.dims[self.band_axis], self.blocks[self.band_axis]
-        before = (dim.length - 1) // band.in_len
-        ends = [("dy", 0.0, band.out_len, dim.out_len - before * band.out_len)]
-        if held(dim, (0, dim.out_len), backward=False, clip=False)[0][1] > dim.length:
-            ends.append(("x", -inf, band.in_len, dim.length - before * band.in_len))
-        for name, value, rows, loaded in (
-            end for end in ends if end[3] < end[2] and end[0] in buffers
-        ):
-            row = self.sizes[name.removeprefix("d")] // rows
-            rest = in_block(name, np.dtype(buffers[name].dtype), loaded * row, (1,))
-            yield sweep_of([(rows - loaded) * row], [CHUNK], [fill(self.method, rest, value)])
+        (stage,), band = self.job.dims[self.band_axis].stages, self.blocks[self.band_axis]
+        earlier = (stage.in_len - 1) // band.in_len
+        ends = [("dy", "y", 0.0, band.out_len, stage.out_len - earlier * band.out_len)]
+        if stage.reach(0, stage.out_len)[1] > stage.in_len:
+            ends.append(("x", "x", -inf, band.in_len, stage.in_len - earlier * band.in_len))
+        for name, like, value, rows, loaded in ends:
+            row = self.sizes[like] // rows
+            if loaded < rows:
+                rest = in_block(name, self.method.dtype, loaded * row, (1,))
+                yield sweep_of([(rows - loaded) * row], [CHUNK], [fill(self.method, rest, value)])
 
     def buffers(self, sweeps: Sequence[Sweep]) -> dict[str, FlatBuffer]:
         """Those that the sweeps use. Their sizes are even, so that they can be read as words."""
@@ -128,9 +130,9 @@ class BlockWork:
         if source == "x" and inner > 1:
             source, self.sizes["transposed"] = "transposed", self.sizes["x"]
             box = lead, rows * stage.in_len // lead, inner
-            self.finding.append(reductions.transpose(self.method, "x", source, box))
-        step = reductions.ReductionStep(source, result, lead, rows * inner // lead, ends)
-        self.finding += reductions.reduce(self.method, stage, step, follows_load)
+            self.finding.append(maxima.transpose(self.method, "x", source, box))
+        step = maxima.ReductionStep(source, result, lead, rows * inner // lead, ends)
+        self.finding += maxima.reduce_stage(self.method, stage, step, follows_load)
 
     def _compare(
         self, axis: int, stage: MaxStage, source: str, result: str, follows_load: bool, ends: bool
@@ -149,11 +151,11 @@ class BlockWork:
             # Edges reach over a whole buffer. They would keep the middle from following the load
             # if they came first, and the store from following the middle if they came last.
             for node in sorted(layer, key=lambda node: node.length, reverse=follows_load):
-                finding.append(find(method, part, node, masks, gaps[node], keeps_result))
+                finding.append(maxima.find(method, part, node, masks, gaps[node], keeps_result))
         dtype = self.job.dy_dtype if result == "y" else method.sum_dtype
         for _, owned in self._parts(axis, frame, result)[::-1] if method.kind.scatters else ():
             scattering += scatter_gradient(method, owned, network, masks, dtype)
-        if axis == self.band_axis and source == self.banded:
+        if axis == self.band_axis:
             exchange = Exchange(method, frame, source, self.halo, self.blocks[axis].in_len)
             finding = [*exchange.fetch(), *finding, *exchange.beat_padding(masks)]
             scattering += exchange.give_back()
