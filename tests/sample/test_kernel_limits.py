@@ -73,7 +73,7 @@ def test_large_calls_are_within_the_limits_and_plan_in_little_memory(request_, c
     for needs in None, every:
         with little_memory(2):
             plan = plan_of(request_, needs, target_of("trn2", cores))
-        assert plan.tables == ()
+        assert plan.table_bytes == 0
         assert held_bytes(plan.program) < 128 << 10
 
 

@@ -91,7 +91,7 @@ def check_spoilt(call, needs=None, target=None, last=False):
 @pytest.mark.parametrize(("mode", "rank"), FILTERS)
 def test_a_pixel_reaches_only_the_points_that_have_it_as_a_tap(mode, rank, padding_mode):
     """Some lie at the edges, where a window holds pixels that are no taps, or several at once."""
-    call = off_the_centres(call_of(mode, rank, padding_mode=padding_mode), 1.5)
+    call = off_the_centres(call_of(mode, rank, padding_mode=padding_mode), 2.5)
     call.input[0, 0, ..., 0], call.input[0, 1, ..., -1, -1] = np.inf, -np.inf
     call.input[1, 1, ..., -2, 1] = np.nan
     for source in SOURCES:

@@ -29,7 +29,8 @@ from nki_vision.kernels.guard import LARGEST
 from nki_vision.kernels.views import view
 
 # From this far outside an axis no filter has a tap in it, so positions further out are all alike.
-_OUTSIDE = 3
+# It is between two pixels, where each of bicubic's taps has a weight.
+_OUTSIDE = 3.5
 _VANISHING = 1e-9  # A float is unchanged by this share of itself.
 
 
