@@ -84,10 +84,10 @@ def test_a_launch_prints_as_a_digest_of_its_program_and_of_the_kernels_source(mo
 
 
 def test_the_source_digest_reads_the_kernels_in_every_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(records.resources, "files", lambda package: tmp_path)
-    (tmp_path / "family").mkdir()
+    monkeypatch.setattr(records, "__file__", str(tmp_path / "planning" / "records.py"))
+    (tmp_path / "family" / "kernels").mkdir(parents=True)
     digests = set()
     for source in ("old", "new"):
-        (tmp_path / "family" / "kernel.py").write_text(source)
+        (tmp_path / "family" / "kernels" / "kernel.py").write_text(source)
         digests.add(records._source_digest.__wrapped__())
     assert len(digests) == 2

@@ -5,11 +5,9 @@ A search is bounded by a count and never by the clock, so that every host gets t
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from math import inf
 from typing import Any, Generic, TypeVar
-
-import numpy as np
 
 from nki_vision.cost import LAUNCH_NS
 from nki_vision.planning.estimate import QUICK_TO_COMPILE, Allowance, score
@@ -56,14 +54,6 @@ class Search(Generic[Built]):
         self._candidates.append(Candidate(method, ns, instructions, points, build))
         self._least = min(self._least, points)
         return points
-
-    def offer_many(
-        self, method: str, ns: np.ndarray, instructions: np.ndarray, build: Callable[[int], Built]
-    ) -> None:
-        """Enter the best of candidates that were estimated together. Infinite `ns` does not fit."""
-        at = int(np.argmin(score(ns, instructions, self._allowance)))
-        if ns[at] < inf:
-            self.offer(method, float(ns[at]), float(instructions[at]), partial(build, at))
 
     def guess(self, least_ns: float, priced: int) -> float | None:
         """A score for a candidate that takes at least `least_ns`, if it is not worth pricing.

@@ -16,7 +16,9 @@ def of_rank(rank: int, pool: Callable[Concatenate[int, P], T]) -> Callable[P, T]
     def function(*args: P.args, **kwargs: P.kwargs) -> T:
         return pool(int(digit), *args, **kwargs)
 
-    name = pool.__name__.lstrip("_").replace("pool", f"pool{rank}d")
+    # A TypeError for wrong arguments gives this name, which is the manual's.
+    pool.__qualname__ = pool.__name__.lstrip("_").replace("pool", "poolNd")
+    name = pool.__qualname__.replace("N", digit)
     # Dynamo limits the recompilations of each code object.
     function.__code__ = function.__code__.replace(co_name=name)
     function.__name__ = function.__qualname__ = name

@@ -14,6 +14,7 @@ from nki_vision.planning.window import Window
 from nki_vision.specification.arguments import FLOATS_AND_BYTES, Given, Ints, check_gradient, plain
 from nki_vision.specification.arrays import run
 from nki_vision.specification.operator import Example, Image, Opaque, Operator, Work, like_input
+from nki_vision.specification.ranks import of_rank
 from nki_vision.specification.windows import Stride, changes_nothing, pooled, pooling_windows
 
 
@@ -120,7 +121,8 @@ SELECT_AND_SCATTER = Operator(
 )
 
 
-def max_pool1d(
+def _max_pool(
+    rank: int,
     input: np.ndarray,
     kernel_size: Ints,
     stride: Ints | None = None,
@@ -132,47 +134,21 @@ def max_pool1d(
     data_format: str = "channels_first",
     assume_finite: bool = False,
 ) -> Any:
-    """The maximum of each window, as `torch.nn.functional.max_pool1d` gives it."""
-    return run(MAX_POOL, 1, **locals())
-
-
-def max_pool2d(
-    input: np.ndarray,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> Any:
-    """The maximum of each window, as `torch.nn.functional.max_pool2d` gives it.
+    """The maximum of each window, as `torch.nn.functional.max_pool{rank}d` gives it.
 
     With `return_indices`, the result is `(values, indices)`: int64 flat positions of each window's
     first maximum. A window that holds NaN gives NaN, and the index of its last NaN.
     """
-    return run(MAX_POOL, 2, **locals())
+    return run(MAX_POOL, **locals())
 
 
-def max_pool3d(
-    input: np.ndarray,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> Any:
-    """The maximum of each window, as `torch.nn.functional.max_pool3d` gives it."""
-    return run(MAX_POOL, 3, **locals())
+max_pool1d = of_rank(1, _max_pool)
+max_pool2d = of_rank(2, _max_pool)
+max_pool3d = of_rank(3, _max_pool)
 
 
-def max_pool1d_backward(
+def _max_pool_backward(
+    rank: int,
     grad_output: np.ndarray,
     input: np.ndarray,
     kernel_size: Ints,
@@ -184,40 +160,13 @@ def max_pool1d_backward(
     data_format: str = "channels_first",
     assume_finite: bool = False,
 ) -> np.ndarray:
-    """The gradient of `max_pool1d`. It needs neither the forward result nor its indices."""
-    return run(MAX_POOL_BACKWARD, 1, **locals())
+    """The gradient of `max_pool{rank}d`. It needs neither the forward result nor its indices."""
+    return run(MAX_POOL_BACKWARD, **locals())
 
 
-def max_pool2d_backward(
-    grad_output: np.ndarray,
-    input: np.ndarray,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    ceil_mode: bool = False,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """The gradient of `max_pool2d`. It needs neither the forward result nor its indices."""
-    return run(MAX_POOL_BACKWARD, 2, **locals())
-
-
-def max_pool3d_backward(
-    grad_output: np.ndarray,
-    input: np.ndarray,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    ceil_mode: bool = False,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """The gradient of `max_pool3d`. It needs neither the forward result nor its indices."""
-    return run(MAX_POOL_BACKWARD, 3, **locals())
+max_pool1d_backward = of_rank(1, _max_pool_backward)
+max_pool2d_backward = of_rank(2, _max_pool_backward)
+max_pool3d_backward = of_rank(3, _max_pool_backward)
 
 
 def select_and_scatter(
