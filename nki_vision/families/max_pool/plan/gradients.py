@@ -118,8 +118,9 @@ class _Shares:
         if is_narrow and self.is_large and self.method.has_wide_masks:
             yield from self._two_by_words()
             return
+        # A share that is added to contiguous elements needs no alignment there.
         stored = [
-            dx for dx, adds in zip(self.dxs, self.adds) if not adds or not self._is_packed(dx)
+            dx for at, dx in enumerate(self.dxs) if not (self.adds[at] and self._is_packed(dx))
         ]
         if is_narrow and self.in_psum and all(map(self._fills_words, [self.dy, *stored])):
             yield from self._by_words()
@@ -129,11 +130,8 @@ class _Shares:
             sources = sources[:-2]
         for at in reversed(sources):
             is_fast = self._is_packed(self.dxs[at]) or not (self.adds[at] and self.in_psum)
-            yield from (
-                self._narrow(at)
-                if self.dxs[at].dtype != FLOAT32.name and is_fast
-                else self._wide(at)
-            )
+            is_fast &= self.dxs[at].dtype != FLOAT32.name
+            yield from self._narrow(at) if is_fast else self._wide(at)
 
     def _won(self, at: int, mask: BoxView, true: int = 1) -> Iterator[SweepOp]:
         """Write `true` where the source won, and else 0."""

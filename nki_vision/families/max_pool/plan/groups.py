@@ -58,7 +58,7 @@ class _BlockSide(NamedTuple):
     moved: int
 
 
-class GroupWriter:
+class TilingWriter:
     """Collects the `tensors` that groups move, and lays out their masks and origins row by row."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nki_vision.families.max_pool import records
-from nki_vision.families.max_pool.plan.groups import GroupWriter, peak_bytes
+from nki_vision.families.max_pool.plan.groups import TilingWriter, peak_bytes
 from nki_vision.families.max_pool.plan.passes import Kind, MaxMethod
 from nki_vision.families.max_pool.plan.schedules import MaxPoolProblem, Schedule, schedules_for
 from nki_vision.families.max_pool.plan.search import Timing
@@ -136,9 +136,9 @@ def winner_bytes(call: PoolCall) -> int:
 
 def _shares(
     kind: Kind, schedules: Sequence[Schedule], cores: int
-) -> tuple[GroupWriter, list[list[tuple[Kind, records.BlockGroup]]]]:
+) -> tuple[TilingWriter, list[list[tuple[Kind, records.BlockGroup]]]]:
     """Each core's groups: those that pool by depth, and then those that scatter in reverse."""
-    writer, written = GroupWriter(), []
+    writer, written = TilingWriter(), []
     for first_core, schedule in enumerate(schedules):
         for depth, tiling in enumerate(schedule):
             winners = "winners" if kind is Kind.RECORD else f"winners{first_core}.{depth}"

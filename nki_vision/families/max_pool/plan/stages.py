@@ -114,7 +114,7 @@ class MaxStage(NamedTuple):
         return stage._replace(limit=max(0, min(self.limit, stage.reach(0, stage.out_len)[1])))
 
 
-class _Factors(NamedTuple):
+class _TwoPools(NamedTuple):
     """Short windows, and then a pool over their maxima."""
 
     size: int
@@ -142,7 +142,7 @@ def for_reduction(stage: MaxStage) -> list[MaxStage]:
     return _factored(stage, _to_reduce)
 
 
-def _factored(stage: MaxStage, rule: Callable[[MaxStage], _Factors | None]) -> list[MaxStage]:
+def _factored(stage: MaxStage, rule: Callable[[MaxStage], _TwoPools | None]) -> list[MaxStage]:
     factors = rule(stage)
     if factors is None:
         return [stage]
@@ -159,13 +159,13 @@ def _factored(stage: MaxStage, rule: Callable[[MaxStage], _Factors | None]) -> l
     return [*_factored(inner.trimmed(), rule), *_factored(outer.trimmed(), rule)]
 
 
-def _sliding_parts(stage: MaxStage, parts: int) -> _Factors:
+def _sliding_parts(stage: MaxStage, parts: int) -> _TwoPools:
     """Equal parts, which overlap if they do not divide the window."""
     gap = stage.size // parts
-    return _Factors(stage.size - (parts - 1) * gap, 1, parts, stage.stride, gap * stage.dilation)
+    return _TwoPools(stage.size - (parts - 1) * gap, 1, parts, stage.stride, gap * stage.dilation)
 
 
-def _to_reduce(stage: MaxStage) -> _Factors | None:
+def _to_reduce(stage: MaxStage) -> _TwoPools | None:
     size, stride = stage.size, stage.stride
     if size <= _LONGEST_SLIDING_REDUCTION:
         return None
@@ -174,11 +174,11 @@ def _to_reduce(stage: MaxStage) -> _Factors | None:
     if size <= _LONGEST_REDUCTION and size < 3 * stride:
         return None
     if stage.out_len == stage.dilation == 1:
-        return _Factors(_REDUCTION_GROUP, _REDUCTION_GROUP, ceil_div(size, _REDUCTION_GROUP), 1, 1)
+        return _TwoPools(_REDUCTION_GROUP, _REDUCTION_GROUP, ceil_div(size, _REDUCTION_GROUP), 1, 1)
     return _to_compare(stage)
 
 
-def _to_compare(stage: MaxStage) -> _Factors | None:
+def _to_compare(stage: MaxStage) -> _TwoPools | None:
     size, stride = stage.size, stage.stride
     if size <= _GROUP or (stage.is_paired and size <= _LONGEST_PAIRED):
         return None
@@ -189,16 +189,16 @@ def _to_compare(stage: MaxStage) -> _Factors | None:
     if stage.dilation > 1:
         return None
     if stage.out_len == 1:
-        return _Factors(_GROUP, _GROUP, ceil_div(size, _GROUP), 1, 1)
+        return _TwoPools(_GROUP, _GROUP, ceil_div(size, _GROUP), 1, 1)
     if size >= 2 * stride:
-        return _Factors(stride + size % stride, stride, size // stride, 1, 1)
+        return _TwoPools(stride + size % stride, stride, size // stride, 1, 1)
     for group in (_GROUP, 2, *range(5, min(size, _MOST_OFFSETS))):
         if size % group == 0 and stride % group == 0:
-            return _Factors(group, group, size // group, stride // group, 1)
+            return _TwoPools(group, group, size // group, stride // group, 1)
     if size > 2 * _MOST_OFFSETS:
         # Nothing divides it, so short windows at every position let each offset stand for several.
         gap = ceil_div(size, _MOST_OFFSETS)
-        return _Factors(gap + size % gap, 1, size // gap, stride, gap)
+        return _TwoPools(gap + size % gap, 1, size // gap, stride, gap)
     return None
 
 

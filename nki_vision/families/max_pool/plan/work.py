@@ -54,12 +54,10 @@ class BlockWork:
                 self.scattering.append(over(dx, "fill", "vector"))
             return
         stages = [(axis, stage) for axis in axis_order(job) for stage in blocks[axis].stages]
-        if self.band_axis is not None:  # The buffer that holds the halos
-            self.banded = f"max{len(stages) - 1}"
-            self.halo, rows = (
-                Halo.of(*job.dims[self.band_axis].stages),
-                blocks[self.band_axis].in_len,
-            )
+        if self.band_axis is not None:
+            self.banded = f"max{len(stages) - 1}"  # The buffer that holds the halos
+            self.halo = Halo.of(*job.dims[self.band_axis].stages)
+            rows = blocks[self.band_axis].in_len
             self.first_needed = self.halo.sent_first(rows)[0][0] * self.sizes["x"] // rows
         for at, (axis, stage) in enumerate(stages, 1):
             result = "y" if at == len(stages) else f"max{at}"
