@@ -3,18 +3,8 @@
 import pytest
 
 
-def each_of(workloads, short_of=None):
-    """`short_of` gives the figure of each workload that misses its budget, by name."""
-    return pytest.mark.parametrize(
-        "workload",
-        [pytest.param(each, id=each.name, marks=missed(short_of, each.name)) for each in workloads],
-    )
-
-
-def missed(short_of, key):
-    if key not in (short_of or {}):
-        return ()
-    return pytest.mark.xfail(reason=short_of[key], raises=AssertionError, strict=True)
+def each_of(workloads):
+    return pytest.mark.parametrize("workload", workloads, ids=lambda workload: workload.name)
 
 
 def layout_pairs(workloads):
