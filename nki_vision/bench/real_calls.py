@@ -103,8 +103,13 @@ METHOD_CALLS = (
         padding_mode="reflection",
     ),
     real_call("grid_sample", (4, 8, 100, 100), (4, 50, 50, 2), form="step", mode="nearest"),
-    real_call("grid_sample", (3, 32, 90, 90), (3, 50, 50, 2), form="step", padding_mode="border"),
-    real_call("roi_align", (2, 64, 8, 10), (40, 5), form="step", output_size=2),
+    replace(
+        real_call(
+            "grid_sample", (3, 32, 90, 90), (3, 50, 50, 2), form="step", padding_mode="border"
+        ),
+        assume_finite=True,
+    ),
+    real_call("roi_align", (1500, 32, 3, 4), (400, 5), form="step", output_size=1),
     real_call(
         "ms_deform_attn",
         (2, 4740, 2, 32),

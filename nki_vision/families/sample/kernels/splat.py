@@ -42,7 +42,7 @@ class Columns(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class Factors(nl.NKIObject):
+class SplatFactors(nl.NKIObject):
     """For each column of a group, its tents along y and a row of `terms`. Under the guard, the
     `patterns` of the first meet the `flags` of the second."""
 
@@ -173,7 +173,7 @@ def _tents(
 
 def _factors(
     columns: Columns, group: Span, pixels_sb: nl.NkiTensor, level: Level, channels: int
-) -> Factors:
+) -> SplatFactors:
     """A row of terms is in the order of storage."""
     width = level.axes[1].size
     along_y = _tents(columns.y, group, pixels_sb, level.axes[0].size)
@@ -185,12 +185,12 @@ def _factors(
     dy = view(columns.dy, in_dy, group.start * channels)
     terms_sb = pairwise(view(along_x, in_tents), nl.multiply, dy)
     if columns.flags == None:
-        return Factors(along_y, terms_sb, [], None)
+        return SplatFactors(along_y, terms_sb, [], None)
     flags_sb = flag_terms(
         along_x, nl.less, in_tents, view(columns.flags, in_dy, group.start * channels)
     )
     patterns = overflowing(along_y)
-    return Factors(along_y, terms_sb, [patterns[1], patterns[0]], flags_sb)
+    return SplatFactors(along_y, terms_sb, [patterns[1], patterns[0]], flags_sb)
 
 
 def _patches(bands: list, row: int) -> list:
@@ -202,7 +202,9 @@ def _patches(bands: list, row: int) -> list:
     return patches
 
 
-def _add_column(patches: list, factors: Factors, tents_at: int, terms_at: int, first: bool) -> None:
+def _add_column(
+    patches: list, factors: SplatFactors, tents_at: int, terms_at: int, first: bool
+) -> None:
     for patch in patches:
         rows = Span(tents_at + patch.rows.start, patch.rows.size)
         elements = Span(terms_at + patch.elements.start, patch.elements.size)
