@@ -95,5 +95,6 @@ def frames(counts, channels=9, **kwargs):
     ids=["frames", "shortest-axis", "size", "batch", "window"],
 )
 def test_no_cliff_between_neighbours(neighbours, direction):
-    ratios = [price(replace(call, direction=direction)).ratio for call in neighbours]
+    calls = [replace(call, direction=direction, assume_finite=True) for call in neighbours]
+    ratios = [price(call).ratio for call in calls]
     assert all(max(pair) <= 1.5 * min(pair) for pair in pairwise(ratios)), ratios

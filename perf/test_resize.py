@@ -33,10 +33,12 @@ def mean_ratio(some, direction, assume_finite):
 
 
 @each_of(LISTED)
-@pytest.mark.parametrize(("assume_finite", "budget"), [(True, 1.7), (False, 2.3)])
-def test_a_workload_is_near_its_floor(workload, assume_finite, budget):
+@pytest.mark.parametrize(
+    ("assume_finite", "budget", "most"), [(True, 1.7, 8000), (False, 2.3, 20_500)]
+)
+def test_a_workload_is_near_its_floor(workload, assume_finite, budget, most):
     assert priced(workload, assume_finite).ratio <= budget
-    assert priced(workload, assume_finite).instructions <= MOST_INSTRUCTIONS[assume_finite]
+    assert priced(workload, assume_finite).instructions <= most
 
 
 @pytest.mark.parametrize(
@@ -83,7 +85,9 @@ def test_the_calls_of_real_models_are_near_their_floor(family, target, assume_fi
 @pytest.mark.parametrize("shape", [(1, 320, 171, 282), (1, 32, 512, 512), (2, 64, 256, 256)])
 def test_a_global_mean_of_large_16_bit_images_stored_channels_last(shape):
     x = to_layout(zeros(shape, "bfloat16"), LAST, 2)
-    assert price_call(nv.adaptive_avg_pool2d, x, 1, data_format=LAST).ratio <= 1.8
+    for assume_finite, budget in ((True, 1.8), (False, 2.05)):
+        options = {"data_format": LAST, "assume_finite": assume_finite}
+        assert price_call(nv.adaptive_avg_pool2d, x, 1, **options).ratio <= budget
 
 
 @layout_pairs(LISTED)

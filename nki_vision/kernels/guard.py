@@ -34,16 +34,11 @@ def clear(x_sb: nl.NkiTensor) -> None:
     )
 
 
-def magnify(dst: nl.NkiTensor, counts: nl.NkiTensor) -> None:
-    """Fit counts of 0, or of 1e-30 and more, for `patch`. `dst` is not float16. On Scalar."""
-    nisa.activation(dst=dst, op=nl.copy, data=counts, scale=HUGE)
-
-
 def patch(dst: nl.NkiTensor, sums: nl.NkiTensor, pos: nl.NkiTensor, neg: nl.NkiTensor) -> None:
     """`dst = sums + inf * (pos > 0) - inf * (neg > 0)`, for counts that are 0 or at least 16.
 
-    A pattern with large weights gives such counts, and `magnify` makes them of any others. `dst` is
-    in SBUF and may be `sums`; `sums` and `pos` are not both in PSUM. Two passes on Vector.
+    A pattern with large weights gives such counts. `dst` is in SBUF and may be `sums`; `sums` and
+    `pos` are not both in PSUM. Two passes on Vector.
     """
     nisa.scalar_tensor_tensor(
         dst=dst, data=pos, op0=nl.multiply, operand0=HUGE, op1=nl.add, operand1=sums

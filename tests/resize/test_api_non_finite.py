@@ -8,7 +8,7 @@ from ml_dtypes import bfloat16, finfo
 
 import nki_vision as nv
 from nki_vision import golden
-from tests.resize.checks import check, check_with_holes, output_shape, resize
+from tests.resize.checks import check, check_forward, check_with_holes, output_shape, resize
 from tests.support import linear
 from tests.support.compare import assert_close
 from tests.support.data import FLOATS, noise
@@ -127,6 +127,12 @@ def test_where_terms_cancel_the_error_is_relative_to_the_inputs(problem, dtype):
         array = (board + noise(shape, np.float32)).astype(dtype)
         got, want = (direction(module, problem, array) for module in (nv, golden))
         assert_close(got, want, 300, linear.reads(direction, problem, array))
+
+
+@pytest.mark.parametrize("layout", DATA_FORMATS)
+def test_tiny_bfloat16_values_keep_their_bits(layout):
+    problem = resize((2, 35, 52, 48), size=(105, 156), mode="bilinear", align_corners=True)
+    check_forward(problem, (noise(problem.shape, np.float32) * 1e-32).astype(bfloat16), layout)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "bilinear"])

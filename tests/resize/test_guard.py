@@ -24,8 +24,8 @@ def sums_of_pairs(x_hbm, pairs_hbm):
     for dst, src in ((sums, x_sb), (pos, pos_sb), (neg, neg_sb)):
         nisa.nc_matmul(dst=dst, stationary=pairs_sb, moving=src, accumulate=False)
     y_sb, pos_sb, neg_sb = (nl.ndarray(shape, nl.float32) for _ in range(3))
-    guard.magnify(pos_sb, pos)
-    guard.magnify(neg_sb, neg)
+    for dst, counts in ((pos_sb, pos), (neg_sb, neg)):
+        nisa.activation(dst=dst, op=nl.copy, data=counts, scale=16.0)
     guard.patch(y_sb, sums, pos_sb, neg_sb)
     y_hbm = nl.ndarray(shape, nl.float32, buffer=nl.shared_hbm)
     nisa.dma_copy(dst=y_hbm, src=y_sb)

@@ -19,8 +19,9 @@ from nki_vision.planning.patterns import ceil_div
 
 # The size of a sign. In the last product it overflows the sum; in one before, it counts flags.
 _OVERFLOWING, _COUNTING = float(finfo(BFLOAT16).max), 2.0**16
-_OVERFLOW_MARGIN, _LEAST_MERGED_WEIGHT = 8, 2.0**-18  # A smaller weight is raised to this.
-_MOST_SHIFT = 2.0**32  # Values under 1e-28 then lose bits.
+_OVERFLOW_MARGIN = 8
+_MOST_RAISED = 2.0**-10  # in all, where an output's tiny weights are raised so that they overflow
+_MOST_SHIFT = 2.0**28  # Values under 1e-29 then lose bits.
 _LEAST_GROWTH_TO_MERGE = 6
 _CHUNK = 3072  # elements: Scalar and Tensor can start on one while Vector flags the next
 _LEAST_SHARE = 0.1  # of a tile, that is worth instructions of its own
@@ -79,7 +80,7 @@ class GuardedProduct(NamedTuple):
         """What a `TapMatrix` makes, given where its weights are positive and where negative."""
         weights = weights.astype(np.float32)
         if self.merged:
-            weights = np.where(signs[0], weights.clip(_LEAST_MERGED_WEIGHT), 0)
+            weights = np.where(signs[0], weights.clip(_least_weight(self.problem)), 0)
         sizes = np.array([self.sign_size, -self.sign_size], np.float32)[: self.format.signs]
         scaled = (weights / self.headroom).astype(self.format.dtype)
         return [scaled, *map(np.multiply, signs, sizes)]
@@ -87,7 +88,7 @@ class GuardedProduct(NamedTuple):
 
 def one_product(problem: PassProblem, taps: TapsFormat, growth: float) -> GuardedProduct:
     """One whose input is small beside its result has that merged as it is split, if it can."""
-    shift = _shift(taps, 1)
+    shift = _shift(problem, taps, 1)
     if growth < _LEAST_GROWTH_TO_MERGE or shift is None:
         return GuardedProduct(problem, taps)
     return GuardedProduct(problem, TapsFormat(BFLOAT16), 1 / shift, merged=True)
@@ -100,7 +101,7 @@ def two_products(
     taps = TapsFormat(problem.operand_dtype, problem.signs)
     gain = _above(prod(table.gain for table in rows)) if rows else 1
     count = _above(prod(table.width for table in rows))
-    shift = _shift(taps, gain * count)
+    shift = _shift(problem, taps, count)
     if shift is None:
         last = GuardedProduct(problem, taps, gain)  # scaled too, so that equal axes share matrices
         return last._replace(sign_size=_COUNTING) if taps.signs else last, last
@@ -108,13 +109,18 @@ def two_products(
     return first, GuardedProduct(problem, TapsFormat(BFLOAT16), 1 / shift, merged=True)
 
 
-def _shift(taps: TapsFormat, spread: float) -> float | None:
+def _shift(problem: PassProblem, taps: TapsFormat, spread: float) -> float | None:
     """By how much to scale the finite part down for a merged product, and its weights up.
 
     Only bfloat16 has the range, and a negative weight would overflow the other way.
     """
-    shift = _above(_OVERFLOW_MARGIN * spread / _LEAST_MERGED_WEIGHT)
+    shift = _above(_OVERFLOW_MARGIN * spread / _least_weight(problem))
     return shift if taps == (BFLOAT16, 1) and shift <= _MOST_SHIFT else None
+
+
+def _least_weight(problem: PassProblem) -> float:
+    """Of a merged product. A long axis, which has no table, has few taps where it grows."""
+    return _MOST_RAISED / max(prod(taps.width for taps in problem.tables), 4)
 
 
 def _above(value: float) -> float:

@@ -192,6 +192,13 @@ def _axis_by_axis(problem: PassProblem) -> list[PassProblem]:
         outer, inner = problem.outer * prod(lengths[:at]), prod(lengths[at + 1 :]) * problem.inner
         # A job holds four float32 tiles of a sum's terms, for up to 32 inner elements.
         widest = max(min(problem.job_bytes // (16 * min(inner, 32)), _WIDEST_SUM), 2)
+        if (
+            problem.takes_means
+            and problem.guarded
+            and problem.tables[at].out_len == 1
+            and inner >= 32
+        ):
+            widest *= 8  # A whole sum has no zeros, and so needs no guard.
         for taps in problem.tables[at].narrowed(widest, problem.takes_means):
             steps.append(replace(problem, outer=outer, tables=(taps,), inner=inner))
         lengths[at] = problem.tables[at].out_len

@@ -226,7 +226,9 @@ class UnitProducts(SegmentMethod):
     def _record(self, periods: int, partitions: int, split: PlannedSplit, number: Numbering) -> Any:
         problem, stride, window = self.problem, self._stride, self.window_of(periods) * self._width
         length = periods * self.stretch.period.outputs * self._width
-        groups = _TransposeOrder(problem.chip, partitions, split.work.scalar_ns - split.work.vector_ns)
+        groups = _TransposeOrder(
+            problem.chip, partitions, split.work.scalar_ns - split.work.vector_ns
+        )
         steps = list(product(range(ceil_div(periods, self._periods)), self._sums, range(stride)))
         for unit, total, channel in steps if self.streams else sorted(steps, key=lambda at: at[2]):
             first = unit * self._results + total.start
