@@ -84,6 +84,7 @@ METHOD_CALLS = (
     real_call("max_pool2d", (16, 64, 48, 48), form=f"bfloat16 step {_LAST}", **_STEM),
     real_call("max_pool2d", (3, 100, 32, 32), form="bfloat16 step", **_STEM),
     real_call("max_pool3d", (3, 70, 8, 12, 12), form=f"backward {_LAST}", kernel_size=3, stride=1),
+    real_call("adaptive_max_pool2d", (8, 100, 31, 40), output_size=(30, 36), return_indices=True),
     real_call("interpolate", (3, 100, 24, 24), size=48, mode="nearest"),
     real_call("interpolate", (12, 1, 20011), size=13001, mode="linear"),
     real_call("interpolate", (2, 64, 40, 40), form="bfloat16 step", size=97, mode="bilinear"),

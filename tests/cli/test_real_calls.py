@@ -20,7 +20,7 @@ TARGETS = [Target(TRN1), Target(TRN2, 2)]
 
 
 def in_other_dtypes():
-    """Each kernel in every float type, each method in two, and the operators' examples in any."""
+    """Each kernel in every float type, and each method in two."""
     kinds = set()
     for index, call in enumerate(METHOD_CALLS):
         others = [dtype.name for dtype in FLOATS if dtype.name != call.dtype]
@@ -28,10 +28,17 @@ def in_other_dtypes():
         for dtype in [others[index % 2]] if kind in kinds else others:
             yield replace(call, dtype=dtype)
         kinds.add(kind)
-    dtypes = cycle(dtype.name for dtype in FLOATS)
-    for call in operator_calls():
-        for layout in DATA_FORMATS if call.forward.operator.image else [call.layout]:
-            yield replace(call, dtype=next(dtypes), layout=layout)
+
+
+def examples_beside(calls):
+    """The operators' examples in any dtype, and in a layout that `calls` leave out, if one is."""
+    seen = {(call.forward.operator, call.layout) for call in calls}
+    for call, dtype in zip(operator_calls(), cycle(FLOATS)):
+        operator = call.forward.operator
+        layouts = DATA_FORMATS if operator.image else [call.layout]
+        layout = min(layouts, key=lambda layout: (operator, layout) in seen)
+        seen.add((operator, layout))
+        yield replace(call, dtype=dtype.name, layout=layout)
 
 
 def seed_calls():
@@ -41,6 +48,7 @@ def seed_calls():
 
 IN_TWO_PASSES = real_call("adaptive_avg_pool1d", (3, 1, 100_003), output_size=1)
 CALLS = [*METHOD_CALLS, *in_other_dtypes(), IN_TWO_PASSES, *seed_calls()]
+CALLS += examples_beside(tuple(CALLS))
 
 
 @pytest.mark.numeric
