@@ -67,7 +67,7 @@ def test_rt_detr_gives_pytorchs_answers_with_fused_attention(run_example):
     errors = [float(each) for each in re.findall(r"differs from stock PyTorch by (\S+)", output)]
     assert len(errors) == 4 and max(errors) < 1e-4, output
     assert len(re.findall(r"attn +ms_deform_attn .* nki_vision", output)) == 2
-    assert "pytorch" not in output and sum("deform" in plan.kernel for plan in plans) == 4
+    assert "pytorch" not in output and sum("sample" in plan.kernel for plan in plans) == 4
 
 
 def assert_same_loss_curve(output, steps):
