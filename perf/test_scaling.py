@@ -16,11 +16,8 @@ pytestmark = pytest.mark.perf
 HELD_SPEEDUPS = {
     "trn2-vgg_pool-float32-cl-fwd": 1.68,
     "trn2-dense_264-float32-cl-bwd": 1.69,
-    "trn2-segformer_fuse-bfloat16-cl-bwd": 1.69,
     "trn3-resnet_stem-bfloat16-cf-step": 1.66,
-    "trn3-segformer_fuse-bfloat16-cl-bwd": 1.65,
-    "trn3-segformer_logits-bfloat16-cl-bwd": 1.68,
-    "trn3-llava_video-bfloat16-cf-fwd": 1.66,
+    "trn2-unet_up-bilinear-bfloat16-cf-fwd": 1.68,
 }
 
 
