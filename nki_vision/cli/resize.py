@@ -90,8 +90,9 @@ def _quiet() -> Iterator[None]:
 def resize(source: Path, destination: Path, size: Size, mode: str, antialias: bool | None) -> None:
     """Resize an image. OUT's ending chooses the format.
 
-    The image is turned upright. Its pages or frames, alpha, ICC profile and DPI are kept where the
-    format holds them, and under the nearest modes its palette. All other metadata is left out.
+    The image is turned upright. Its pages or frames, alpha, ICC profile, PNG gamma and DPI are kept
+    where the format holds them, and under the nearest modes its palette. All other metadata is
+    left out.
     """
     check_writable(destination, writing.FORMATS)
     target = writing.FORMATS[destination.suffix.lower()]

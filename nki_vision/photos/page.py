@@ -26,6 +26,7 @@ class Page:
     palette: np.ndarray | None = None
     duration_ms: float | None = None
     loop: int | None = None
+    png_colour_chunks: tuple[tuple[bytes, bytes], ...] = ()
 
     @property
     def has_alpha(self) -> bool:

@@ -1,12 +1,13 @@
 """Read the pages of an image file upright, with samples that mean what they should."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
-from PIL import Image, TiffImagePlugin
+from PIL import Image, PngImagePlugin, TiffImagePlugin
 from PIL.ExifTags import Base as Tag
 
 from nki_vision.photos.page import PHOTOMETRIC, Page, divided_by_alpha
@@ -33,10 +34,24 @@ def read(file: BinaryIO, unread: list[str]) -> list[Page]:
     if image.format in ("GIF", "PNG", "WEBP", "AVIF"):
         indices = list(range(getattr(image, "n_frames", 1)))
     if indices:
-        return [_pillow_page(image, unread) for _ in map(image.seek, indices)]
+        pages = [_pillow_page(image, unread) for _ in map(image.seek, indices)]
+        chunks = tuple(_colour_chunks(file)) if image.format == "PNG" else ()
+        return [replace(page, png_colour_chunks=chunks) for page in pages]
     if getattr(image, "is_animated", False):
         unread.append("the images after the first")
     return [_pillow_page(image, unread)]
+
+
+def _colour_chunks(png: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
+    """Its gamma and colour space, without which the same levels look different."""
+    png.seek(8)  # past the signature
+    stream = PngImagePlugin.ChunkStream(png)
+    for name, start, length in iter(stream.read, None):
+        if name == b"IDAT":
+            return
+        if name in (b"gAMA", b"cHRM", b"sRGB", b"cICP"):
+            yield name, png.read(length)
+        png.seek(start + length + 4)  # past the checksum
 
 
 def _suits_pillow(page: tifffile.TiffPage) -> bool:

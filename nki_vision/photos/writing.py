@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tifffile
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, PngImagePlugin
 
 from nki_vision.photos.page import PHOTOMETRIC, Page
 
@@ -55,6 +55,8 @@ def check(page: Page, size: tuple[int, int], target: FileFormat) -> None:
 def encode(pages: list[Page], target: FileFormat, notes: list[str]) -> bytes:
     """In memory: given a real file, Pillow does not notice a write that falls short."""
     pages = [_palette_fitted(_profile_checked(page, notes), target, notes) for page in pages]
+    if pages[0].png_colour_chunks and target.name != "PNG":
+        notes.append(f"{target.name} is written without the PNG's gamma and colour space")
     file = io.BytesIO()
     if target is _TIFF:
         with tifffile.TiffWriter(file) as tiff:
@@ -64,6 +66,9 @@ def encode(pages: list[Page], target: FileFormat, notes: list[str]) -> bytes:
     first, *others = (_as_image(page, target, notes) for page in pages)
     # Each of Pillow's encoders takes the options that it knows.
     options: dict[str, Any] = {"icc_profile": first.info.get("icc_profile"), "optimize": False}
+    options["pnginfo"] = PngImagePlugin.PngInfo()
+    for name, content in pages[0].png_colour_chunks:
+        options["pnginfo"].add(name, content)
     if pages[0].dpi or target.name == "BMP":  # which would otherwise claim 96
         options["dpi"] = pages[0].dpi or (0, 0)
     if target.quality:

@@ -192,3 +192,12 @@ def test_a_photograph_past_the_size_limit_is_given_the_limit(cli):
     line = cli("resize in.pgm out.png --size 8x8").refusal()
     assert "limit of 178956970 pixels" in line and "crop it" in line
     assert "another copy" not in line
+
+
+def test_a_pngs_gamma_and_primaries_are_kept_or_noted(copy):
+    primaries = b"cHRM" + struct.pack(">8I", *range(10_000, 90_000, 10_000))
+    chunks = (b"gAMA" + struct.pack(">I", 100_000), primaries, b"cICP\x09\x10\0\1")
+    write_png(8, 0, bytes(4), *chunks)
+    assert copy("in.png", "out.png")[1] == ""
+    assert all(chunk in Path("out.png").read_bytes() for chunk in chunks)
+    assert "gamma" in copy("in.png", "out.jpg")[1]
