@@ -102,7 +102,9 @@ def _sample(
     work = BlockWork(MaxPass(method, dims, 0, False, 1), [*map(uncut, dims)], is_first, is_last)
 
     def rates(sweeps: Sequence[Sweep]) -> _Rates:
-        chip, fewest = method.chip, sum(len(sweep.ops) for sweep in sweeps)
+        # The further matmuls of a sum wait for nothing, and keep no other engine waiting.
+        chip, ops = method.chip, [(op.engine, op.name) for sweep in sweeps for op in sweep.ops]
+        fewest = len(ops) - ops.count(("tensor", "add"))
         sweeps_ns = [price(chip, [sweep]).compute_ns(chip) / windows for sweep in sweeps]
         return _Rates(price(chip, sweeps).times(1 / windows), sweeps_ns or [0], fewest)
 

@@ -34,7 +34,7 @@ _KERNELS = {
     Kind.REPLAY: ("max_pool_replay", ("winners", "dy"), ("dx",)),
 }
 _MOST_WINNER_BYTES = 8  # for each output, as PyTorch's indices take
-_SURE_GAIN = 0.97  # A smaller gain is within the estimates' error, and not worth that memory.
+_SURE_GAIN = 0.98  # A smaller gain is within the estimates' error, and not worth that memory.
 # bfloat16 gradients are added in bfloat16 where each sum has few terms, and so few windows meet in
 # all that it counts them exactly; and only in a tensor with enough outputs to gain by it.
 _FEW_TERMS, _MOST_BFLOAT16_TERMS, _FEWEST_BFLOAT16_OUTPUTS = 3, 256, 2**14
