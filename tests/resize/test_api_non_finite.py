@@ -94,6 +94,18 @@ def test_the_lowest_float_reaches_only_the_results_that_read_it(mode, dtype, lay
     assert_close(got[kept], (4 * want[kept]).astype(dtype), 100, reads[kept])
 
 
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("shape", [(3, 4, 256, 12), (2, 64, 32, 32)])
+def test_a_gradient_of_the_lowest_float_overflows_only_where_its_sum_does(shape, dtype):
+    size = 2 * shape[2], 2 * shape[3]
+    problem, dy = resize(shape, size=size, mode="bilinear"), np.ones((*shape[:2], *size), dtype)
+    dy[0, 0, 8:14, 8:14] = finfo(dtype).min
+    got = linear.backward(nv, problem, dy, "channels_first")
+    assert np.argwhere(~np.isfinite(got[0, 0])).tolist() == [
+        [y, x] for y in (4, 5, 6) for x in (4, 5, 6)
+    ]
+
+
 @pytest.mark.parametrize("assume_finite", [False, True])
 @pytest.mark.parametrize("layout", DATA_FORMATS)
 @pytest.mark.parametrize("transposed", [False, True])

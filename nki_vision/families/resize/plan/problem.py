@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from math import ceil, log2, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,6 +93,15 @@ class PassProblem:
     def table_bytes(self) -> int:
         """The room in each partition for the tables that are on chip together."""
         return int(self.chip.sbuf_bytes * _TABLE_SHARE)
+
+    def headroom(self, tables: Sequence[Taps]) -> float:
+        """The power of two that divides a filter's `tables`, if their results must not overflow.
+
+        Averages add first, as PyTorch's do, and float16 has `middle_dtype`.
+        """
+        if not self.guarded or self.averages or self.keeps_bits or self.src_dtype == FLOAT16:
+            return 1
+        return prod(2.0 ** ceil(log2(taps.gain)) for taps in tables if taps.amplifies)
 
     def overflow(self, nbytes: float, longest_tile: float = 0) -> float:
         """How many times too large a job is; at most 1 if it fits."""

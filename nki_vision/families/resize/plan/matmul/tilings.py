@@ -306,10 +306,17 @@ class Split:
         )
         in_lens, out_lens = zip(*(cut.lengths[kind] for cut, kind in span))
         tables = {1 + at: cut.table(kind) for at, (cut, kind) in enumerate(span) if cut.axis.taps}
-        if len(band.inputs) < len(band.outputs) and middle == problem.operand_dtype:
-            before = self.stages.of((len(band.inputs), *in_lens), tables, middle, middle)
+        columns_first = len(band.inputs) < len(band.outputs) and middle == problem.operand_dtype
+        scale = 1.0
+        if tables and not side.merged:  # The later of the two takes the earlier's gain.
+            earlier = tiling.spans if columns_first else tiling.rows.cuts
+            headroom = problem.headroom([cut.axis.taps for cut in earlier if cut.axis.taps])
+            scale = 1 / headroom if columns_first else headroom
+            side = side._replace(headroom=scale)
+        if columns_first:
+            before = self.stages.of((len(band.inputs), *in_lens), tables, middle, middle, scale)
             others = total(stage.work for stage in before)
             return [*before, RowsStage(side, tiling.rows, band, prod(out_lens), dtype, others)]
-        after = self.stages.of((len(band.outputs), *in_lens), tables, middle, dtype)
+        after = self.stages.of((len(band.outputs), *in_lens), tables, middle, dtype, scale)
         others, dtype = total(stage.work for stage in after), middle if after else dtype
         return [RowsStage(side, tiling.rows, band, prod(in_lens), dtype, others), *after]

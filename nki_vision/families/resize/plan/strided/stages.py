@@ -36,11 +36,17 @@ class StridedStages:
         self._stages: dict[Any, list[StridedStage]] = {}
 
     def of(
-        self, shape: Sequence[int], tables: dict[int, Taps], src: Dtype, dst: Dtype
+        self,
+        shape: Sequence[int],
+        tables: dict[int, Taps],
+        src: Dtype,
+        dst: Dtype,
+        scale: float = 1,
     ) -> list[StridedStage]:
-        """For a box of `shape` with `tables` on some of its axes."""
-        key = (*shape, *((at, table.key) for at, table in tables.items()), src, dst)
+        """For a box of `shape` with `tables` on some of its axes, whose result is times `scale`."""
+        key = (*shape, *((at, table.key) for at, table in tables.items()), src, dst, scale)
         if key not in self._stages:
+            tables = self._in_range(tables, scale)
             factors = {at: self._factored(table) for at, table in tables.items()}
             phases, stages = self._phases(factors), []
             for phase in phases:
@@ -48,6 +54,14 @@ class StridedStages:
                 shape, src = stages[-1].shape, stages[-1].dtype
             self._stages[key] = stages
         return self._stages[key]
+
+    def _in_range(self, tables: dict[int, Taps], scale: float) -> dict[int, Taps]:
+        """The last axis takes the others' gain, so that nothing overflows between the axes."""
+        order, scaled = _in_order(tables), dict(tables)
+        for at in order[:-1]:
+            headroom = self.problem.headroom([tables[at]])
+            scaled[at], scale = tables[at].scaled(1 / headroom), scale * headroom
+        return scaled | {at: tables[at].scaled(scale) for at in order[-1:]}
 
     def _factored(self, table: Taps) -> list[AxisGroups | None]:
         """An average adds without multiplying, and scales once for all its axes."""
@@ -68,7 +82,8 @@ class StridedStages:
             for n, divides in enumerate((False, False, self.problem.takes_means))
         ]
         if phases[-1].divides and not _may_fuse(phases[-1].axes):
-            axes = _in_order({at: own[1] or own[2] or own[0] for at, own in factors.items()})
+            groups = {at: own[1] or own[2] or own[0] for at, own in factors.items()}
+            axes = _in_order({at: axis and axis.table for at, axis in groups.items()})
             return [phase for at in axes for phase in self._phases({at: factors[at]})]
         return [phase for phase in phases if phase.axes]
 
@@ -78,7 +93,8 @@ class StridedStages:
         """An axis at a time, or all at once."""
         axes, options = phase.axes, []
         if not phase.divides:
-            options.append([_Phase({at: axes[at]}) for at in _in_order(axes)])
+            order = _in_order({at: axis.table for at, axis in axes.items()})
+            options.append([_Phase({at: axes[at]}) for at in order])
         if phase.divides or (len(axes) > 1 and _may_fuse(axes)):
             options.append([phase])
         built = [self._in_turn(shape, parts, src, dst) for parts in options]
@@ -111,14 +127,14 @@ def _may_fuse(axes: dict[int, AxisGroups]) -> bool:
     return len(axes) < 2 or (is_plain and prod(a.grids for a in axes.values()) <= _MOST_FUSED_GRIDS)
 
 
-def _in_order(axes: dict[int, Any]) -> list[int]:
+def _in_order(tables: dict[int, Any]) -> list[int]:
     """Shrink first. The last axis, being strided, goes where the tile is least."""
 
     def order(at: int) -> tuple[bool, int]:
-        grows = axes[at] is not None and axes[at].table.out_len > axes[at].table.in_len
+        grows = tables[at] is not None and tables[at].out_len > tables[at].in_len
         return grows, -at if grows else at
 
-    return sorted(axes, key=order)
+    return sorted(tables, key=order)
 
 
 class Widening:

@@ -101,6 +101,9 @@ class Taps:
         ones = np.ones(len(sources), np.int64)
         return cls(in_len, sources, ones, ones.astype(np.float32)[:, None])
 
+    def scaled(self, factor: float) -> "Taps":
+        return self if factor == 1 else replace(self, weights=self.weights * np.float32(factor))
+
     @property
     def out_len(self) -> int:
         return len(self.first)
