@@ -143,6 +143,19 @@ def test_a_strided_channels_last_gradient_keeps_up(shape, window, factor):
     assert price(last).latency_us <= factor * price(first).latency_us
 
 
+@pytest.mark.parametrize(
+    ("workload", "budget_us"),
+    [
+        (call((1, 256, 34, 30, 30), 3, 1, 0, "bfloat16", LAST, "backward"), 500),
+        (call((1, 3, 512, 512), 31, 1, 15, "float32", LAST, "backward"), 231),
+        (call((1, 64, 256, 256), 256, 256, 0, "float32", LAST, "backward"), 170),
+    ],
+    ids=["i3d", "long_window", "global"],
+)
+def test_two_cores_share_one_image_through_several_passes(workload, budget_us):
+    assert price(workload, "trn2", 2).latency_us <= budget_us
+
+
 @each_of(BESIDE_AWS)
 def test_no_workload_is_slower_than_aws_on_trn2_if_finite(workload):
     assert price(workload, "trn2").latency_us <= workload.aws_trn2_us

@@ -6,6 +6,8 @@ import pytest
 
 import nki_vision as nv
 from nki_vision import emulator, golden, runtime
+from nki_vision.families.max_pool import operators
+from nki_vision.families.max_pool.plan import plan_max_pool, schedules
 from tests.max_pool.checks import (
     assert_one_winner_each,
     check,
@@ -92,6 +94,36 @@ def test_blocks_passes_and_cores_agree_beside_nan(
     with emulating(chip, cores), with_sbuf(2048):
         assert_exact(values(nv, problem, x, layout), want)
         assert_one_winner_each(problem, gradient(nv, problem, dy, x, layout), dy, x)
+
+
+@pytest.fixture
+def halving_rows(monkeypatch):
+    """Two cores each take half of the rows, in several passes."""
+    divisions, segmentations = schedules._divisions, schedules._segmentations
+    monkeypatch.setattr(schedules, "_divisions", lambda problem: [*divisions(problem)][-1:])
+    monkeypatch.setattr(schedules, "_segmentations", lambda chains: [*segmentations(chains)][-2:])
+    monkeypatch.setattr(operators, "plan_max_pool", plan_max_pool.__wrapped__)
+
+
+@pytest.mark.usefixtures("halving_rows")
+@pytest.mark.parametrize(
+    ("problem", "dtype"),
+    [
+        (pool((1, 32, 9, 17, 19), 3, 1, 1), "bfloat16"),
+        (pool((1, 8, 41, 24), (13, 5), (1, 2), 2), "float32"),
+        (pool((1, 1, 3000), 200, 3), "float16"),
+    ],
+    ids=label,
+)
+def test_cores_that_halve_the_rows_agree_beside_nan(problem, dtype, maximum_meaning):
+    """Each core pools the rows around the cut for itself, and compares them in a later pass."""
+    x = spoiled(fill("normal", problem.shape, dtype), 0.3 / np.max(problem.kwargs["kernel_size"]))
+    dy = signs(values(golden, problem, x).shape, dtype)
+    with emulating("trn2", 2) as plans:
+        assert_one_winner_each(problem, gradient(nv, problem, dy, x, LAST), dy, x)
+        x[np.isnan(x)] = -np.inf
+        check(problem, x, LAST)
+    assert all(share.scratch for plan in plans for share in plan.program.shares)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

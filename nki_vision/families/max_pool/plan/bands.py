@@ -52,7 +52,8 @@ def can_band(job: MaxPass) -> bool:
     (stage, *later), *others = (dim.stages for dim in job.dims if dim.stages)
     is_plain = not later and not stage.is_paired and stage.dilation == 1
     has_halo = 0 <= stage.low < stage.size and any(Halo.of(stage))
-    return bool(others) and not job.dims[-1].stages and is_plain and has_halo
+    is_whole = not any(dim.stages and dim.part for dim in job.dims)
+    return bool(others) and not job.dims[-1].stages and is_plain and has_halo and is_whole
 
 
 def band_cuts(stage: MaxStage, room: int) -> tuple[Cut, ...]:

@@ -22,7 +22,7 @@ _SIZE_RANGE = 1024
 class PassDim(NamedTuple):
     """A dimension of a pass: its input length, its stages, and its stride in a flat index.
 
-    `part` is the range that this core owns of a dimension without stages, if not all.
+    `part` is the range that this core owns, if not all.
     """
 
     length: int
@@ -34,8 +34,11 @@ class PassDim(NamedTuple):
     def out_len(self) -> int:
         return self.stages[-1].out_len if self.stages else self.length
 
+    def whole(self, backward: bool) -> int:
+        return self.length if backward else self.out_len
+
     def owned(self, backward: bool) -> Range:
-        return self.part or (0, self.length if backward else self.out_len)
+        return self.part or (0, self.whole(backward))
 
 
 class Block(NamedTuple):
@@ -67,16 +70,24 @@ class Series(NamedTuple):
 Cut = tuple[Series, ...]
 
 
-def held(dim: PassDim, owned: Range, backward: bool, clip: bool = True) -> list[Range]:
-    """What a block holds before the first stage and after each. Empty if no window reaches it."""
-    kept = [owned]
-    for stage in dim.stages if backward else ():
-        first, end = stage.touching(*kept[-1])
+def reached(dim: PassDim, owned: Range, clip: bool = True) -> list[Range]:
+    """The inputs `owned`, then for each stage the windows that reach them. Empty if none do."""
+    ranges = [owned]
+    for stage in dim.stages:
+        first, end = stage.touching(*ranges[-1])
         if clip:
             first, end = max(first, 0), min(end, stage.out_len)
-            if first >= end or kept[-1][0] >= stage.limit:
+            if first >= end or ranges[-1][0] >= stage.limit:
                 return []
-        kept.append((first, end))
+        ranges.append((first, end))
+    return ranges
+
+
+def held(dim: PassDim, owned: Range, backward: bool, clip: bool = True) -> list[Range]:
+    """What a block holds before the first stage and after each. Empty if no window reaches it."""
+    kept = reached(dim, owned, clip) if backward else [owned]
+    if not kept:
+        return []
     ranges = kept[-1:]
     for level, stage in reversed(list(enumerate(dim.stages))):
         first, end = stage.reach(*ranges[0])
@@ -215,7 +226,7 @@ def cuts(
     if period > room or start == end:
         period, start, end = 1, low, high
     units = ceil_div(high - low, period)
-    inputs = high - low if dim.part else dim.length
+    inputs = dim.length * (high - low) // dim.whole(backward) if dim.part else dim.length
     fewest = min(units, max(1, inputs // room))
     choices = {(high - low, False)}
     for count in _counts(min(units, fewest_blocks * _SIZE_RANGE), fewest, effort):

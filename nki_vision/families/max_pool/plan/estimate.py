@@ -204,7 +204,8 @@ def least_ns(job: MaxPass) -> float:
     """A bound on a pass's time: with no halos, every partition in use, and only used input read."""
     whole = [Extent.of(dim, [(Series(uncut(dim), 1, 0, 0),)], np.zeros(1, int)) for dim in job.dims]
     kind, chip, dtype, *_ = job.method
-    share = prod((d.part[1] - d.part[0]) / d.length for d in job.dims if d.part) / job.cores
+    owned = prod(len(range(*dim.owned(kind.has_masks))) for dim in job.dims)
+    share = owned / prod(dim.whole(kind.has_masks) for dim in job.dims) / job.cores
     used = prod(min(1, stage.size / stage.stride) for dim in job.dims for stage in dim.stages)
     moved = job.in_size * (used + 1 if kind.has_masks else used) + job.out_size
     busy_ns = sum(np.max(_Compute(part, whole).busy) for part in job.with_replay) / PARTITIONS

@@ -35,7 +35,10 @@ class Kind(Enum):
 
 
 class MaxMethod(NamedTuple):
-    """How a block is computed in a launch of the kind `goal`. Gradients add in `sum_dtype`."""
+    """How a block is computed in a launch of the kind `goal`. Gradients add in `sum_dtype`.
+
+    With `cores_overlap`, both cores pool the windows at which their parts meet.
+    """
 
     kind: Kind
     chip: Chip
@@ -45,6 +48,7 @@ class MaxMethod(NamedTuple):
     assume_finite: bool
     reduces: bool = False
     is_banded: bool = False
+    cores_overlap: bool = False
 
     @property
     def name(self) -> str:
@@ -61,8 +65,10 @@ class MaxMethod(NamedTuple):
         """Whether every block that holds a window must compare it in the same way.
 
         Beside a NaN they would otherwise find different winners, and lose or double its gradient.
+        The same holds for maxima that two cores go on to compare.
         """
-        return self.is_banded or (self.kind.has_masks and not self.assume_finite)
+        decides = self.kind.has_masks or (self.goal.has_masks and self.cores_overlap)
+        return self.is_banded or (decides and not self.assume_finite)
 
     @property
     def value_bytes(self) -> int:
@@ -162,6 +168,6 @@ def axis_order(job: MaxPass) -> tuple[int, ...]:
     """
     method, dims = job.method, job.dims
     axes = [axis for axis, dim in enumerate(dims) if dim.stages]
-    if method.kind is not Kind.VALUES or method.reduces:
+    if method.kind is not Kind.VALUES or method.reduces or method.is_canonical:
         return tuple(reversed(axes))
     return tuple(sorted(axes, key=lambda axis: -round(dims[axis].length / dims[axis].out_len)))

@@ -6,7 +6,7 @@ from itertools import pairwise, product, repeat
 from typing import NamedTuple
 
 from nki_vision.families.max_pool.plan.bands import can_band
-from nki_vision.families.max_pool.plan.cuts import PassDim
+from nki_vision.families.max_pool.plan.cuts import PassDim, held, reached
 from nki_vision.families.max_pool.plan.estimate import least_ns
 from nki_vision.families.max_pool.plan.passes import Kind, MaxMethod, MaxPass, joined
 from nki_vision.families.max_pool.plan.search import PassTiling, best_tiling
@@ -33,7 +33,7 @@ Schedule = list[PassTiling]
 
 
 class MaxPoolProblem(NamedTuple):
-    """`cores` share its tiles, or else one core has a `part` of the images or of the channels."""
+    """`cores` share its tiles, or else one core has a `part` along an axis of the view."""
 
     method: MaxMethod
     view: View
@@ -47,12 +47,12 @@ def schedules_for(problem: MaxPoolProblem) -> list[Schedule]:
 
     Cores cannot wait for each other, so those that share a problem's tiles have only one pass.
     """
-    (outer, _, inner), divisions = problem.view, [[problem]]
-    if problem.cores > 1:  # One long window, say, has one part, and leaves a core idle.
-        for axis, length in [(0, outer), (-1, inner)] if outer % 2 and inner > 1 else [(0, outer)]:
-            parts = spans(length, problem.cores)
-            divisions.append([problem._replace(cores=1, part=(axis, part)) for part in parts])
-    options = [option for parts in divisions for option in zip(*map(_options, parts))]
+    options = [
+        option
+        for parts in _divisions(problem)
+        for option in zip(*map(_options, parts))
+        if all(map(all, option))
+    ]
     search, priced = Search[list[Schedule]](), 0
     for option in sorted(options, key=_least_ns):
         if search.guess(_least_ns(option), priced) is not None:
@@ -69,6 +69,19 @@ def schedules_for(problem: MaxPoolProblem) -> list[Schedule]:
     return best.build() if best else []
 
 
+def _divisions(problem: MaxPoolProblem) -> Iterator[list[MaxPoolProblem]]:
+    """The problem whole, and in parts: of the images or, if they are odd, the channels or rows."""
+    yield [problem]
+    if problem.cores == 1:
+        return
+    method, (outer, spatial, inner), windows, cores, _ = problem
+    rows = spatial[0] if method.kind.has_masks else windows[0].out_len
+    for axis, length in [(0, outer), (-1, inner), (1, rows)] if outer % 2 else [(0, outer)]:
+        if axis == 0 or length > 1:  # One long window, say, has one part, and leaves a core idle.
+            alone = problem._replace(method=method._replace(cores_overlap=axis == 1), cores=1)
+            yield [alone._replace(part=(axis, part)) for part in spans(length, cores)]
+
+
 def _options(problem: MaxPoolProblem) -> Iterator[Ways]:
     for reduces in (False, True) if problem.method.kind is Kind.VALUES else (False,):
         variant = problem._replace(method=problem.method._replace(reduces=reduces))
@@ -76,8 +89,8 @@ def _options(problem: MaxPoolProblem) -> Iterator[Ways]:
         if not last and not any(chains):
             last = (MaxStage.copying(problem.view.spatial[-1]),)
         for segments in dict.fromkeys(_segmentations(((), *chains, last, ()))):
-            if (len(segments) == 1 or problem.cores == 1) and all(ways := _ways(variant, segments)):
-                yield ways
+            if len(segments) == 1 or problem.cores == 1:
+                yield _ways(variant, segments)
 
 
 def _segmentations(chains: Chains) -> Iterator[tuple[Segment, ...]]:
@@ -98,6 +111,14 @@ def _segmentations(chains: Chains) -> Iterator[tuple[Segment, ...]]:
 def _ways(problem: MaxPoolProblem, segments: Sequence[Segment]) -> Ways:
     method, (outer, spatial, inner), _, cores, part = problem
     lengths, ways = [outer, *spatial, inner], []
+    split, owned = part or (0, range(outer))
+    chain = tuple(stage for segment in segments for axis, stage in segment if axis == split)
+    whole, backward = PassDim(lengths[split], chain), method.kind.has_masks
+    # Before the chain's first stage and after each: what this core pools, and what it scatters to.
+    pooled, level = held(whole, (owned.start, owned.stop), backward), 0
+    scattered = reached(whole, (owned.start, owned.stop)) if backward else pooled
+    if not pooled:
+        return [[]]
     for depth, segment in enumerate(segments):
         numbers = method.kind is Kind.INDICES and depth == 0
         strides = (0, *packed_strides(spatial), 0) if numbers else repeat(0)
@@ -106,29 +127,31 @@ def _ways(problem: MaxPoolProblem, segments: Sequence[Segment]) -> Ways:
             for axis, (length, stride) in enumerate(zip(lengths, strides))
         ]
         lengths = [dim.out_len for dim in dims]
-        if part and len(part[1]) < lengths[part[0]]:
-            dims[part[0]] = dims[part[0]]._replace(part=(part[1].start, part[1].stop))
-        job = MaxPass(method, joined(dims), depth, depth == len(segments) - 1, cores)
-        ways.append(list(_alternatives(job)))
+        pools, scatters = list(dims), list(dims)
+        if len(owned) < whole.whole(backward):
+            scatters[split] = dims[split]._replace(part=scattered[level])
+            level += len(dims[split].stages)
+            pools[split] = dims[split]._replace(part=pooled[level])
+        pool = MaxPass(method, joined(pools), depth, depth == len(segments) - 1, cores)
+        ways.append(list(_alternatives(pool, pool._replace(dims=joined(scatters)))))
     return ways
 
 
-def _alternatives(job: MaxPass) -> Iterator[Way]:
+def _alternatives(pool: MaxPass, scatter: MaxPass) -> Iterator[Way]:
     """Backward, a pass that is not the last runs twice: it compares again, or saves its masks."""
-    kind, pooled = job.method.kind, [axis for axis, dim in enumerate(job.dims) if dim.stages]
-    if kind is Kind.GRADIENT and job.is_last:
-        yield (job,)
-        if job.depth == 0 and can_band(job):
-            yield (job.using(is_banded=True),)
-    elif kind is Kind.GRADIENT:
-        yield job.using(kind=Kind.VALUES), job
-        if _can_record(job):
-            yield (job.using(kind=Kind.RECORD),)
-    elif kind is Kind.RECORD:
-        if _can_record(job):
-            yield (job,)
-    elif not job.method.reduces or all(b == a + 1 for a, b in pairwise(pooled)):
-        yield (job,)
+    kind, pooled = pool.method.kind, [axis for axis, dim in enumerate(pool.dims) if dim.stages]
+    if kind is Kind.GRADIENT and pool.is_last:
+        yield (scatter,)
+        if pool.depth == 0 and can_band(scatter):
+            yield (scatter.using(is_banded=True),)
+    elif kind.has_masks:
+        values = pool.using(kind=Kind.VALUES)
+        if kind is Kind.GRADIENT:
+            yield values, scatter
+        if _can_record(scatter):
+            yield *_halos(values, scatter), scatter.using(kind=Kind.RECORD)
+    elif not pool.method.reduces or all(b == a + 1 for a, b in pairwise(pooled)):
+        yield (pool,)
 
 
 def _can_record(job: MaxPass) -> bool:
@@ -137,8 +160,19 @@ def _can_record(job: MaxPass) -> bool:
     return (
         all(stage.touching(0, stage.limit)[0] <= 0 < stage.limit for stage in stages)
         and all(stage.touching(0, stage.limit)[1] >= stage.out_len for stage in stages)
+        and not any(dim.stages and dim.part for dim in job.dims)
         and job.in_size * sum(min(stage.size, 6) for stage in stages) < MAX_KERNEL_INT
     )
+
+
+def _halos(pool: MaxPass, scatter: MaxPass) -> Iterator[MaxPass]:
+    """A core pools more rows than it scatters to, for the sake of a later pass's halo."""
+    for axis, (more, less) in enumerate(zip(pool.dims, scatter.dims)):
+        if more.part and less.part:
+            for part in ((more.part[0], less.part[0]), (less.part[1], more.part[1])):
+                if part[0] < part[1]:
+                    dims = *pool.dims[:axis], more._replace(part=part), *pool.dims[axis + 1 :]
+                    yield pool._replace(dims=dims)
 
 
 def _scratch_fits(ways: Ways) -> bool:
