@@ -97,7 +97,7 @@ def test_a_workload_meets_its_budget_if_finite(workload):
         ("float32-cf-fwd", "trn2", 122),
         ("bfloat16-cf-fwd", "trn1", 95),
         ("bfloat16-cf-fwd", "trn2", 90),
-        ("float32-cl-bwd", "trn1", 420),  # The budget is 380.
+        ("float32-cl-bwd", "trn1", 402),  # The budget is 380.
         ("float32-cl-bwd", "trn2", 290),
     ],
 )
@@ -130,11 +130,13 @@ def test_select_and_scatter_on_the_resnet_stem(dtype, chip, assume_finite, budge
         ((16, 96, 55, 55), (3, 2, 0), 1.3),
         ((8, 128, 56, 56), (3, 2, 1), 1.3),
         ((8, 256, 56, 56), (2, 2, 0), 1.3),
+        ((32, 256, 27, 27), (3, 2, 0), 1.3),
+        ((2, 64, 400, 608), (3, 2, 1), 1.3),
         # These miss 1.3, as their bands leave more partitions idle. Each is held to its figure.
         ((4, 64, 147, 147), (3, 2, 0), 1.35),
         ((8, 256, 56, 56), (3, 2, 1), 1.35),
-        ((32, 256, 27, 27), (3, 2, 0), 1.45),
-        ((8, 192, 71, 71), (3, 2, 0), 1.6),
+        ((8, 256, 27, 27), (3, 2, 0), 1.4),
+        ((8, 192, 71, 71), (3, 2, 0), 1.57),
     ],
     ids=str,
 )

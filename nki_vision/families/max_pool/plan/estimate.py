@@ -41,6 +41,7 @@ _RAMP_BETWEEN_PASSES = 0.6  # of a ramp, as the next pass can start on the first
 # Room beyond a tile's own, in inputs, to load the next early. A gradient's input dies early.
 _ROOM_TO_LOAD, _ROOM_TO_LOAD_GRADIENT = 0.9, -0.7
 _ROOM_FOR_ENGINES = 1.4  # tiles, for one engine to start the next while another finishes this one
+_ROOM_FOR_BANDS = 0.9  # of their buffers, as those for the halos live only briefly
 
 
 class Extent(NamedTuple):
@@ -260,7 +261,8 @@ def tile_cost(job: MaxPass, extents: Sequence[Extent], packing: Packing) -> Tile
         adding_ns = cost.compute_ns(chip, "vector", rate * sum(halo) * row)
         compute, tile.alone = compute + adding_ns, tile.alone + adding_ns
         halo_bytes = sum(halo) * row * sum_dtype.itemsize
-        tile.live, tile.allocated = tile.live + 2 * halo_bytes, tile.allocated + 3 * halo_bytes
+        tile.live = tile.live + 2 * halo_bytes
+        tile.allocated = _ROOM_FOR_BANDS * (tile.allocated + 3 * halo_bytes)
         tile.longest = np.maximum(tile.longest, (inputs[0][job.band_axis] + sum(halo)) * row)
     has_time = compute > _DMA_SPARE * moves_ns.sum(axis=0)
     piece_ns = _PIECE_NS * np.where(has_time, 1, 1 + np.sqrt(packing.tiles / job.cores))
