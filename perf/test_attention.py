@@ -19,9 +19,9 @@ DETR = [workload for workload in LISTED if workload not in MASK2FORMER]
 AIMS = dict(zip([*MASK2FORMER, *DETR], (4.5, 10, 6, 15), strict=True))
 
 
-def with_pyramid(workload, height, width):
+def with_pyramid(workload, height, width, queries=1500):
     """Other sizes of as many levels. Fewer queries are quicker to price, and no faster each."""
-    count, queries = len(workload.kwargs["spatial_shapes"]), 1500
+    count = len(workload.kwargs["spatial_shapes"])
     levels = [(math.ceil(height / 2**at), math.ceil(width / 2**at)) for at in range(count)]
     weights = (1, queries, 8, count, 4)
     other = replace(
@@ -51,6 +51,11 @@ def test_a_listed_call_meets_its_aim(workload):
 @each_of(OTHERS)
 def test_another_pyramid_comes_within_8_percent_of_the_budget(workload):
     assert price(workload).latency_us <= 1.08 * workload.budget_us
+
+
+def test_a_middle_level_that_is_too_large_to_sum_by_matmul_holds_its_figure():
+    workload = with_pyramid(MASK2FORMER[1], 80, 80, queries=8400)
+    assert price(workload).latency_us <= 17.5 * workload.samples / 1000
 
 
 @each_of([*MASK2FORMER, *OTHERS[-2:]])
