@@ -187,7 +187,9 @@ def tilings(method: SegmentMethod, cores: int) -> list[StretchTiling]:
         ):
             room = partitions // segments
             if segments == periods or 2 * outer > room:  # Otherwise twice the segments would fit.
-                found += _lengths(method, balanced(outer, room), segments, cores)
+                # Full tiles leave a short last one, but their transfers share no DMA engine.
+                for rows in sorted({balanced(outer, room), min(outer, room)}):
+                    found += _lengths(method, rows, segments, cores)
         if found:
             break
     return found
