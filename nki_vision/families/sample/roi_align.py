@@ -223,16 +223,21 @@ def adaptive_ratio(
     return tuple(min(rung for rung in ladder(_RATIO_MAX) if rung >= step) for step in longest)
 
 
+def check_item_boxes(op: str, item: int, shape: tuple[int, ...]) -> None:
+    """Refuse an entry of a list of boxes that is not `[L, 4]`."""
+    if len(shape) != 2 or shape[1] != 4:
+        raise ArgumentValueError(
+            f"{op}: boxes[{item}] has shape {shape}, and needs 4 columns; pass a row of "
+            "(x1, y1, x2, y2) for each of that item's boxes."
+        )
+
+
 def _rows(op: str, boxes: Boxes) -> Any:
     """A list with an `[L, 4]` array for each item, as `[K, 5]`. Anything else is left to `run`."""
     if not isinstance(boxes, (list, tuple)) or not all(type(x) is np.ndarray for x in boxes):
         return boxes
     for item, own in enumerate(boxes):
-        if own.ndim != 2 or own.shape[1] != 4:
-            raise ArgumentValueError(
-                f"{op}: boxes[{item}] has shape {own.shape}, and needs 4 columns; pass a row of "
-                "(x1, y1, x2, y2) for each of that item's boxes."
-            )
+        check_item_boxes(op, item, own.shape)
         if own.dtype not in FLOATS:
             return own
     # 16 bits could not number a large batch.

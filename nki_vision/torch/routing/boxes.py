@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nki_vision.families.sample.roi_align import adaptive_ratio
+from nki_vision.families.sample.roi_align import adaptive_ratio, check_item_boxes
 from nki_vision.specification.arguments import ArgumentValueError, spread
 from nki_vision.torch.ops.autocast import FLOATS
 from nki_vision.torch.ops.binders import BINDERS, check_is_tensor
@@ -95,11 +95,7 @@ def _rows(boxes: Tensor | Sequence[Tensor]) -> Tensor:
         return boxes.float() if boxes.dtype in FLOATS else boxes
     for item, own in enumerate(boxes):
         check_is_tensor("roi_align", f"boxes[{item}]", own)
-        if own.dim() != 2 or own.shape[1] != 4:
-            raise ArgumentValueError(
-                f"roi_align: boxes[{item}] has shape {tuple(own.shape)}, and needs 4 columns; "
-                "pass a row of (x1, y1, x2, y2) for each of that item's boxes."
-            )
+        check_item_boxes("roi_align", item, tuple(own.shape))
     return torch.cat([F.pad(_rows(own), (1, 0), value=item) for item, own in enumerate(boxes)])
 
 
