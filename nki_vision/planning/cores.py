@@ -3,19 +3,14 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from nki_vision.cost import Amount
+from nki_vision.planning.patterns import ceil_div
 
 Item = TypeVar("Item")
 
 
-def most_on_a_core(jobs: Amount, cores: int) -> Amount:
-    """How many of so many equal jobs the slower core gets."""
-    return -(-jobs // cores)
-
-
 def spans(length: int, cores: int) -> list[range]:
     """An axis in one piece for each core, the longer first, for work that must stay together."""
-    piece = -(-length // cores)
+    piece = ceil_div(length, cores)
     return [range(start, min(start + piece, length)) for start in range(0, length, piece)]
 
 

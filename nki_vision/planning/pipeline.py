@@ -5,8 +5,8 @@ from math import inf
 from typing import NamedTuple
 
 from nki_vision.cost import DMA_LATENCY_NS
-from nki_vision.planning.cores import most_on_a_core
 from nki_vision.planning.estimate import exposed_share, overlapped_ns
+from nki_vision.planning.patterns import ceil_div
 
 
 class JobCost(NamedTuple):
@@ -40,7 +40,7 @@ def jobs_ns(tables: TableTime, costs: Sequence[tuple[float, JobCost]], cores: in
     if not costs:
         return 0
     jobs = sum(count for count, _ in costs)
-    share = most_on_a_core(jobs, cores) / jobs
+    share = ceil_div(jobs, cores) / jobs
     loads = share * sum(count * cost.load for count, cost in costs) + tables.later_ns
     compute = share * sum(count * cost.compute for count, cost in costs)
     stores = share * sum(count * cost.store for count, cost in costs)

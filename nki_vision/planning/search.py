@@ -25,34 +25,33 @@ _MOST_PRICES = 300
 
 @dataclass(frozen=True)
 class Candidate(Generic[Built]):
-    """One way to do the work. `ns` is the slower core's time, and `build` makes the records."""
+    """One way to do the work. `build` makes the records."""
 
-    method: str
-    ns: float
     instructions: float
     score: float
     build: Callable[[], Built]
 
 
 class Search(Generic[Built]):
-    """The candidates for one piece of work, from all the methods that can do it."""
+    """The candidates for one piece of work, from all the methods that can do it.
+
+    `least` is the best score so far.
+    """
 
     def __init__(self, allowance: Allowance = QUICK_TO_COMPILE) -> None:
-        self._allowance, self._least = allowance, inf
+        self._allowance, self.least = allowance, inf
         self._candidates: list[Candidate[Built]] = []
 
     def offer(
-        self,
-        method: str,
-        ns: float,
-        instructions: float,
-        build: Callable[[], Built],
-        premium: float = 1,
+        self, ns: float, instructions: float, build: Callable[[], Built], premium: float = 1
     ) -> float:
-        """Enter a candidate and give its score. One with a `premium` must win by that factor."""
+        """Enter a candidate, whose slower core takes `ns`, and give its score.
+
+        One with a `premium` must win by that factor.
+        """
         points = float(score(ns * premium, instructions, self._allowance))
-        self._candidates.append(Candidate(method, ns, instructions, points, build))
-        self._least = min(self._least, points)
+        self._candidates.append(Candidate(instructions, points, build))
+        self.least = min(self.least, points)
         return points
 
     def guess(self, least_ns: float, priced: int) -> float | None:
@@ -60,11 +59,11 @@ class Search(Generic[Built]):
 
         The more a method has `priced`, the more its next candidate must stand to gain.
         """
-        if priced > _MOST_PRICES and self._least < inf:
+        if priced > _MOST_PRICES and self.least < inf:
             return inf
         share = _LEAST_GAIN + priced * _GAIN_FOR_A_PRICE
         gain_ns = share * (LAUNCH_NS + least_ns) + priced * _NS_FOR_A_PRICE
-        return least_ns * _BOUND_TO_GUESS if least_ns + gain_ns >= self._least else None
+        return least_ns * _BOUND_TO_GUESS if least_ns + gain_ns >= self.least else None
 
     def ranked(self) -> list[Candidate[Built]]:
         """The best first, and of equals the one that was offered first."""

@@ -84,9 +84,12 @@ def at_random(method, seed):
         def bound(self, dma_ns, compute_ns, priced):
             return np.inf if priced > 12 or compute_ns == np.inf else None
 
-        def offer(self, name, ns, instructions, build):
-            premium = rng.uniform(1, 3) * (1 if name == method else 1e4)
-            return super().offer(name, ns, instructions, build, premium)
+        def add(self, name, *tiling):
+            self.handicap = 1 if name == method else 1e4
+            return super().add(name, *tiling)
+
+        def offer(self, ns, instructions, build):
+            return super().offer(ns, instructions, build, rng.uniform(1, 3) * self.handicap)
 
     with (
         mock.patch.multiple(passes, TilingSearch=Lottery, _SHORTLIST_MARGIN=1),

@@ -64,7 +64,7 @@ def schedules_for(problem: MaxPoolProblem) -> list[Schedule]:
             ]
             ns = max(sum(timing.ns for timing in some) for some in timings)
             count = sum(timing.instructions for some in timings for timing in some)
-            search.offer(problem.method.name, ns, count, partial(list, schedules))
+            search.offer(ns, count, partial(list, schedules))
     best = search.best()
     return best.build() if best else []
 

@@ -80,7 +80,7 @@ def _fastest(bare: PassProblem, request: ResizeRequest) -> tuple[PassProblem, Sc
     def offer(problem: PassProblem, cores: Schedule) -> float:
         ns = max(sum(share.estimate_ns for share in own) for own in cores)
         instructions = sum(share.instructions for own in cores for share in own)
-        search.offer(cores[0][0].method, ns, instructions, lambda: (problem, cores))
+        search.offer(ns, instructions, lambda: (problem, cores))
         return launch_us([ns])
 
     too_long = _too_long(request)

@@ -1,7 +1,6 @@
 """The search among the tilings of one pass, which every method adds to."""
 
 from collections.abc import Callable, Sequence
-from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +50,7 @@ class TilingSearch(Search[list[PassShare]]):
 
     def __init__(self, problem: PassProblem) -> None:
         super().__init__(allowance(problem))
-        self.problem, self.least = problem, inf
+        self.problem = problem
 
     def bound(self, dma_ns: float, compute_ns: float, priced: int) -> float | None:
         """`guess`, for a tiling that takes at least these times over all cores."""
@@ -76,14 +75,11 @@ class TilingSearch(Search[list[PassShare]]):
         if any(program.loads.is_indirect or program.stores.is_indirect for program in programs):
             first_ns += DMA_STATIC_ISSUE_NS
         tables, costs = TableTime(first_ns, later_ns), [(n, job.cost) for n, job in typical]
-        points = self.offer(
-            method,
+        return self.offer(
             jobs_ns(tables, costs, problem.cores),
             sum(count * cost.instructions for count, cost in costs),
             lambda: _dealt(problem, method, taps.format, tables, build()),
         )
-        self.least = min(self.least, points)
-        return points
 
 
 def _dealt(

@@ -56,12 +56,8 @@ def best_offer(problem: SampleProblem, work: SampleWork, offers: Iterable[Offer]
         scratch_bytes = max(core.scratch_bytes for core in cores)
         excess = max(scratch_bytes / MAX_SCRATCH_BYTES, instructions / (share * MAX_INSTRUCTIONS))
         ns = TOO_LARGE * excess if excess > 1 else max(core.ns for core in cores)
-        search.offer(strategy(cores), ns, instructions, partial(int, at), premium)
+        search.offer(ns, instructions, partial(int, at), premium)
     return search.ranked()[0].build()
-
-
-def strategy(cores: Sequence[Planned]) -> str:
-    return "+".join(sorted({method for core in cores for method in core.methods}))
 
 
 def _allowance(problem: SampleProblem, work: SampleWork, share: float) -> Allowance:

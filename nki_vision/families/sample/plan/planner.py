@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.cores import plan_cores
-from nki_vision.families.sample.plan.planned import Planned, strategy
+from nki_vision.families.sample.plan.planned import Planned
 from nki_vision.families.sample.plan.problem import (
     DeformableAttention,
     DeformSample,
@@ -76,7 +76,7 @@ def _plan(kernel: str, problem: SampleProblem, needs: records.Needs, target: Tar
         outputs=outputs,
         tables=() if problem.attention else (None,),  # in the place of the weights
         program=_program(problem, needs, cores),
-        strategy=strategy(cores),
+        strategy="+".join(sorted({method for core in cores for method in core.methods})),
         estimate_us=launch_us(core.ns for core in cores),
         unread=unread,
     )

@@ -14,9 +14,10 @@ from nki_vision.families.resize.plan.periodic.tiles import StretchTiling, tiling
 from nki_vision.families.resize.plan.problem import PassProblem
 from nki_vision.families.resize.plan.search import allowance
 from nki_vision.hardware import FLOAT32, MAX_FREE_COUNT
-from nki_vision.planning.cores import deal, most_on_a_core
+from nki_vision.planning.cores import deal
 from nki_vision.planning.estimate import score
 from nki_vision.planning.limits import MAX_INSTRUCTIONS
+from nki_vision.planning.patterns import ceil_div
 from nki_vision.planning.pipeline import TableTime, jobs_ns
 
 _MAIN_SHARE = 1 / 4  # of the axis: such a stretch is tiled for both cores, and as if it ran alone
@@ -81,7 +82,7 @@ def _best(problem: LongAxis, stretch: Stretch) -> StretchTiling | None:
     def points(tiling: StretchTiling) -> float:
         part = tiling.part_cost
         if is_main:
-            parts = most_on_a_core(tiling.tiles, cores) * tiling.parts
+            parts = ceil_div(tiling.tiles, cores) * tiling.parts
             ns = jobs_ns(TableTime(tiling.table_ns, 0), [(parts, part)])
         else:  # Its transfers add to the others', and about half of its compute hides behind them.
             ns = tiling.tiles * tiling.parts * (part.load + part.store + part.compute / 2)

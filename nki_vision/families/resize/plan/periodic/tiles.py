@@ -11,7 +11,6 @@ from nki_vision.families.resize.plan.jobs import LoadedTile, PlannedJob, Planned
 from nki_vision.families.resize.plan.periodic.problem import SegmentMethod
 from nki_vision.families.resize.plan.search import TapsLoad
 from nki_vision.families.resize.plan.tables import Numbering
-from nki_vision.planning.cores import most_on_a_core
 from nki_vision.planning.patterns import balanced, ceil_div
 from nki_vision.planning.pipeline import JobCost
 from nki_vision.planning.records import transfers
@@ -92,7 +91,7 @@ class StretchTiling:
         held = min(self._rows * self._segments, cost.DMA_ENGINE_PARTITIONS)
         nbytes = held * side.length * problem.src_dtype.itemsize
         tile_ns = nbytes / problem.chip.dma_engine_bytes_per_ns
-        best_ns = sqrt(held * cost.DMA_RUN_NS * tile_ns * most_on_a_core(self.tiles, self._cores))
+        best_ns = sqrt(held * cost.DMA_RUN_NS * tile_ns * ceil_div(self.tiles, self._cores))
         issue_ns = min(self._rows, self._segments) * cost.DMA_STATIC_ISSUE_NS
         return max(int(tile_ns / max(best_ns, 2 * issue_ns)), 1)
 
