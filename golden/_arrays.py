@@ -1,22 +1,11 @@
 """Axes, per-axis arguments and rounding, as every reference needs them."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 Ints = int | Sequence[int]
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def named(name: str) -> Callable[[Function], Function]:
-    """Give a function that was made for one rank the name it is exported under."""
-
-    def rename(function: Function) -> Function:
-        function.__name__ = function.__qualname__ = name
-        return function
-
-    return rename
 
 
 def spatial_axes(ndim: int, rank: int, data_format: str) -> range:
@@ -26,6 +15,15 @@ def spatial_axes(ndim: int, rank: int, data_format: str) -> range:
         raise ValueError(f"{rank} spatial axes need {rank + 1} or {rank + 2} in all, not {ndim}.")
     end = ndim - 1 if data_format == "channels_last" else ndim
     return range(end - rank, end)
+
+
+def lengths_of(array: np.ndarray, axes: range) -> tuple[int, ...]:
+    return array.shape[axes.start : axes.stop]
+
+
+def channel_axis(data_format: str) -> int:
+    """Of a batch."""
+    return 1 if spatial_axes(3, 1, data_format).start == 2 else -1
 
 
 def each_axis(value: Any, rank: int) -> list[Any]:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ._matrix import Matrix
+from ._windows import adaptive_windows
 
 
 def _fl(values: np.ndarray) -> np.ndarray:
@@ -80,7 +81,5 @@ def antialiased(n: int, m: int, step: float, mode: str) -> Matrix:
 
 
 def area(n: int, m: int) -> Matrix:
-    i = _outputs(m)
-    first, end = i * n // m, ((i + 1) * n + m - 1) // m
-    taps = first + np.arange((end - first).max(initial=0))
-    return Matrix.of_taps(n, taps, (taps < end) / (end - first))
+    (taps,) = adaptive_windows([n], m)
+    return Matrix.of_taps(n, taps, (taps >= 0) / (taps >= 0).sum(axis=1, keepdims=True))

@@ -56,17 +56,20 @@ class Matrix(NamedTuple):
         return np.moveaxis(y.reshape(m, *lines.shape[1:]), 0, axis)
 
 
-def forward(x: np.ndarray, matrices: dict[int, Matrix]) -> np.ndarray:
-    """`x` with each axis multiplied by its matrix."""
-    y = x
-    for axis in reversed(matrices):
-        y = matrices[axis].times(y, axis)
-    return rounded(y, x.dtype)
+class AxisMatrices(NamedTuple):
+    """A matrix for each spatial axis of an input of `shape`."""
 
+    shape: Sequence[int]
+    by_axis: dict[int, Matrix]
 
-def backward(dy: np.ndarray, input_shape: Sequence[int], matrices: dict[int, Matrix]) -> np.ndarray:
-    shape = list(input_shape)
-    for axis, matrix in matrices.items():
-        shape[axis] = matrix.shape[0]
-    expect_shape(dy, shape)
-    return forward(dy, {axis: matrix.transposed() for axis, matrix in matrices.items()})
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        y = x
+        for axis, matrix in reversed(self.by_axis.items()):
+            y = matrix.times(y, axis)
+        return rounded(y, x.dtype)
+
+    def backward(self, dy: np.ndarray) -> np.ndarray:
+        lengths = {axis: matrix.shape[0] for axis, matrix in self.by_axis.items()}
+        expect_shape(dy, [lengths.get(axis, n) for axis, n in enumerate(self.shape)])
+        transposed = {axis: matrix.transposed() for axis, matrix in self.by_axis.items()}
+        return AxisMatrices(dy.shape, transposed).forward(dy)

@@ -25,7 +25,7 @@ def torch_windows(
 ) -> list[np.ndarray]:
     if stride is None or np.size(stride) == 0:
         stride = kernel_size
-    settings = [each_axis(each, len(lengths)) for each in (kernel_size, stride, padding, dilation)]
+    settings = [each_axis(arg, len(lengths)) for arg in (kernel_size, stride, padding, dilation)]
     windows = []
     for n, k, s, p, d in zip(lengths, *settings):
         slack = n + 2 * p - d * (k - 1) - 1
@@ -63,7 +63,7 @@ def xla_windows(
     rank = len(lengths)
     if isinstance(padding, str) or (rank == 1 and np.shape(padding) == (2,)):
         padding = [padding]
-    settings = [each_axis(each, rank) for each in (dimensions, strides, padding)]
+    settings = [each_axis(arg, rank) for arg in (dimensions, strides, padding)]
     windows = []
     for n, k, s, pad in zip(lengths, *settings):
         low, high = _xla_padding(pad, n, k, s)

@@ -5,20 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ._arrays import expect_shape, rounded
+from ._arrays import expect_shape, lengths_of, rounded
 
 NO_WINNER = -1
 # Candidates held at once, which bounds the memory that overlapping windows take.
 CHUNK = 1 << 21
 
 
-def _spatial_last(array: np.ndarray, axes: range) -> np.ndarray:
-    return np.moveaxis(array, axes, range(-len(axes), 0))
-
-
 def _as_planes(array: np.ndarray, axes: range) -> np.ndarray:
     """`[plane, flat position]`."""
-    return _spatial_last(array, axes).reshape(-1, math.prod(array.shape[axis] for axis in axes))
+    spatial_last = np.moveaxis(array, axes, range(-len(axes), 0))
+    return spatial_last.reshape(-1, math.prod(lengths_of(array, axes)))
 
 
 def _from_planes(planes: np.ndarray, shape: Sequence[int], axes: range) -> np.ndarray:
@@ -60,7 +57,7 @@ def _select(planes: np.ndarray, flat: np.ndarray, real: np.ndarray) -> np.ndarra
 
 def _winners(x: np.ndarray, axes: range, windows: Sequence[np.ndarray]) -> np.ndarray:
     planes = _as_planes(x, axes).astype(np.promote_types(x.dtype, np.float32), order="C")
-    lengths = [x.shape[axis] for axis in axes]
+    lengths = lengths_of(x, axes)
     count, size = (math.prod(table.shape[axis] for table in windows) for axis in (0, 1))
     if count == 0:
         return np.zeros((len(planes), 0), int)
@@ -94,7 +91,7 @@ def scatter(
     winners = _winners(x, axes, windows)
     plane, window = np.nonzero(winners != NO_WINNER)
     sums = _as_planes(dy, axes)[plane, window].astype(np.float32)
-    target = plane * math.prod(x.shape[axis] for axis in axes) + winners[plane, window]
+    target = plane * math.prod(lengths_of(x, axes)) + winners[plane, window]
     for axis in range(len(axes)):
         later = math.prod(len(table) for table in windows[axis + 1 :])
         groups, group = np.unique(target * later + window % later, return_inverse=True)

@@ -1,101 +1,90 @@
 """Max-pool and adaptive max-pool, their gradients, and XLA's spelling of the first."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ._arrays import Ints, named, spatial_axes
+from ._arrays import Ints, lengths_of, spatial_axes
+from ._functions import of_rank
 from ._windows import adaptive_windows, torch_windows, xla_windows
 from ._winners import maxima, scatter
 
 
-def _max_pool(rank: int) -> Callable[..., Any]:
-    @named(f"max_pool{rank}d")
-    def reference(
-        input: np.ndarray,
-        kernel_size: Ints,
-        stride: Ints | None = None,
-        padding: Ints = 0,
-        dilation: Ints = 1,
-        ceil_mode: bool = False,
-        return_indices: bool = False,
-        *,
-        data_format: str = "channels_first",
-    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
-        """Each window's first maximum in row-major order, or its last NaN. Padding never wins."""
-        axes = spatial_axes(input.ndim, rank, data_format)
-        lengths = [input.shape[axis] for axis in axes]
-        windows = torch_windows(lengths, kernel_size, stride, padding, dilation, ceil_mode)
-        values, indices = maxima(input, axes, windows)
-        return (values, indices) if return_indices else values
-
-    return reference
+def _max_pool(
+    rank: int,
+    input: np.ndarray,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+    *,
+    data_format: str = "channels_first",
+) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+    """Each window's first maximum in row-major order, or its last NaN. Padding never wins."""
+    axes = spatial_axes(input.ndim, rank, data_format)
+    options = kernel_size, stride, padding, dilation, ceil_mode
+    windows = torch_windows(lengths_of(input, axes), *options)
+    values, indices = maxima(input, axes, windows)
+    return (values, indices) if return_indices else values
 
 
-def _max_pool_backward(rank: int) -> Callable[..., np.ndarray]:
-    @named(f"max_pool{rank}d_backward")
-    def reference(
-        grad_output: np.ndarray,
-        input: np.ndarray,
-        kernel_size: Ints,
-        stride: Ints | None = None,
-        padding: Ints = 0,
-        dilation: Ints = 1,
-        ceil_mode: bool = False,
-        *,
-        data_format: str = "channels_first",
-    ) -> np.ndarray:
-        """Each window's gradient, added at the input that won it."""
-        axes = spatial_axes(input.ndim, rank, data_format)
-        lengths = [input.shape[axis] for axis in axes]
-        windows = torch_windows(lengths, kernel_size, stride, padding, dilation, ceil_mode)
-        return scatter(grad_output, input, axes, windows)
-
-    return reference
+def _max_pool_backward(
+    rank: int,
+    grad_output: np.ndarray,
+    input: np.ndarray,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "channels_first",
+) -> np.ndarray:
+    """Each window's gradient, added at the input that won it."""
+    axes = spatial_axes(input.ndim, rank, data_format)
+    options = kernel_size, stride, padding, dilation, ceil_mode
+    windows = torch_windows(lengths_of(input, axes), *options)
+    return scatter(grad_output, input, axes, windows)
 
 
-def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
-    @named(f"adaptive_max_pool{rank}d")
-    def reference(
-        input: np.ndarray,
-        output_size: Any,
-        return_indices: bool = False,
-        *,
-        data_format: str = "channels_first",
-    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
-        """Each window's first maximum in row-major order, or its last NaN."""
-        axes = spatial_axes(input.ndim, rank, data_format)
-        windows = adaptive_windows([input.shape[axis] for axis in axes], output_size)
-        values, indices = maxima(input, axes, windows)
-        return (values, indices) if return_indices else values
-
-    return reference
+def _adaptive(
+    rank: int,
+    input: np.ndarray,
+    output_size: Any,
+    return_indices: bool = False,
+    *,
+    data_format: str = "channels_first",
+) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+    """Each window's first maximum in row-major order, or its last NaN."""
+    axes = spatial_axes(input.ndim, rank, data_format)
+    values, indices = maxima(input, axes, adaptive_windows(lengths_of(input, axes), output_size))
+    return (values, indices) if return_indices else values
 
 
-def _adaptive_max_pool_backward(rank: int) -> Callable[..., np.ndarray]:
-    @named(f"adaptive_max_pool{rank}d_backward")
-    def reference(
-        grad_output: np.ndarray,
-        input: np.ndarray,
-        output_size: Any,
-        *,
-        data_format: str = "channels_first",
-    ) -> np.ndarray:
-        """Each window's gradient, added at the input that won it."""
-        axes = spatial_axes(input.ndim, rank, data_format)
-        windows = adaptive_windows([input.shape[axis] for axis in axes], output_size)
-        return scatter(grad_output, input, axes, windows)
-
-    return reference
+def _adaptive_backward(
+    rank: int,
+    grad_output: np.ndarray,
+    input: np.ndarray,
+    output_size: Any,
+    *,
+    data_format: str = "channels_first",
+) -> np.ndarray:
+    """Each window's gradient, added at the input that won it."""
+    axes = spatial_axes(input.ndim, rank, data_format)
+    return scatter(grad_output, input, axes, adaptive_windows(lengths_of(input, axes), output_size))
 
 
-adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))
-adaptive_max_pool1d_backward, adaptive_max_pool2d_backward, adaptive_max_pool3d_backward = map(
-    _adaptive_max_pool_backward, (1, 2, 3)
-)
-max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
-max_pool1d_backward, max_pool2d_backward, max_pool3d_backward = map(_max_pool_backward, (1, 2, 3))
+max_pool1d, max_pool1d_backward = of_rank(_max_pool, 1), of_rank(_max_pool_backward, 1)
+max_pool2d, max_pool2d_backward = of_rank(_max_pool, 2), of_rank(_max_pool_backward, 2)
+max_pool3d, max_pool3d_backward = of_rank(_max_pool, 3), of_rank(_max_pool_backward, 3)
+adaptive_max_pool1d = of_rank(_adaptive, 1)
+adaptive_max_pool2d = of_rank(_adaptive, 2)
+adaptive_max_pool3d = of_rank(_adaptive, 3)
+adaptive_max_pool1d_backward = of_rank(_adaptive_backward, 1)
+adaptive_max_pool2d_backward = of_rank(_adaptive_backward, 2)
+adaptive_max_pool3d_backward = of_rank(_adaptive_backward, 3)
 
 
 def select_and_scatter(
@@ -114,6 +103,5 @@ def select_and_scatter(
     """
     rank = max(np.size(window_dimensions), operand.ndim - 2)
     axes = spatial_axes(operand.ndim, rank, data_format)
-    lengths = [operand.shape[axis] for axis in axes]
-    windows = xla_windows(lengths, window_dimensions, window_strides, padding)
+    windows = xla_windows(lengths_of(operand, axes), window_dimensions, window_strides, padding)
     return scatter(source, operand, axes, windows)

@@ -7,11 +7,21 @@ import numpy as np
 
 from . import _filters
 from ._arrays import Ints, each_axis, spatial_axes
-from ._matrix import Matrix, backward, forward
+from ._functions import linear
+from ._matrix import AxisMatrices, Matrix
 
 Scales = float | Sequence[float]
 
 NEAREST_MODES = ("nearest", "nearest-exact")
+
+
+class Copies(AxisMatrices):
+    """Copied, not multiplied by one, to keep the sign of zero and a NaN's payload."""
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        for axis, matrix in reversed(self.by_axis.items()):
+            x = x.take(matrix.columns, axis)
+        return x
 
 
 def interpolate_output_shape(
@@ -68,14 +78,16 @@ def _axis_matrix(n: int, m: int, step: float, mode: str, corners: bool, antialia
 
 def _matrices(
     shape: Sequence[int],
-    size: Ints | None,
-    scale_factor: Scales | None,
-    mode: str,
-    align_corners: bool | None,
-    recompute_scale_factor: bool | None,
-    antialias: bool,
-    data_format: str,
-) -> dict[int, Matrix]:
+    size: Ints | None = None,
+    scale_factor: Scales | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+    *,
+    data_format: str = "channels_first",
+) -> AxisMatrices:
+    """PyTorch's float32 resize, rounded once to the input's dtype."""
     resized = interpolate_output_shape(shape, size, scale_factor, data_format=data_format)
     rank, corners = len(shape) - 2, bool(align_corners)
     scales = each_axis(None if recompute_scale_factor else scale_factor, rank)
@@ -85,43 +97,8 @@ def _matrices(
         if m < 1:
             raise ValueError(f"the result would have shape {resized}; make every axis at least 1.")
         matrices[axis] = _axis_matrix(n, m, _step(n, m, scale, corners), mode, corners, antialias)
-    return matrices
+    return (Copies if mode in NEAREST_MODES else AxisMatrices)(shape, matrices)
 
 
-def interpolate(
-    input: np.ndarray,
-    size: Ints | None = None,
-    scale_factor: Scales | None = None,
-    mode: str = "nearest",
-    align_corners: bool | None = None,
-    recompute_scale_factor: bool | None = None,
-    antialias: bool = False,
-    *,
-    data_format: str = "channels_first",
-) -> np.ndarray:
-    """PyTorch's float32 result, rounded once to the input's dtype."""
-    options = mode, align_corners, recompute_scale_factor, antialias, data_format
-    matrices = _matrices(input.shape, size, scale_factor, *options)
-    if mode not in NEAREST_MODES:
-        return forward(input, matrices)
-    # Copied, not multiplied by one, to keep the sign of zero and a NaN's payload.
-    for axis in reversed(matrices):
-        input = input.take(matrices[axis].columns, axis)
-    return input
-
-
-def interpolate_backward(
-    grad_output: np.ndarray,
-    input_shape: Sequence[int],
-    size: Ints | None = None,
-    scale_factor: Scales | None = None,
-    mode: str = "nearest",
-    align_corners: bool | None = None,
-    recompute_scale_factor: bool | None = None,
-    antialias: bool = False,
-    *,
-    data_format: str = "channels_first",
-) -> np.ndarray:
-    """The adjoint of `interpolate`, also where PyTorch's own backward is not."""
-    options = mode, align_corners, recompute_scale_factor, antialias, data_format
-    return backward(grad_output, input_shape, _matrices(input_shape, size, scale_factor, *options))
+# The adjoint, also where PyTorch's own backward is not.
+interpolate, interpolate_backward = linear(_matrices)

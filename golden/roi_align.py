@@ -4,12 +4,13 @@ A box whose item or level does not exist is NaN, and adds nothing to the gradien
 NaN lies outside the image, and an adaptive bin of over 2**23 pixels has no samples.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ._arrays import Ints, each_axis, expect_shape, rounded, spatial_axes
+from ._arrays import Ints, channel_axis, each_axis, expect_shape, rounded, spatial_axes
+from ._functions import linear
 
 Boxes = np.ndarray | Sequence[np.ndarray]
 Pairs = Sequence[Sequence[int]]
@@ -48,94 +49,69 @@ def _rows(boxes: Boxes) -> np.ndarray:
     return np.array(rows, np.float32).reshape(-1, 5)
 
 
-def _reads(
-    batch: int,
-    boxes: np.ndarray,
+class BinReads(NamedTuple):
+    """For each bin of each valid box: its index, that of its pixels, and their weights.
+
+    `bins` is the shape of the result, without channels.
+    """
+
+    input_shape: Sequence[int]
+    channel_axis: int
+    bins: tuple[int, ...]
+    reads: list[tuple[tuple, tuple, np.ndarray]]
+
+    @np.errstate(invalid="ignore")
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        images = np.moveaxis(x, self.channel_axis, -1).astype(np.float64)
+        result = np.full((*self.bins, images.shape[-1]), np.nan)
+        for at, pixels, weights in self.reads:
+            result[at] = (weights * images[pixels]).sum(axis=(0, 1))
+        return rounded(np.moveaxis(result, -1, self.channel_axis), x.dtype)
+
+    @np.errstate(invalid="ignore")
+    def backward(self, dy: np.ndarray) -> np.ndarray:
+        """A tap whose weight is 0 gets nothing, not even NaN."""
+        result = np.zeros(self.input_shape)
+        images = np.moveaxis(result, self.channel_axis, -1)
+        gradients = np.moveaxis(dy, self.channel_axis, -1).astype(np.float64)
+        expect_shape(gradients, (*self.bins, images.shape[-1]))
+        for at, pixels, weights in self.reads:
+            images[pixels] += np.where(weights > 0, weights * gradients[at], 0)
+        return rounded(result, dy.dtype)
+
+
+def _several_levels(
+    shape: Sequence[int],
+    boxes: Boxes,
     levels: np.ndarray,
-    output_size: Sequence[int],
-    rectangles: tuple[Pairs, Pairs, Sequence[float]],
-    ratio: int,
-    aligned: bool,
-) -> Iterator[tuple[tuple, tuple, np.ndarray]]:
-    """For each bin of each valid box: its index, that of its pixels, and their weights."""
-    shapes, corners, scales = rectangles
-    for box, (row, level) in enumerate(zip(boxes, levels, strict=True)):
-        if not (-1 < row[0] < batch and 0 <= level < len(shapes)):
+    output_size: Ints,
+    spatial_shapes: Pairs,
+    corners: Pairs,
+    spatial_scales: Sequence[float],
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    *,
+    data_format: str = "channels_first",
+) -> BinReads:
+    """`roi_align` of each box in the rectangle of `input` that its level names."""
+    (down, across), reads = each_axis(output_size, 2), []
+    for box, (row, level) in enumerate(zip(_rows(boxes), levels, strict=True)):
+        if not (-1 < row[0] < shape[0] and 0 <= level < len(spatial_shapes)):
             continue
         with np.errstate(all="ignore"):
-            scaled = row[1:] * np.float32(scales[level])
-        (height, width), (top, left) = shapes[level], corners[level]
-        columns = _bins(scaled[0::2], width, output_size[1], ratio, aligned)
-        for y, along_y in enumerate(_bins(scaled[1::2], height, output_size[0], ratio, aligned)):
+            scaled = row[1:] * np.float32(spatial_scales[level])
+        (height, width), (top, left) = spatial_shapes[level], corners[level]
+        columns = _bins(scaled[0::2], width, across, sampling_ratio, aligned)
+        for y, along_y in enumerate(_bins(scaled[1::2], height, down, sampling_ratio, aligned)):
             for x, along_x in enumerate(columns):
                 pixels = int(row[0]), *np.ix_(top + along_y.pixels, left + along_x.pixels)
-                yield (box, y, x), pixels, np.outer(along_y.weights, along_x.weights)[..., None]
-
-
-def _channel_axis(data_format: str) -> int:
-    return 1 if spatial_axes(4, 2, data_format).start == 2 else -1
-
-
-@np.errstate(invalid="ignore")
-def multi_scale_roi_align(
-    input: np.ndarray,
-    boxes: Boxes,
-    levels: np.ndarray,
-    output_size: Ints,
-    spatial_shapes: Pairs,
-    corners: Pairs,
-    spatial_scales: Sequence[float],
-    sampling_ratio: int = -1,
-    aligned: bool = False,
-    *,
-    data_format: str = "channels_first",
-) -> np.ndarray:
-    """`roi_align` of each box in the rectangle of `input` that its level names."""
-    images = np.moveaxis(input, _channel_axis(data_format), -1).astype(np.float64)
-    sizes, rectangles = each_axis(output_size, 2), (spatial_shapes, corners, spatial_scales)
-    result = np.full((len(levels), *sizes, images.shape[-1]), np.nan)
-    reads = _reads(len(images), _rows(boxes), levels, sizes, rectangles, sampling_ratio, aligned)
-    for at, pixels, weights in reads:
-        result[at] = (weights * images[pixels]).sum(axis=(0, 1))
-    return rounded(np.moveaxis(result, -1, _channel_axis(data_format)), input.dtype)
-
-
-@np.errstate(invalid="ignore")
-def multi_scale_roi_align_backward(
-    grad_output: np.ndarray,
-    input_shape: Sequence[int],
-    boxes: Boxes,
-    levels: np.ndarray,
-    output_size: Ints,
-    spatial_shapes: Pairs,
-    corners: Pairs,
-    spatial_scales: Sequence[float],
-    sampling_ratio: int = -1,
-    aligned: bool = False,
-    *,
-    data_format: str = "channels_first",
-) -> np.ndarray:
-    """The gradient of the input. A tap whose weight is 0 gets nothing, not even NaN."""
-    result = np.zeros(input_shape)
-    images = np.moveaxis(result, _channel_axis(data_format), -1)
-    gradients = np.moveaxis(grad_output, _channel_axis(data_format), -1).astype(np.float64)
-    sizes, rectangles = each_axis(output_size, 2), (spatial_shapes, corners, spatial_scales)
-    expect_shape(gradients, (len(levels), *sizes, images.shape[-1]))
-    reads = _reads(len(images), _rows(boxes), levels, sizes, rectangles, sampling_ratio, aligned)
-    for at, pixels, weights in reads:
-        images[pixels] += np.where(weights > 0, weights * gradients[at], 0)
-    return rounded(result, grad_output.dtype)
+                weights = np.outer(along_y.weights, along_x.weights)[..., None]
+                reads.append(((box, y, x), pixels, weights))
+    return BinReads(shape, channel_axis(data_format), (len(levels), down, across), reads)
 
 
 def _one_level(
-    shape: Sequence[int], boxes: Boxes, output_size: Ints, scale: float, data_format: str
-) -> tuple:
-    sizes = [shape[axis] for axis in spatial_axes(4, 2, data_format)]
-    return boxes, np.zeros(len(_rows(boxes)), int), output_size, [sizes], [(0, 0)], [scale]
-
-
-def roi_align(
-    input: np.ndarray,
+    shape: Sequence[int],
     boxes: Boxes,
     output_size: Ints,
     spatial_scale: float = 1.0,
@@ -143,27 +119,14 @@ def roi_align(
     aligned: bool = False,
     *,
     data_format: str = "channels_first",
-) -> np.ndarray:
+) -> BinReads:
     """torchvision's result on arguments widened to float32, rounded once to the input's dtype."""
-    level = _one_level(input.shape, boxes, output_size, spatial_scale, data_format)
-    arguments: tuple = *level, sampling_ratio, aligned
-    return multi_scale_roi_align(input, *arguments, data_format=data_format)
-
-
-def roi_align_backward(
-    grad_output: np.ndarray,
-    input_shape: Sequence[int],
-    boxes: Boxes,
-    output_size: Ints,
-    spatial_scale: float = 1.0,
-    sampling_ratio: int = -1,
-    aligned: bool = False,
-    *,
-    data_format: str = "channels_first",
-) -> np.ndarray:
-    """The gradient of the input."""
-    level = _one_level(input_shape, boxes, output_size, spatial_scale, data_format)
-    arguments: tuple = *level, sampling_ratio, aligned
-    return multi_scale_roi_align_backward(
-        grad_output, input_shape, *arguments, data_format=data_format
+    levels = np.zeros(len(_rows(boxes)), int)
+    whole = [[shape[axis] for axis in spatial_axes(4, 2, data_format)]], [(0, 0)], [spatial_scale]
+    return _several_levels(
+        shape, boxes, levels, output_size, *whole, sampling_ratio, aligned, data_format=data_format
     )
+
+
+roi_align, roi_align_backward = linear(_one_level)
+multi_scale_roi_align, multi_scale_roi_align_backward = linear(_several_levels)

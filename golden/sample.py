@@ -6,11 +6,11 @@ and adds nothing to the image's. A tap whose weight is 0 reads its pixel, but ad
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays import expect_shape, rounded, spatial_axes
+from ._arrays import channel_axis, expect_shape, rounded
 from ._taps import Tap, taps
 
 
@@ -44,20 +44,60 @@ def _sample_backward(
     return of_image, np.sum(of_points, axis=0)
 
 
-def _asked_for(mask: Sequence[bool], *gradients: np.ndarray) -> tuple[Any, ...]:
-    return tuple(array if wanted else None for array, wanted in zip(gradients, mask, strict=True))
+class Points(NamedTuple):
+    """A point of every query, which all read one image: its indices, and the points' taps."""
 
-
-def _channel_axis(input: np.ndarray, grid: np.ndarray, data_format: str) -> int:
-    return 1 if spatial_axes(input.ndim, grid.shape[-1], data_format).start == 2 else -1
-
-
-def _rows(array: np.ndarray) -> np.ndarray:
-    """All axes but the last as one."""
-    return array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
+    in_values: tuple
+    in_weights: tuple
+    in_result: tuple
+    taps: list[Tap]
 
 
 @np.errstate(invalid="ignore")
+def _weighted_sums(
+    shape: Sequence[int], values: np.ndarray, weights: np.ndarray, all_points: Iterable[Points]
+) -> np.ndarray:
+    result = np.zeros(shape)
+    for points in all_points:
+        samples = _sample(values[points.in_values], points.taps)
+        result[points.in_result] += weights[points.in_weights][:, None].astype(float) * samples
+    return result
+
+
+@np.errstate(invalid="ignore")
+def _weighted_sums_backward(
+    dy: np.ndarray, values: np.ndarray, weights: np.ndarray, all_points: Iterable[Points], rank: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The gradients of the values, the points and the weights."""
+    of_values, of_weights = np.zeros(values.shape), np.zeros(weights.shape)
+    of_points = np.zeros((*weights.shape, rank))
+    for points in all_points:
+        at, image = points.in_weights, values[points.in_values]
+        gradient = dy[points.in_result].astype(float)
+        weighted = weights[at][:, None].astype(float) * gradient
+        of_image, of_points[at] = _sample_backward(weighted, image, points.taps)
+        of_values[points.in_values] += of_image
+        of_weights[at] = (gradient * _sample(image, points.taps)).sum(axis=1)
+    return of_values, of_points, of_weights
+
+
+def _asked_for(mask: Sequence[bool], gradients: Sequence, inputs: Sequence) -> tuple[Any, ...]:
+    return tuple(
+        rounded(gradient.reshape(array.shape), array.dtype) if wanted else None
+        for gradient, array, wanted in zip(gradients, inputs, mask, strict=True)
+    )
+
+
+def _listed(array: np.ndarray) -> np.ndarray:
+    """All axes between the first and the last as one."""
+    return array.reshape(len(array), math.prod(array.shape[1:-1]), array.shape[-1])
+
+
+def _grid_points(images: np.ndarray, grid: np.ndarray, *options: Any) -> Iterator[Points]:
+    for item, points in enumerate(_listed(grid).astype(np.float32)):
+        yield Points((item,), (item,), (item,), list(taps(points, images.shape[1:-1], *options)))
+
+
 def grid_sample(
     input: np.ndarray,
     grid: np.ndarray,
@@ -71,17 +111,14 @@ def grid_sample(
 
     `data_format` is that of the input and the result. The grid's last axis is always x, y, z.
     """
-    channel_axis = _channel_axis(input, grid, data_format)
-    images = np.moveaxis(input, channel_axis, -1)
-    options = images.shape[1:-1], mode, padding_mode, bool(align_corners)
-    result = np.zeros((*grid.shape[:-1], images.shape[-1]))
-    for item, (image, points) in enumerate(zip(images, grid.astype(np.float32), strict=True)):
-        samples = _sample(_rows(image), taps(_rows(points), *options))
-        result[item] = samples.reshape(result.shape[1:])
-    return rounded(np.moveaxis(result, -1, channel_axis), input.dtype)
+    axis, ones = channel_axis(data_format), np.ones(_listed(grid).shape[:2])
+    images = np.moveaxis(input, axis, -1)
+    points = _grid_points(images, grid, mode, padding_mode, bool(align_corners))
+    samples = _weighted_sums((*ones.shape, images.shape[-1]), _listed(images), ones, points)
+    result = samples.reshape(*grid.shape[:-1], images.shape[-1])
+    return rounded(np.moveaxis(result, -1, axis), input.dtype)
 
 
-@np.errstate(invalid="ignore")
 def grid_sample_backward(
     grad_output: np.ndarray,
     input: np.ndarray,
@@ -94,28 +131,22 @@ def grid_sample_backward(
     data_format: str = "channels_first",
 ) -> tuple[Any, ...]:
     """The gradients of the input and of the grid, which is all zeros for nearest."""
-    channel_axis = _channel_axis(input, grid, data_format)
-    images = np.moveaxis(input, channel_axis, -1)
-    gradients = np.moveaxis(grad_output, channel_axis, -1).astype(np.float64)
-    expect_shape(gradients, (*grid.shape[:-1], images.shape[-1]))
-    options = images.shape[1:-1], mode, padding_mode, bool(align_corners)
-    of_input, of_grid = np.zeros(images.shape), np.zeros(grid.shape)
-    for item, (image, points) in enumerate(zip(images, grid.astype(np.float32), strict=True)):
-        of_image, of_points = _sample_backward(
-            _rows(gradients[item]), _rows(image), taps(_rows(points), *options)
-        )
-        of_input[item] = of_image.reshape(image.shape)
-        if mode != "nearest":
-            of_grid[item] = of_points.reshape(points.shape)
-    of_input = np.moveaxis(of_input, -1, channel_axis)
-    return _asked_for(output_mask, rounded(of_input, input.dtype), rounded(of_grid, grid.dtype))
+    axis, ones = channel_axis(data_format), np.ones(_listed(grid).shape[:2])
+    images, dy = np.moveaxis(input, axis, -1), np.moveaxis(grad_output, axis, -1)
+    expect_shape(dy, (*grid.shape[:-1], images.shape[-1]))
+    points = _grid_points(images, grid, mode, padding_mode, bool(align_corners))
+    of_images, of_grid, _ = _weighted_sums_backward(
+        _listed(dy), _listed(images), ones, points, grid.shape[-1]
+    )
+    if mode == "nearest":
+        of_grid[:] = 0
+    of_input = np.moveaxis(of_images.reshape(images.shape), -1, axis)
+    return _asked_for(output_mask, (of_input, of_grid), (input, grid))
 
 
-def _levels(
+def _level_points(
     value: np.ndarray, spatial_shapes: Sequence[Sequence[int]], locations: np.ndarray
-) -> Iterator[tuple[tuple, tuple, list[Tap]]]:
-    """For each item, head, level and point: an index into `value`, one into the attention
-    weights, and the taps of all the queries."""
+) -> Iterator[Points]:
     starts = np.cumsum([0, *(height * width for height, width in spatial_shapes)])
     if starts[-1] != value.shape[1]:
         raise ValueError(f"the levels hold {starts[-1]} pixels, and value has {value.shape[1]}.")
@@ -125,11 +156,10 @@ def _levels(
     for item, head, level, point in np.ndindex(batch, heads, levels, points):
         pixels = item, slice(starts[level], starts[level + 1]), head
         queries = item, slice(None), head, level, point
-        sizes = tuple(spatial_shapes[level])
-        yield pixels, queries, list(taps(grid[queries], sizes, "bilinear", "zeros", False))
+        found = taps(grid[queries], tuple(spatial_shapes[level]), "bilinear", "zeros", False)
+        yield Points(pixels, queries, queries[:3], list(found))
 
 
-@np.errstate(invalid="ignore")
 def ms_deform_attn(
     value: np.ndarray,
     spatial_shapes: Sequence[Sequence[int]],
@@ -143,15 +173,12 @@ def ms_deform_attn(
     and holds (x, y), where 0 and 1 are a level's outer edges. `attention_weights` has the same
     shape without the last axis.
     """
-    batch, queries, heads = attention_weights.shape[:3]
-    weights = attention_weights.astype(np.float64)
-    result = np.zeros((batch, queries, heads, value.shape[-1]))
-    for pixels, at, level_taps in _levels(value, spatial_shapes, sampling_locations):
-        result[at[:3]] += weights[at][:, None] * _sample(value[pixels], level_taps)
-    return rounded(result.reshape(batch, queries, heads * value.shape[-1]), value.dtype)
+    (batch, queries, heads), channels = attention_weights.shape[:3], value.shape[-1]
+    points = _level_points(value, spatial_shapes, sampling_locations)
+    result = _weighted_sums((batch, queries, heads, channels), value, attention_weights, points)
+    return rounded(result.reshape(batch, queries, heads * channels), value.dtype)
 
 
-@np.errstate(invalid="ignore")
 def ms_deform_attn_backward(
     grad_output: np.ndarray,
     value: np.ndarray,
@@ -162,39 +189,26 @@ def ms_deform_attn_backward(
     output_mask: Sequence[bool] = (True, True, True),
 ) -> tuple[Any, ...]:
     """The gradients of the value, the locations and the weights."""
-    batch, queries, heads = attention_weights.shape[:3]
-    expect_shape(grad_output, (batch, queries, heads * value.shape[-1]))
-    gradients = grad_output.astype(np.float64).reshape(batch, queries, heads, value.shape[-1])
-    weights = attention_weights.astype(np.float64)
-    of_value = np.zeros(value.shape)
-    of_locations, of_weights = np.zeros(sampling_locations.shape), np.zeros(weights.shape)
-    for pixels, at, level_taps in _levels(value, spatial_shapes, sampling_locations):
-        gradient, image = gradients[at[:3]], value[pixels]
-        of_image, of_grid = _sample_backward(weights[at][:, None] * gradient, image, level_taps)
-        of_value[pixels] += of_image
-        of_locations[at] = 2 * of_grid
-        of_weights[at] = (gradient * _sample(image, level_taps)).sum(axis=1)
-    return _asked_for(
-        output_mask,
-        rounded(of_value, value.dtype),
-        rounded(of_locations, sampling_locations.dtype),
-        rounded(of_weights, attention_weights.dtype),
-    )
+    (batch, queries, heads), channels = attention_weights.shape[:3], value.shape[-1]
+    expect_shape(grad_output, (batch, queries, heads * channels))
+    dy = grad_output.reshape(batch, queries, heads, channels)
+    points = _level_points(value, spatial_shapes, sampling_locations)
+    of_value, of_grid, of_weights = _weighted_sums_backward(dy, value, attention_weights, points, 2)
+    inputs = value, sampling_locations, attention_weights
+    return _asked_for(output_mask, (of_value, 2 * of_grid, of_weights), inputs)
 
 
-def _groups(images: np.ndarray, positions: np.ndarray) -> Iterator[tuple[tuple, tuple, list[Tap]]]:
-    """For each item and group: an index into `[item, position, channel]`, one into the mask, and
-    the taps of all the queries."""
+def _group_points(images: np.ndarray, positions: np.ndarray) -> Iterator[Points]:
     batch, _, groups, _ = positions.shape
-    channels = images.shape[-1] // groups
+    size = images.shape[-1] // groups
     for item, group in np.ndindex(batch, groups):
-        points = positions[item, :, group, ::-1].astype(np.float32)
-        values = item, slice(None), slice(group * channels, (group + 1) * channels)
-        group_taps = list(taps(points, images.shape[1:3], "bilinear", "zeros", None))
-        yield values, (item, slice(None), group), group_taps
+        queries = item, slice(None), group
+        channels = item, slice(None), slice(group * size, (group + 1) * size)
+        points = positions[queries][:, ::-1].astype(np.float32)
+        found = taps(points, images.shape[1:3], "bilinear", "zeros", None)
+        yield Points(channels, queries, channels, list(found))
 
 
-@np.errstate(invalid="ignore")
 def deform_sample(
     input: np.ndarray,
     positions: np.ndarray,
@@ -203,15 +217,11 @@ def deform_sample(
     data_format: str = "channels_first",
 ) -> np.ndarray:
     """`[batch, queries, channels]`: bilinear samples at (y, x) in pixels, times the mask."""
-    images = np.moveaxis(input, _channel_axis(input, positions, data_format), -1)
-    result = np.zeros((*mask.shape[:2], images.shape[-1]))
-    for values, at, group_taps in _groups(images, positions):
-        samples = _sample(_rows(images[values[0]])[values[1:]], group_taps)
-        result[values] = mask[at][:, None].astype(np.float64) * samples
-    return rounded(result, input.dtype)
+    images = np.moveaxis(input, channel_axis(data_format), -1)
+    shape, points = (*mask.shape[:2], images.shape[-1]), _group_points(images, positions)
+    return rounded(_weighted_sums(shape, _listed(images), mask, points), input.dtype)
 
 
-@np.errstate(invalid="ignore")
 def deform_sample_backward(
     grad_output: np.ndarray,
     input: np.ndarray,
@@ -222,24 +232,11 @@ def deform_sample_backward(
     data_format: str = "channels_first",
 ) -> tuple[Any, ...]:
     """The gradients of the input, the positions and the mask."""
-    channel_axis = _channel_axis(input, positions, data_format)
-    images = np.moveaxis(input, channel_axis, -1)
-    batch, height, width, channels = images.shape
-    expect_shape(grad_output, (*mask.shape[:2], channels))
-    of_input = np.zeros((batch, height * width, channels))
-    of_positions, of_mask = np.zeros(positions.shape), np.zeros(mask.shape)
-    for values, at, group_taps in _groups(images, positions):
-        gradient, image = (
-            grad_output[values].astype(np.float64),
-            _rows(images[values[0]])[values[1:]],
-        )
-        masked = mask[at][:, None].astype(np.float64) * gradient
-        of_input[values], of_points = _sample_backward(masked, image, group_taps)
-        of_positions[at] = of_points[:, ::-1]
-        of_mask[at] = (gradient * _sample(image, group_taps)).sum(axis=1)
-    return _asked_for(
-        output_mask,
-        rounded(np.moveaxis(of_input.reshape(images.shape), -1, channel_axis), input.dtype),
-        rounded(of_positions, positions.dtype),
-        rounded(of_mask, mask.dtype),
+    images = np.moveaxis(input, channel_axis(data_format), -1)
+    expect_shape(grad_output, (*mask.shape[:2], images.shape[-1]))
+    of_images, of_points, of_mask = _weighted_sums_backward(
+        grad_output, _listed(images), mask, _group_points(images, positions), 2
     )
+    of_input = np.moveaxis(of_images.reshape(images.shape), -1, channel_axis(data_format))
+    gradients = of_input, of_points[..., ::-1], of_mask
+    return _asked_for(output_mask, gradients, (input, positions, mask))
