@@ -23,7 +23,7 @@ class RealCall(Case):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # doctor sends calls to another process, and what a case has cached holds closures.
-        return RealCall, tuple(getattr(self, each.name) for each in fields(self))
+        return RealCall, tuple(getattr(self, field.name) for field in fields(self))
 
     @property
     def name(self) -> str:
@@ -124,7 +124,7 @@ METHOD_CALLS = (
 
 def operator_calls() -> list[RealCall]:
     """The examples of the operators' specifications, each with its gradient if it has one."""
-    calls = [RealCall(each.op, each.shapes, kwargs=each.kwargs) for each in cases.examples()]
+    calls = [RealCall(case.op, case.shapes, kwargs=case.kwargs) for case in cases.examples()]
     return [
         replace(call, direction="step") if call.forward.operator.gradient else call
         for call in calls

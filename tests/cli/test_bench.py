@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -235,3 +236,11 @@ def test_a_later_failure_keeps_what_was_measured(cli, fake_sdk, monkeypatch):
     assert done.refusal().endswith("dense_3d-float32-cf-bwd: it did not compile")
     assert "41.0" in row_of(done.out, POOL)
     assert "failed" in row_of(done.out, "dense_3d-float32-cf-bwd")
+
+
+def test_the_manuals_commands_choose_workloads(cli):
+    pages = sorted((Path(__file__).parents[2] / "docs").glob("*.md"))
+    text = "\n".join(page.read_text("utf-8") for page in pages)
+    commands = re.findall(r"nki-vision (bench -[^`#\n]*)", text)
+    assert len(commands) > 5
+    assert [command for command in commands if cli(command, "--list").status] == []
