@@ -5,7 +5,7 @@ schedules the same instructions without their arithmetic. Both raise `KernelErro
 that a chip or its compiler would refuse or leave undefined.
 """
 
-from nki_vision.emulator.isa.maximum import MAXIMUM_MEANINGS, maximum_gives
+from nki_vision.emulator.isa.numerics import MAXIMUM_MEANINGS, maximum_gives
 from nki_vision.emulator.launch import price, run
 from nki_vision.emulator.loader import load, sdk
 from nki_vision.emulator.machine.errors import KernelError

@@ -1,41 +1,21 @@
 """Call a kernel on each core: its arguments on the way in, and its results on the way out."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import update_wrapper
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from nki_vision.emulator.loader import Kernel, NKIObject
 from nki_vision.emulator.machine import sharing
 from nki_vision.emulator.machine.core import ACTIVE, Core
 from nki_vision.emulator.machine.errors import KernelError, check_int
-from nki_vision.emulator.machine.layout import dense
 from nki_vision.emulator.machine.names import SHARED_HBM
 from nki_vision.emulator.machine.storage import Storage
-from nki_vision.emulator.machine.tensor import Tensor, check_dtype
+from nki_vision.emulator.machine.tensor import Tensor
 from nki_vision.emulator.timing.placement import place_tiles
 from nki_vision.emulator.timing.schedule import Timeline, timeline
 from nki_vision.hardware import STATIC_RUNS_MAX, Target, TensorSpec
-
-
-class Record:
-    """A constant with named fields, which a kernel may take as an argument."""
-
-
-class Kernel:
-    """What `@nki.jit` makes of a function."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        update_wrapper(self, function)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
-        raise KernelError(
-            f"{self.function.__name__} is an entry point: launch it with emulator.run, and leave "
-            "@nki.jit off the functions that a kernel calls"
-        )
 
 
 def run(kernel: Kernel, args: Sequence[Any], target: Target) -> tuple[np.ndarray, ...]:
@@ -46,12 +26,7 @@ def run(kernel: Kernel, args: Sequence[Any], target: Target) -> tuple[np.ndarray
         place_tiles(core)
     for result in results:
         sharing.check_written(result)
-    return tuple(
-        result.array().copy()
-        if result.storage.is_argument
-        else np.ascontiguousarray(result.array())
-        for result in results
-    )
+    return tuple(np.ascontiguousarray(result.array()) for result in results)
 
 
 def price(kernel: Kernel, args: Sequence[Any], target: Target) -> Timeline:
@@ -60,19 +35,12 @@ def price(kernel: Kernel, args: Sequence[Any], target: Target) -> Timeline:
     No arithmetic is done, so what depends on data is left to `run`: the values of indices, and
     whether every element of a result is written.
     """
-    with _collector_paused():
-        return timeline(_launch(kernel, args, target, computes=False)[0])
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A program is many small objects and no cycles, which the collector would scan in vain."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    was_collecting = gc.isenabled()
+    gc.disable()  # A program is many small objects and no cycles, which it would scan in vain.
     try:
-        yield
+        return timeline(_launch(kernel, args, target, computes=False)[0])
     finally:
-        if was_enabled:
+        if was_collecting:
             gc.enable()
 
 
@@ -81,14 +49,12 @@ def _launch(
 ) -> tuple[list[Core], tuple[Tensor, ...]]:
     if not isinstance(kernel, Kernel):
         raise KernelError(f"{kernel!r} must be a @nki.jit function of a module from emulator.load")
-    if not 1 <= target.cores <= target.chip.max_cores:
-        raise KernelError(
-            f"a launch on {target.cores} cores; {target.chip.name} allows 1 to "
-            f"{target.chip.max_cores}"
-        )
+    name, most = target.chip.name, target.chip.max_cores
+    if not 1 <= target.cores <= most:
+        raise KernelError(f"a launch on {target.cores} cores; {name} allows 1 to {most}")
     args = [_argument(value, f"argument {n}", computes) for n, value in enumerate(args)]
     shared: list[Storage] = []
-    cores = [Core(target, index, computes, shared) for index in range(target.cores)]
+    cores = [Core(target.chip, target.cores, at, computes, shared) for at in range(target.cores)]
     first, *others = (_call(kernel, args, core) for core in cores)
     for core, results in zip(cores[1:], others):
         if core.shared_count != len(shared) or _identities(results) != _identities(first):
@@ -96,24 +62,18 @@ def _launch(
                 f"core 0 allocates {len(shared)} shared tensors and returns {first}, and core 1 "
                 f"{core.shared_count} and {results}; both must allocate and return the same ones"
             )
-    _check_read(args)
+    for value in args:
+        if type(value) is Tensor and not value.storage.footprint.accesses:
+            raise KernelError(
+                f"no core reads the argument {value}, and no kernel is known to compile with such "
+                "a tensor; pass None in its place"
+            )
     if (runs := sum(core.static_runs for core in cores)) >= STATIC_RUNS_MAX:
         raise KernelError(
             f"dge_mode.none would build descriptors for {runs:,} runs; keep it to launches of "
             f"under {STATIC_RUNS_MAX:,}"
         )
     return cores, first
-
-
-def _check_read(args: Sequence[Any]) -> None:
-    for value in args:
-        if type(value) is tuple:
-            _check_read(value)
-        elif type(value) is Tensor and not value.storage.is_read:
-            raise KernelError(
-                f"no core reads the argument {value}, and no kernel is known to compile with such "
-                "a tensor; pass None in its place"
-            )
 
 
 def _call(kernel: Kernel, args: list[Any], core: Core) -> tuple[Tensor, ...]:
@@ -124,10 +84,10 @@ def _call(kernel: Kernel, args: list[Any], core: Core) -> tuple[Tensor, ...]:
         ACTIVE.reset(token)
     results = () if returned is None else returned if type(returned) is tuple else (returned,)
     for result in results:
-        if type(result) is not Tensor or result.buffer is not SHARED_HBM or result.rows is not None:
+        if type(result) is not Tensor or result.storage not in core.shared or result.is_indirect:
             raise KernelError(
-                f"the kernel returns {result!r}; it must return a tensor in nl.shared_hbm, a "
-                "tuple of them or None"
+                f"the kernel returns {result!r}; it must return a tensor in nl.shared_hbm that it "
+                "allocated, a tuple of them or None"
             )
     return results
 
@@ -138,19 +98,22 @@ def _identities(results: tuple[Tensor, ...]) -> list[tuple[Any, ...]]:
 
 def _argument(value: Any, role: str, computes: bool) -> Any:
     """A host value as the kernel receives it."""
-    if isinstance(value, np.ndarray) or (type(value) is TensorSpec and not computes):
-        return _tensor_argument(value, role, computes)
-    if type(value) is tuple:
-        return tuple([_argument(item, role, computes) for item in value])
-    _check_constant(value, role, set())
-    return value
+    if not isinstance(value, np.ndarray) and (computes or type(value) is not TensorSpec):
+        _check_constant(value, role, set())
+        return value
+    storage = Storage(value.shape, value.dtype, SHARED_HBM, is_argument=True)
+    if isinstance(value, np.ndarray):
+        if not value.flags.c_contiguous:
+            raise KernelError(f"{role} has strides {value.strides}; tensors must be contiguous")
+        storage.data = value.reshape(-1).view(np.uint8)
+    return Tensor.whole(storage)
 
 
 def _check_constant(value: Any, role: str, checked: set[int]) -> None:
     kind = type(value)
     if kind is int:
         check_int(value, role)
-    elif kind is tuple or isinstance(value, Record):
+    elif kind is tuple or isinstance(value, NKIObject):
         if id(value) not in checked:
             checked.add(id(value))
             for item in value if kind is tuple else vars(value).values():
@@ -160,13 +123,3 @@ def _check_constant(value: Any, role: str, checked: set[int]) -> None:
             f"{role} holds a {kind.__name__}; a kernel takes arrays, and Python scalars in plain "
             "tuples and nl.NKIObject records, never lists"
         )
-
-
-def _tensor_argument(value: Any, role: str, computes: bool) -> Tensor:
-    if isinstance(value, np.ndarray) and not value.flags.c_contiguous:
-        raise KernelError(f"{role} has strides {value.strides}; tensors must be contiguous")
-    layout, dtype = dense(tuple(value.shape)), check_dtype(value.dtype, role)
-    storage = Storage(layout, dtype, SHARED_HBM, is_argument=True)
-    if computes:
-        storage.data = value.reshape(-1).view(np.uint8)
-    return Tensor.whole(storage)

@@ -30,11 +30,10 @@ def rows_of(tensor, count, length):
     return tensor.ap([[1, count], [1, length]], vector_offset=sbuf(count, 1, dtype=nl.int32))
 
 
-def gather(x, indices, offset, length, skip=False):
+def gather(x, indices, offset, length):
     tile = sbuf(indices.shape[0], length)
-    nisa.memset(tile, -1.0)
     view = x.ap([[999, tile.shape[0]], [1, length]], offset, loaded(indices))
-    nisa.dma_copy(tile, view, oob_mode=nisa.oob_mode.skip if skip else nisa.oob_mode.error)
+    nisa.dma_copy(tile, view)
     return stored(tile)
 
 
@@ -43,7 +42,7 @@ def scatter(values, indices, stride):
     nisa.memset(zeros, 0.0)
     nisa.dma_copy(out, zeros)
     view = out.ap([[1, values.shape[0]], [stride, values.shape[1]]], vector_offset=loaded(indices))
-    nisa.dma_copy(view, loaded(values), oob_mode=nisa.oob_mode.skip)
+    nisa.dma_copy(view, loaded(values))
     return out
 
 
@@ -65,14 +64,9 @@ def test_gather_from_a_flat_base_takes_element_offsets():
     assert_array_equal(run(gather, X.ravel(), column(7, 27), 0, 3)[0], [[7, 8, 9], [27, 28, 29]])
 
 
-def test_skipped_rows_are_left_untouched():
-    assert_array_equal(run(gather, X, column(5, 1, -1), 0, 1, True)[0], [[-1], [6], [-1]])
-    assert_array_equal(run(gather, X, column(5), 0, 1, True)[0], [[-1]])
-
-
-def test_scatter_may_interleave_and_skip_rows():
-    (got,) = run(scatter, counting(3, 3) + 1, column(1, 99, 0), 2)
-    assert_array_equal(got, [7, 1, 8, 2, 9, 3] + [0] * 6)
+def test_scatter_may_interleave_rows():
+    (got,) = run(scatter, counting(2, 3) + 1, column(1, 0), 2)
+    assert_array_equal(got, [4, 1, 5, 2, 6, 3] + [0] * 6)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +74,7 @@ def test_scatter_may_interleave_and_skip_rows():
     [
         (gather, (X, column(0, 5), 0, 6), "index 5 is outside the base's 5 rows"),
         (gather, (X, column(-1), 0, 6), "index -1 is outside"),
-        (gather, (X, column(4), 1, 6, True), "runs out of bounds"),
+        (gather, (X, column(4), 1, 6), "runs out of bounds"),
         (scatter, (counting(2, 3), column(4, 4), 1), "writes element 4 twice"),
         (scatter, (counting(2, 3), column(4, 2), 1), "writes element 4 twice"),
         (scatter, (counting(1, 3), column(4), 0), "writes element 4 twice"),
@@ -97,7 +91,6 @@ def test_bad_indices_are_refused(kernel, args, message):
         (lambda: nisa.dma_copy(psum(2, 4), hbm(2, 4)), "HBM or SBUF"),
         (lambda: nisa.dma_copy(hbm(2, 4), psum(2, 4)), "HBM or SBUF"),
         (lambda: nisa.dma_copy(sbuf(2, 4), hbm(2, 5)), "as many elements"),
-        (lambda: nisa.dma_copy(sbuf(2, 4), hbm(2, 4), oob_mode=1), "oob_mode is 1"),
         (lambda: nisa.dma_copy(hbm(8).ap([[2, 2], [1, 4]]), sbuf(2, 4)), "an element twice"),
         (lambda: nisa.dma_copy(sbuf(4, 2), rows_of(hbm(8, 4), 2, 4)), "lead with"),
         (lambda: nisa.dma_copy(rows_of(hbm(8), 2, 1), rows_of(hbm(8), 2, 1)), "must be in SBUF"),
@@ -241,6 +234,21 @@ class TestScatterAdd:
         want[2, 2:6] += values[0] + values[1]
         want[0, 2:6] += values[2]
         assert_array_equal(got, want)
+
+    def test_every_row_may_be_skipped(self):
+        (got,) = run(scatter_add, counting(3, 16), counting(2, 4), column(3, -1))
+        assert_array_equal(got, counting(3, 16))
+
+    def test_only_a_named_mode_skips(self):
+        def body(indices, mode):
+            view = hbm(3, 16).ap([[16, 1], [1, 4]], 0, loaded(indices))
+            nisa.dma_compute(
+                view, [view, sbuf(1, 4)], nl.add, oob_mode=getattr(nisa.oob_mode, mode, 1)
+            )
+
+        assert_refused(body, "oob_mode is 1", column(0), "a number")
+        with pytest.raises(KernelError, match="index 3 is outside"):
+            run(body, column(3), "error")
 
     def test_repeated_indices_are_refused(self):
         with pytest.raises(KernelError, match=r"dma_compute: .*indices must not repeat"):

@@ -55,7 +55,7 @@ class TestTensorCopy:
             (lambda: (bf16(), bf16(nl.psum)), TRN3, ("vector", 200)),
             (lambda: (bf16(step=2), bf16(nl.psum)), TRN2, ("vector", 400)),
             (lambda: (bf16(), tile()), TRN2, ("vector", 400)),
-            (lambda: (bf16(), bf16(), nisa.engine.scalar), TRN2, ("scalar", 400)),
+            (lambda: (bf16(), bf16(), nisa.engine.gpsimd), TRN2, ("gpsimd", 400)),
         ],
     )
     def test_price(self, args, chip, want):
@@ -77,13 +77,16 @@ class TestTensorCopyPredicated:
         [
             (lambda: (tile(), 0.0, u8()), "must be a tile"),
             (lambda: (tile(), bf16(), u8()), "dtype of dst"),
-            (lambda: (tile(), tile(), u8(), True), "invert the predicate"),
             (lambda: (tile(), tile(), i32()), "uint8, uint16 or uint32"),
             (lambda: (tile(), in_psum(), u8(nl.psum)), "both in PSUM"),
         ],
     )
     def test_refused(self, args, message):
         assert_refused(lambda: nisa.tensor_copy_predicated(*args()), message)
+
+    def test_there_is_no_reverse_pred(self):
+        with pytest.raises(TypeError, match="reverse_pred"):
+            cost(lambda: nisa.tensor_copy_predicated(tile(), tile(), u8(), reverse_pred=True))
 
     def test_price(self):
         assert cost(lambda: nisa.tensor_copy_predicated(in_psum(), tile(), u8())) == ("vector", 800)
@@ -117,7 +120,7 @@ class TestActivation:
         assert_refused(lambda: nisa.activation(tile(), nl.relu, tile(), 2.0), "must be a tile")
 
     def test_refused(self):
-        assert_refused(lambda: nisa.activation(tile(), nl.add, tile()), "nl's activations")
+        assert_refused(lambda: nisa.activation(tile(), nl.add, tile()), "one of .nl.copy")
         assert_refused(
             lambda: nisa.activation(tile(), nl.copy, tile(), sbuf(3, 1)), "drop the bias"
         )
@@ -137,37 +140,20 @@ class TestTensorScalar:
         got = compute(body, A.shape, nl.float16, A, COLUMN)
         assert_array_equal(got, (A * PER_ROW - 3).astype(np.float16))
 
-    def test_bitwise_steps_keep_every_bit(self):
-        def body(dst, data):
-            nisa.tensor_scalar(dst, data, nl.bitwise_xor, 2, op1=nl.bitwise_or, operand1=1)
-
-        assert compute(body, (1, 1), nl.uint32, row(2**32 - 4, dtype="u4")) == 2**32 - 1
-
     @pytest.mark.parametrize(
         ("args", "message"),
         [
             (lambda: (i32(), i32(), nl.multiply, 2), "int32 data"),
-            (lambda: (u8(), u8(), nl.bitwise_or, 1.0), "needs an integer"),
+            (lambda: (u8(), u8(), nl.bitwise_and, 1), "op0 is nl.bitwise_and"),
             (lambda: (tile(), tile(), nl.add, i32()[:, 0]), "must be float32"),
         ],
     )
     def test_refused(self, args, message):
         assert_refused(lambda: nisa.tensor_scalar(*args()), message)
 
-    @pytest.mark.parametrize(
-        ("operand", "message"), [(None, "both or neither"), (1, "both bitwise")]
-    )
-    def test_a_bad_second_step(self, operand, message):
-        second = {"op1": nl.bitwise_or, "operand1": operand}
-        assert_refused(lambda: nisa.tensor_scalar(u8(), u8(), nl.add, 1, **second), message)
-
-    def test_the_scalar_engine_multiplies_and_adds_from_trn2(self):
-        def body(op):
-            nisa.tensor_scalar(bf16(), bf16(), op, 1.0, engine=nisa.engine.scalar)
-
-        assert cost(lambda: body(nl.add), TRN2) == ("scalar", 400)
-        assert_refused(lambda: body(nl.add), "must be nisa.engine.vector")
-        assert_refused(lambda: body(nl.maximum), "runs multiply, add", chip=TRN2)
+    @pytest.mark.parametrize("second", [{"op1": nl.add}, {"operand1": 1}])
+    def test_half_a_second_step(self, second):
+        assert_refused(lambda: nisa.tensor_scalar(u8(), u8(), nl.add, 1, **second), "1 is None")
 
     def test_price(self):
         def body():
@@ -180,13 +166,13 @@ class TestScalarTensorTensor:
     @pytest.mark.parametrize(
         ("data", "op", "operand", "message"),
         [
-            (tile, np.add, lambda: 1.0, "op of nl"),
+            (tile, np.add, lambda: 1.0, "must be one of"),
             (tile, nl.add, lambda: np.float32(1), "Python number"),
             (tile, nl.add, lambda: 2**31, "32 bits"),
             (tile, nl.add, lambda: sbuf(1, 1), r"shape \(3, 1\)"),
             (tile, nl.add, lambda: i32()[:, 0], "must be float32"),
             (i32, nl.multiply, lambda: 2, "int32 data"),
-            (tile, nl.bitwise_or, lambda: 1, "one integer dtype"),
+            (tile, nl.bitwise_xor, lambda: 1, "must be one of"),
         ],
     )
     def test_a_bad_first_step(self, data, op, operand, message):
@@ -206,7 +192,7 @@ class TestScalarTensorTensor:
         ("args", "message"),
         [
             (lambda: (tile(), in_psum(), nl.add, 1.0, nl.add, in_psum()), "both in PSUM"),
-            (lambda: (u8(), u8(), nl.bitwise_or, 1, nl.bitwise_or, u8()), "only arithmetic"),
+            (lambda: (u8(), u8(), nl.add, 1, nl.bitwise_xor, u8()), "op1 is nl.bitwise_xor"),
             (lambda: (tile(), tile(), nl.add, 1.0, nl.add, sbuf(3, 1)), "nothing broadcasts"),
         ],
     )
@@ -275,7 +261,7 @@ class TestTensorTensor:
             (lambda: (i32(), i32(), i32(), nl.add), TRN2, ("gpsimd", 800)),
             (lambda: (i32(), i32(), i32(), nl.add), TRN1, ("gpsimd", 800)),
             (lambda: (i32(), i32(), i32(nl.psum), nl.add), TRN1, ("vector", 400)),
-            (lambda: (i32(), i32(), i32(), nl.bitwise_or), TRN1, ("vector", 800)),
+            (lambda: (i32(), i32(), i32(), nl.bitwise_xor), TRN1, ("vector", 800)),
         ],
     )
     def test_price(self, args, chip, want):

@@ -17,7 +17,7 @@ class TestMemset:
         [
             (lambda: (sbuf(1, 1, dtype=nl.int32), 1.0), "Python int"),
             (lambda: (sbuf(1, 1, dtype=nl.uint8), 256), "outside the range"),
-            (lambda: (sbuf(1, 1), 0.0, nisa.engine.scalar), "engine is"),
+            (lambda: (sbuf(1, 1), 0.0, nisa.engine.tensor), "engine is"),
         ],
     )
     def test_refused(self, args, message):
@@ -71,7 +71,7 @@ class TestAffineSelect:
         [
             (lambda: (sbuf(1, 4), [[1, 3]], 0, sbuf(1, 4), 0.0), "counts multiply"),
             (lambda: (sbuf(1, 4), [[1, 4]], 0, psum(1, 4), 0.0), "cannot touch PSUM"),
-            (lambda: (sbuf(1, 4), [[1, 4]], 0, sbuf(1, 4), 0.0, nl.add), "comparisons"),
+            (lambda: (sbuf(1, 4), [[1, 4]], 0, sbuf(1, 4), 0.0, nl.add), "one of .nl.equal"),
             (lambda: (sbuf(1, 4), [[1, 4]], 0, sbuf(1, 4), sbuf(1, 1)), "Python number"),
         ],
     )

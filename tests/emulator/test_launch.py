@@ -35,11 +35,14 @@ def test_scalars_and_tuples_arrive_unchanged():
     assert seen == [constants]
 
 
-def test_results_are_arrays_of_their_own():
-    first, second = run(lambda x: (stored(x[:, 1:3]), x), X)
+def test_results_come_in_order():
+    first, second = run(lambda x: (stored(x[:, 1:3]), stored(x)), X)
     assert_array_equal(first, X[:, 1:3])
     assert_array_equal(second, X)
-    assert not np.shares_memory(second, X)
+
+
+def test_an_argument_is_no_result():
+    assert_refused(lambda x: (stored(x), x), "that it allocated", X)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +50,7 @@ def test_results_are_arrays_of_their_own():
     [
         ([1, 2], "holds a list"),
         ((1, (2, [3])), "holds a list"),
+        ((X,), "holds a ndarray"),
         (np.int32(1), "holds a int32"),
         (((2**31,),), "32 bits"),
         (X.T, "contiguous"),

@@ -22,18 +22,20 @@ def copy(x: nl.NkiTensor):
 @pytest.fixture
 def load_entry(tmp_path, monkeypatch):
     """Loads source as the module `entry` of a new package, beside `helpers`."""
-    package = tmp_path / f"kernels_{uuid.uuid4().hex}"
-    package.mkdir()
+    top = f"family_{uuid.uuid4().hex}"
+    package = tmp_path / top / "kernels"
+    package.mkdir(parents=True)
     (package / "__init__.py").touch()
     (package / "helpers.py").write_text(HELPERS)
     monkeypatch.syspath_prepend(tmp_path)
 
     def load(source):
-        (package / "entry.py").write_text(source.format(package=package.name))
-        return emulator.load(f"{package.name}.entry")
+        (package / "entry.py").write_text(source.format(package=f"{top}.kernels"))
+        return emulator.load(f"{top}.kernels.entry")
 
     yield load
-    sys.modules.pop(package.name, None)
+    sys.modules.pop(top, None)
+    sys.modules.pop(f"{top}.kernels", None)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +43,6 @@ def load_entry(tmp_path, monkeypatch):
     [
         "from {package}.helpers import copy",
         "from .helpers import copy",
-        "from {package} import helpers; copy = helpers.copy",
     ],
 )
 def test_siblings_get_the_stand_in_too(load_entry, imports):
@@ -53,10 +54,10 @@ def test_siblings_get_the_stand_in_too(load_entry, imports):
 
 def test_loading_leaves_sys_modules_alone(load_entry):
     before = set(sys.modules)
-    module = load_entry("import math\nimport nki\nfrom . import helpers")
+    module = load_entry("import math\nimport nki\nfrom .helpers import copy")
     assert module.nki is emulator.sdk()
     assert module.math is sys.modules["math"]
-    assert set(sys.modules) - before == {module.__package__}
+    assert set(sys.modules) - before == {module.__package__, module.__package__.partition(".")[0]}
 
 
 @pytest.mark.parametrize(
@@ -64,6 +65,7 @@ def test_loading_leaves_sys_modules_alone(load_entry):
     [
         ("import nki.compiler", "emulator has no module"),
         ("from .missing import copy", "no kernel module named"),
+        ("from {package} import helpers", "no kernel module named"),
         ("import {package}.helpers", "with `from`"),
     ],
 )

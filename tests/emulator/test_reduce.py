@@ -31,7 +31,7 @@ def test_sums_accumulate_in_float32():
         ((1, 1), nl.add, (0, 1, 2), "trailing run"),
         ((2, 3), nl.add, -1, "trailing run"),
         ((2, 4), nl.add, 2, "one element for each result"),
-        ((2, 3), nl.greater, 2, "cannot reduce"),
+        ((2, 3), nl.greater, 2, "must be one of"),
     ],
 )
 def test_refused(dst_shape, op, axis, message):

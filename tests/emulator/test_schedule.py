@@ -1,11 +1,12 @@
 """The schedule, against figures worked by hand and against a literal reading of its rules."""
 
 import random
+from unittest import mock
 
 import pytest
 
 from nki_vision.emulator.machine.core import ACTIVE
-from nki_vision.emulator.timing.dependencies import find_waits
+from nki_vision.emulator.timing import dependencies
 from nki_vision.emulator.timing.placement import place_tiles
 from nki_vision.hardware import TRN1, TRN2, TRN3
 from tests.emulator.harness import hbm, loaded, nisa, nl, price, psum, sbuf
@@ -146,18 +147,29 @@ def random_program(rng):
             rng.choice(choices)(dst, src)
 
 
+def reads(core, footprint):
+    return [
+        (node, extent)
+        for node, (_, *inputs) in enumerate(core.operands)
+        for source, extent in inputs
+        if source is footprint
+    ]
+
+
 def literal_waits(core):
     """For each instruction, every (earlier one, whether its result is needed)."""
     engines = [instruction.engine for instruction in core.instructions]
     waits = [set() for _ in engines]
     for footprint in core.footprints:
-        for node, mine, writes in footprint.accesses:
-            for other, theirs, wrote in footprint.accesses:
+        accesses = [(node, extent, False) for node, extent in reads(core, footprint)]
+        accesses += [(node, extent, True) for node, extent, _ in footprint.writes]
+        for node, mine, writes in accesses:
+            for other, theirs, wrote in accesses:
                 overlap = all(mine[i] < theirs[i + 1] and theirs[i] < mine[i + 1] for i in (0, 2))
                 if other < node and overlap and (footprint.buffer.on_chip if writes else wrote):
                     in_order = writes and engines[node] == engines[other] != "dma"
                     waits[node].add((other, not in_order))
-    for tile, previous in place_tiles(core):
+    for tile, previous in place_tiles(core).items():
         for node, _, _ in tile.accesses:
             waits[node] |= {(other, True) for dead in previous for other, _, _ in dead.accesses}
     return waits
@@ -237,12 +249,12 @@ def rereading_while_writing(count):
     "program", [pieces_then_sliding_windows, columns_then_rows_of_scratch, rereading_while_writing]
 )
 def test_waits_do_not_grow_with_the_square_of_a_tensors_users(program):
-    edges = []
+    def comparisons(count):
+        pairs, overlap = [], dependencies.overlap
+        with mock.patch.object(
+            dependencies, "overlap", lambda a, b: pairs.append(a) or overlap(a, b)
+        ):
+            price(program, count)
+        return len(pairs)
 
-    def body(count):
-        program(count)
-        edges.append(sum(map(len, find_waits(ACTIVE.get()))))
-
-    price(body, 200)
-    price(body, 1600)
-    assert edges[1] < 16 * edges[0]
+    assert comparisons(1600) < 16 * comparisons(200)

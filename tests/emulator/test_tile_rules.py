@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from nki_vision.hardware import TRN2
 from tests.emulator.harness import (
     assert_refused,
     compute,
@@ -40,7 +39,7 @@ def copy_within(views):
         (lambda: (sbuf(1, 4).ap([[4, 1], [0, 4]]), sbuf(1, 4)), "an element twice"),
         (lambda: (psum(1, 4, dtype=nl.bfloat16), sbuf(1, 4)), "4-byte dtype"),
         (lambda: (psum(1, 4), sbuf(1, 4), nisa.engine.gpsimd), "GpSimd cannot touch PSUM"),
-        (lambda: (sbuf(1, 4), sbuf(1, 4), nisa.engine.scalar), "on trn1 it must be"),
+        (lambda: (sbuf(1, 4), sbuf(1, 4), nisa.engine.tensor), "vector or nisa.engine.gpsimd"),
         (lambda: (sbuf(1, 4), sbuf(1, 4), "vector"), "nisa.engine.vector"),
     ],
 )
@@ -106,15 +105,8 @@ def test_casts_round_to_even_and_saturate(dtype, values, want):
     assert got.astype(float).tolist() == [list(want)]
 
 
-def test_a_copy_is_bit_exact_except_on_the_scalar_engine():
-    def copied(engine):
-        big = row(2**24 + 1, dtype=nl.int32)
-        return compute(
-            lambda d, s: nisa.tensor_copy(d, s, engine), (1, 1), nl.int32, big, chip=TRN2
-        )
-
-    assert copied(nisa.engine.vector) == copied(nisa.engine.gpsimd) == 2**24 + 1
-    assert copied(nisa.engine.scalar) == 2**24
+def test_a_copy_is_bit_exact():
+    assert compute(nisa.tensor_copy, (1, 1), nl.int32, row(2**24 + 1, dtype=nl.int32)) == 2**24 + 1
 
 
 def test_fresh_memory_is_poisoned():

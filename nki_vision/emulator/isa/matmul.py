@@ -3,7 +3,7 @@
 import numpy as np
 
 from nki_vision.cost import matmul_cycles, transpose_cycles
-from nki_vision.emulator.isa.compute import check_tile, choose_engine, issue, place
+from nki_vision.emulator.isa.compute import check_tile, choose_engine, issue
 from nki_vision.emulator.isa.numerics import read, write
 from nki_vision.emulator.machine.core import Core, in_kernel
 from nki_vision.emulator.machine.errors import KernelError
@@ -25,12 +25,12 @@ def nc_matmul(
     _check_matmul(dst, stationary, moving)
     if type(accumulate) is not bool:
         raise KernelError(f"accumulate is {accumulate!r}; it must be True or False")
-    dst.storage.sums.matmul(place(dst), accumulate)
+    _note_product(dst, accumulate)
     cycles = matmul_cycles(moving.dtype, dst.shape[0], dst.layout.free_size)
-    issue(core, "tensor", cycles, dst, stationary, moving, sums=True)
+    issue(core, "tensor", cycles, dst, stationary, moving)
     if core.computes:
-        left, right = (read(tile, (tile.shape[0], -1)) for tile in (stationary, moving))
-        left, right = np.ascontiguousarray(left), np.ascontiguousarray(right)
+        flat = (moving.shape[0], -1)
+        left, right = (np.ascontiguousarray(read(tile, flat)) for tile in (stationary, moving))
         if is_stationary_onezero and not ((left == 0) | (left == 1)).all():
             raise KernelError(f"is_stationary_onezero is set, but {stationary} holds other values")
         product = (left.T @ right).reshape(dst.shape)
@@ -44,16 +44,16 @@ def nc_transpose(core: Core, dst: Tensor, data: Tensor, engine: Engine = Engine.
     partitions, free = data.shape
     if (dst.shape[0], dst.layout.free_size) != (free, partitions):
         raise KernelError(f"dst {dst} must be [{free}, {partitions}], the transpose of {data}")
-    choose_engine(core, engine, "tensor")
+    choose_engine(engine, "tensor")
     _check_memories(dst, data=data)
     if data.dtype not in FLOATS:
         raise KernelError(f"data {data} must hold floats for the Tensor engine")
     dtype = FLOAT32 if core.chip.is_trn1 else data.dtype
     if dst.dtype != dtype:
         raise KernelError(f"dst {dst} must be {dtype} on {core.chip.name}")
-    dst.storage.sums.matmul(place(dst), accumulate=False)
+    _note_product(dst, accumulate=False)
     cycles = transpose_cycles(core.chip, data.dtype, partitions, free)
-    issue(core, "tensor", cycles, dst, data, sums=True)
+    issue(core, "tensor", cycles, dst, data)
     if core.computes and core.chip.is_trn1:  # A matmul with the identity spreads NaN.
         write(dst, read(data, data.shape).T @ np.eye(partitions, dtype=FLOAT32))
     elif core.computes:
@@ -86,9 +86,26 @@ def _check_memories(dst: Tensor, **inputs: Tensor) -> None:
             raise KernelError(f"{role} {tile} must be in SBUF for the Tensor engine")
     if dst.buffer is not PSUM:
         raise KernelError(f"dst {dst} must be in PSUM for the Tensor engine")
-    _, _, start, end = dst.extent()
+    _, _, start, end = dst.extent
     if start // PSUM_BANK_BYTES != (end - 1) // PSUM_BANK_BYTES:
         raise KernelError(
             f"dst {dst} spans bytes {start} to {end}; it must lie within one PSUM bank of "
             f"{PSUM_BANK_BYTES}"
         )
+
+
+def _note_product(dst: Tensor, accumulate: bool) -> None:
+    tile, place = dst.storage, dst.place
+    tile.products |= {place}
+    tile.accumulates |= accumulate
+    if tile.accumulates and len(tile.products) > 1:
+        raise KernelError(
+            "one matmul accumulates in a PSUM tile and another writes a different region of it, "
+            "which gives wrong sums on real chips; give each sum a tile of its own"
+        )
+    if accumulate and tile.running_sum != place:
+        raise KernelError(
+            "accumulate=True adds onto elements that are not a running sum; add only onto what a "
+            "matmul wrote, and start a sum with accumulate=False"
+        )
+    tile.running_sum = place

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, NamedTuple
 
 from nki_vision.emulator.machine.errors import KernelError
 from nki_vision.emulator.machine.layout import collide
-from nki_vision.emulator.machine.storage import Extent, Footprint, Storage
+from nki_vision.emulator.machine.names import PSUM, Buffer
+from nki_vision.emulator.machine.storage import Extent, Footprint, Storage, overlap
 from nki_vision.emulator.machine.tensor import Tensor
-from nki_vision.hardware import Target
+from nki_vision.hardware import PSUM_BANK_BYTES, PSUM_BANKS, Chip
 
 
 class Instruction(NamedTuple):
@@ -27,43 +29,48 @@ class Instruction(NamedTuple):
         return max(self.engine_ns, self.issue_ns)
 
 
+@dataclass(eq=False)
 class Core:
     """`computes` is false when pricing. `shared` lists the launch's shared HBM allocations."""
 
-    def __init__(self, target: Target, index: int, computes: bool, shared: list[Storage]) -> None:
-        self.chip = target.chip
-        self.cores = target.cores
-        self.index = index
-        self.computes = computes
-        self.shared = shared
-        self.shared_count = 0
-        self.static_runs = 0
-        self.issuing = ""
-        self.instructions: list[Instruction] = []
-        self.footprints: list[Footprint] = []  # in order of first use
+    chip: Chip
+    cores: int
+    index: int
+    computes: bool
+    shared: list[Storage]
+    shared_count: int = 0
+    static_runs: int = 0
+    issuing: str = ""
+    instructions: list[Instruction] = field(default_factory=list)
+    operands: list[list[tuple[Footprint, Extent]]] = field(default_factory=list)  # dst first
+    footprints: list[Footprint] = field(default_factory=list)  # in order of first use
+
+    def capacity(self, buffer: Buffer) -> int:
+        """Usable bytes in each partition."""
+        return PSUM_BANKS * PSUM_BANK_BYTES if buffer is PSUM else self.chip.sbuf_bytes
 
     def record(self, instruction: Instruction, dst: Tensor, inputs: Sequence[Tensor]) -> None:
         """Append the instruction being issued to the program."""
         if dst.storage.is_argument:
             raise KernelError(f"dst {dst} is a kernel argument; inputs are read-only")
-        if dst.layout.repeats and dst.rows is None:
+        if dst.layout.repeats and not dst.is_indirect:
             raise KernelError(f"dst {dst} with strides {dst.strides} writes an element twice")
-        written = self._access(dst, True)
         for source in inputs:
-            if source.storage.is_argument:
-                source.storage.is_read = True
-                continue
-            read = self._access(source, False)
-            if source.storage is dst.storage:
-                _check_overlap(dst, written, source, read)
+            aliased = source.storage is dst.storage and overlap(source.extent, dst.extent)
+            if aliased and source.place != dst.place and collide(dst.place, source.place):
+                raise KernelError(
+                    f"dst {dst} at offset {dst.offset} partly overlaps the input {source} at "
+                    f"offset {source.offset}; it must be exactly an input or apart from it"
+                )
+        number = len(self.instructions)
+        operands = [(tensor.storage.footprint, tensor.extent) for tensor in (dst, *inputs)]
+        for footprint, extent in operands:
+            if not footprint.accesses:
+                self.footprints.append(footprint)
+            footprint.accesses.add(number, extent)
+        dst.storage.footprint.writes.add(number, dst.extent)
+        self.operands.append(operands)
         self.instructions.append(instruction)
-
-    def _access(self, tensor: Tensor, writes: bool) -> Extent:
-        footprint, extent = tensor.storage.footprint, tensor.extent()
-        if not footprint.accesses:
-            self.footprints.append(footprint)
-        footprint.accesses.append((len(self.instructions), extent, writes))
-        return extent
 
 
 ACTIVE: ContextVar[Core] = ContextVar("core")
@@ -86,17 +93,3 @@ def in_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
             raise
 
     return call
-
-
-def _check_overlap(dst: Tensor, written: Extent, source: Tensor, read: Extent) -> None:
-    if read[2] >= written[3] or written[2] >= read[3]:
-        return
-    dst_item, source_item = dst.dtype.itemsize, source.dtype.itemsize
-    gap = source.offset * source_item - dst.offset * dst_item
-    if gap == 0 and dst_item == source_item and dst.layout.merged == source.layout.merged:
-        return
-    if collide(dst.layout, dst_item, source.layout, source_item, gap):
-        raise KernelError(
-            f"dst {dst} at offset {dst.offset} partly overlaps the input {source} at offset "
-            f"{source.offset}; it must be exactly an input or apart from it"
-        )

@@ -2,6 +2,7 @@
 
 from functools import cached_property, lru_cache
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -37,22 +38,13 @@ class Layout:
             and max(strides[1:], default=0) <= MAX_FREE_STRIDE
         )
 
-    def contiguous_length(self, within_row: bool) -> int:
-        """How many elements in a row lie side by side in memory."""
-        stride, count = (self.free_merged if within_row else self.merged)[-1]
-        return count if stride == 1 else 1
-
-    def addresses(self) -> np.ndarray:
-        """Every element's offset from the first, in row-major order."""
-        return pattern_values(self.strides, self.shape)
-
     @cached_property
     def repeats(self) -> bool:
         """Whether two of the elements are the same place."""
         reach = 1
         for stride, count in sorted(self.merged):
             if stride < reach:
-                return np.unique(self.addresses()).size < self.size
+                return np.unique(pattern_values(self.strides, self.shape)).size < self.size
             reach += stride * (count - 1)
         return False
 
@@ -73,19 +65,26 @@ def pattern_values(steps: Ints, counts: Ints) -> np.ndarray:
     return values
 
 
+class Place(NamedTuple):
+    """Where a view lies in its storage. `pairs` are merged, and `start` counts bytes."""
+
+    pairs: tuple[tuple[int, int], ...]
+    itemsize: int
+    start: int
+
+
 @lru_cache(maxsize=4096)
-def collide(first: Layout, first_item: int, second: Layout, second_item: int, gap: int) -> bool:
-    """Whether two patterns share a byte, the second starting `gap` bytes after the first."""
-    if gap < 0:
-        return collide(second, second_item, first, first_item, -gap)
+def collide(first: Place, second: Place) -> bool:
+    """Whether two views of one storage share a byte."""
     # shares_memory works on addresses alone, so these views of nothing are never read.
-    nowhere = as_strided(np.empty(1, np.uint8), (gap + 1,), (1,))
+    nowhere = as_strided(np.empty(1, np.uint8), (max(first.start, second.start) + 1,), (1,))
 
-    def phantom(layout: Layout, item: int, start: int) -> np.ndarray:
-        strides = [stride * item for stride in layout.strides]
-        return as_strided(nowhere[start:], (*layout.shape, item), (*strides, 1))
+    def phantom(place: Place) -> np.ndarray:
+        dims = [(stride * place.itemsize, count) for stride, count in place.pairs]
+        strides, counts = zip(*dims, (1, place.itemsize))
+        return as_strided(nowhere[place.start :], counts, strides)
 
-    return np.shares_memory(phantom(first, first_item, 0), phantom(second, second_item, gap))
+    return np.shares_memory(phantom(first), phantom(second))
 
 
 def _merge(shape: Ints, strides: Ints) -> tuple[tuple[int, int], ...]:

@@ -2,16 +2,22 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
 
 import numpy as np
 
-from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32
+from nki_vision.emulator.machine.errors import KernelError
+from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT8
 
 UINT32 = np.dtype(np.uint32)
 HALF_FLOATS = frozenset((FLOAT16, BFLOAT16))
 FLOATS = HALF_FLOATS | {FLOAT32}
-INTEGERS = frozenset(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32))
+INTEGERS = frozenset((UINT8, np.dtype(np.int16), np.dtype(np.uint16), INT32, UINT32))
 DTYPES = FLOATS | INTEGERS
+
+Engine = Enum("Engine", "unknown tensor vector gpsimd")
+OobMode = Enum("OobMode", "error skip")
+DgeMode = Enum("DgeMode", "unknown none")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,28 +40,24 @@ PSUM = Buffer("psum", on_chip=True)
 SHARED_HBM = Buffer("shared_hbm", on_chip=False)
 PRIVATE_HBM = Buffer("private_hbm", on_chip=False)
 
-Engine = Enum("Engine", "unknown tensor vector scalar gpsimd dma")
-OobMode = Enum("OobMode", "error skip")
-DgeMode = Enum("DgeMode", "unknown none")
+# Each op is NumPy's function of the same name.
+EQUAL = Name("equal")
+COMPARISONS = (EQUAL, *map(Name, ("not_equal", "less", "less_equal", "greater", "greater_equal")))
+ADD, MAXIMUM, MINIMUM, MULTIPLY = map(Name, ("add", "maximum", "minimum", "multiply"))
+ARITHMETIC = (ADD, MULTIPLY, Name("subtract"), MAXIMUM, MINIMUM, *COMPARISONS)
+BITWISE = (Name("bitwise_and"), Name("bitwise_xor"))
+ACTIVATIONS = tuple(map(Name, ("copy", "relu", "abs", "sign")))
+
+_BUFFERS = (SBUF, PSUM, SHARED_HBM, PRIVATE_HBM)
+CONSTANTS = {item.name: item for item in (*DTYPES, *_BUFFERS, *ARITHMETIC, *BITWISE, *ACTIVATIONS)}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Op(Name):
-    ufunc: np.ufunc
-    bitwise: bool = False
+def check_dtype(dtype: Any) -> np.dtype[Any]:
+    if not isinstance(dtype, np.dtype) or dtype not in DTYPES:
+        raise KernelError(f"dtype {dtype!r} is not one of nl's dtypes")
+    return dtype
 
 
-class Activation(Name):
-    """A function of the Scalar engine."""
-
-
-_ARITHMETIC = (
-    "add subtract multiply maximum minimum equal not_equal less less_equal greater greater_equal"
-)
-_BITWISE = "bitwise_and bitwise_or bitwise_xor"
-
-OPS = {
-    **{name: Op(name, getattr(np, name)) for name in _ARITHMETIC.split()},
-    **{name: Op(name, getattr(np, name), bitwise=True) for name in _BITWISE.split()},
-}
-ACTIVATIONS = tuple(Activation(name) for name in ("copy", "relu", "abs", "sign"))
+def check_op(role: str, op: Any, allowed: tuple[Name, ...]) -> None:
+    if op not in allowed:
+        raise KernelError(f"{role} is {op!r}; it must be one of {allowed}")

@@ -6,14 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from nki_vision.emulator.machine.layout import Layout
-from nki_vision.emulator.machine.names import FLOATS, Buffer
-from nki_vision.emulator.machine.sums import RunningSums
+from nki_vision.emulator.machine.layout import Place, dense
+from nki_vision.emulator.machine.names import FLOATS, Buffer, check_dtype
 
 POISON_BYTE = 0xA5
 
 # Partitions and then bytes, each as first and one past last. HBM is a single partition.
 Extent = tuple[int, int, int, int]
+
+
+def overlap(a: Extent, b: Extent) -> bool:
+    return a[2] < b[3] and b[2] < a[3] and a[0] < b[1] and b[0] < a[1]
+
+
+class History(list[tuple[int, Extent, int]]):
+    """Instructions in program order, each with its extent and the end of all bytes so far."""
+
+    settled = 0  # while scheduling, how many of the first are known to have their results
+
+    def add(self, number: int, extent: Extent) -> None:
+        self.append((number, extent, max(extent[3], self[-1][2]) if self else extent[3]))
 
 
 @dataclass(eq=False, slots=True)
@@ -23,27 +35,28 @@ class Footprint:
     buffer: Buffer
     shape: tuple[int, ...]
     row_bytes: int
-    # (instruction, extent, whether it writes), in program order
-    accesses: list[tuple[int, Extent, bool]] = field(default_factory=list)
+    accesses: History = field(default_factory=History)
+    writes: History = field(default_factory=History)
 
 
 class Storage:
     """The memory behind a tensor and all its views."""
 
+    # Of a tile in PSUM: where matmuls wrote, whether one accumulated, and where the next one may.
+    products: frozenset[Place] = frozenset()
+    accumulates = False
+    running_sum: Place | None = None
+
     def __init__(
-        self, layout: Layout, dtype: np.dtype[Any], buffer: Buffer, is_argument: bool = False
+        self, shape: tuple[int, ...], dtype: Any, buffer: Buffer, is_argument: bool = False
     ) -> None:
-        self.layout = layout
-        self.dtype = dtype
+        self.layout = dense(shape)
+        self.dtype = check_dtype(dtype)
         self.buffer = buffer
         self.is_argument = is_argument
-        self.is_read = False  # noted for arguments alone
-        self.nbytes = layout.size * dtype.itemsize
-        self.row_bytes = self.nbytes // layout.shape[0] if buffer.on_chip else self.nbytes
-        self.footprint = self.new_footprint()
-
-    def new_footprint(self) -> Footprint:
-        return Footprint(self.buffer, self.layout.shape, self.row_bytes)
+        self.nbytes = self.layout.size * dtype.itemsize
+        self.row_bytes = self.nbytes // shape[0] if buffer.on_chip else self.nbytes
+        self.footprint = Footprint(buffer, shape, self.row_bytes)
 
     @cached_property
     def data(self) -> np.ndarray:
@@ -56,7 +69,3 @@ class Storage:
     def marks(self) -> np.ndarray:
         """For each byte of shared HBM, which cores read and wrote it."""
         return np.zeros(self.nbytes, np.uint8)
-
-    @cached_property
-    def sums(self) -> RunningSums:
-        return RunningSums()

@@ -5,32 +5,30 @@ from typing import Any
 import numpy as np
 
 from nki_vision.emulator.machine.errors import KernelError, check_int, split_pattern
-from nki_vision.emulator.machine.layout import Layout, strided
-from nki_vision.emulator.machine.names import DTYPES, SBUF, UINT32
+from nki_vision.emulator.machine.layout import Layout, Place, strided
+from nki_vision.emulator.machine.names import SBUF, UINT32, check_dtype
 from nki_vision.emulator.machine.storage import Extent, Storage
 from nki_vision.hardware import INDIRECT_ROW_DIMS_MAX, INT32
 
 
 class Tensor:
-    """`nl.NkiTensor`. An indirect view has `rows`, the tile of indices that picks its rows."""
+    """`nl.NkiTensor`. tests/test_kernel_syntax.py keeps kernels from what the SDK's lacks."""
 
-    __slots__ = ("buffer", "dtype", "layout", "offset", "rows", "shape", "storage")
+    is_indirect = False
+    rows: "Tensor"  # of an indirect view, the tile of indices that picks its rows
 
-    def __init__(
-        self,
-        storage: Storage,
-        layout: Layout,
-        offset: int,
-        dtype: np.dtype[Any],
-        rows: "Tensor | None" = None,
-    ) -> None:
-        self.storage = storage
-        self.layout = layout
-        self.offset = offset
-        self.dtype = dtype
-        self.rows = rows
-        self.shape = layout.shape
-        self.buffer = storage.buffer
+    def __init__(self, storage: Storage, layout: Layout, offset: int, dtype: np.dtype[Any]) -> None:
+        self.storage, self.buffer = storage, storage.buffer
+        self.layout, self.offset, self.dtype = layout, offset, dtype
+        self.shape, self.strides, self.size = layout.shape, layout.strides, layout.size
+        self.ndim, item = len(layout.shape), dtype.itemsize
+        self.extent: Extent
+        if self.buffer.on_chip:
+            first, start = divmod(offset * item, storage.row_bytes)
+            more = (self.shape[0] - 1) * self.strides[0] * item // storage.row_bytes
+            self.extent = first, first + more + 1, start, start + layout.free_span * item
+        else:
+            self.extent = 0, 1, offset * item, (offset + layout.span) * item
 
     @classmethod
     def whole(cls, storage: Storage) -> "Tensor":
@@ -42,33 +40,21 @@ class Tensor:
     def __bool__(self) -> bool:
         raise KernelError(f"a branch on {self}: no branch can see a tensor's contents")
 
-    @property
-    def strides(self) -> tuple[int, ...]:
-        return self.layout.strides
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return self.layout.size
-
     def __getitem__(self, key: Any) -> "Tensor":
         self._check_direct("indexing")
+        key = key if type(key) is tuple else (key,)
+        if len(key) > len(self.shape):
+            raise KernelError(f"indexing: {key} has more indices than {self} has dimensions")
         on_chip = self.buffer.on_chip
         offset, shape, strides = self.offset, [], []
-        for index, size, stride in zip(self._full_key(key), self.shape, self.layout.strides):
-            if type(index) is slice:
-                start, count, step = _slice(index, size)
+        for index, size, stride in zip(key, self.shape, self.strides):
+            start, count, step = _span_of(index, size)
+            offset += start * stride
+            if type(index) is slice or (on_chip and not shape):  # A tile keeps its partitions.
                 shape.append(count)
                 strides.append(stride * step)
-            else:
-                start = _position(index, size)
-                if on_chip and not shape:
-                    shape.append(1)
-                    strides.append(stride)
-            offset += start * stride
+        shape += self.shape[len(key) :]
+        strides += self.strides[len(key) :]
         if len(shape) < (2 if on_chip else 1):
             shape.append(1)
             strides.append(1)
@@ -77,7 +63,7 @@ class Tensor:
     def ap(
         self,
         pattern: Any,
-        offset: int | None = None,
+        offset: int = 0,
         vector_offset: "Tensor | None" = None,
         indirect_dim: int = 0,
         dtype: Any = None,
@@ -87,28 +73,22 @@ class Tensor:
         storage = self.storage
         if self.offset or self.shape != storage.layout.shape or self.dtype != storage.dtype:
             raise KernelError(f"ap: {self} is a view; call ap on the whole tensor")
+        if indirect_dim != 0:
+            raise KernelError(f"ap: indirect_dim is {indirect_dim!r}; it must be 0")
         strides, counts = split_pattern(pattern)
         if vector_offset is not None:
             strides = (storage.layout.free_size, *strides[1:])
-        view = Tensor(
-            storage,
-            strided(counts, strides),
-            0 if offset is None else check_int(offset, "ap: offset"),
-            self.dtype if dtype is None else check_dtype(dtype, "ap"),
-            vector_offset,
-        )
-        if indirect_dim != 0:
-            raise KernelError(f"ap: indirect_dim is {indirect_dim!r}; it must be 0")
+        dtype = self.dtype if dtype is None else check_dtype(dtype)
+        view = Tensor(storage, strided(counts, strides), check_int(offset, "ap: offset"), dtype)
         if vector_offset is not None:
-            view._check_rows()
+            view._pick_rows(vector_offset)
         view._check_bounds()
         return view
 
     def view(self, dtype: Any) -> "Tensor":
         """The same bits as another dtype."""
         self._check_direct("view")
-        dtype = check_dtype(dtype, "view")
-        old, new = self.dtype.itemsize, dtype.itemsize
+        old, new = self.dtype.itemsize, check_dtype(dtype).itemsize
         if old == new:
             return Tensor(self.storage, self.layout, self.offset, dtype)
         lengths = (self.offset, self.shape[-1], *self.strides[:-1])
@@ -120,26 +100,9 @@ class Tensor:
         offset, last, *strides = (length * old // new for length in lengths)
         return Tensor(self.storage, strided((*self.shape[:-1], last), (*strides, 1)), offset, dtype)
 
-    # The rest is the emulator's own; tests/test_kernel_syntax.py keeps kernels from it.
-
-    def is_same_view(self, other: Any) -> bool:
-        if type(other) is not Tensor or other.storage is not self.storage:
-            return False
-        mine, theirs = ((t.offset, t.shape, t.strides, t.dtype) for t in (self, other))
-        same_rows = (
-            self.rows.is_same_view(other.rows) if self.rows is not None else other.rows is None
-        )
-        return mine == theirs and same_rows
-
-    def extent(self) -> Extent:
-        item, layout, row_bytes = self.dtype.itemsize, self.layout, self.storage.row_bytes
-        if self.buffer.on_chip:
-            partition, start = divmod(self.offset * item, row_bytes)
-            more = (self.shape[0] - 1) * layout.strides[0] * item // row_bytes
-            return partition, partition + more + 1, start, start + layout.free_span * item
-        if self.rows is not None:
-            return 0, 1, 0, row_bytes
-        return 0, 1, self.offset * item, (self.offset + layout.span) * item
+    @property
+    def place(self) -> Place:
+        return Place(self.layout.merged, self.dtype.itemsize, self.offset * self.dtype.itemsize)
 
     def array(self) -> np.ndarray:
         """The elements, in place. An indirect view gives every row that an index could pick."""
@@ -148,36 +111,21 @@ class Tensor:
     def over(self, memory: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
         """This view's pattern laid over `memory`, which has as many bytes as the storage."""
         item, shape = dtype.itemsize, self.shape
-        if self.rows is not None:
+        if self.is_indirect:
             slack = self.storage.layout.size - self.offset - self.layout.free_span
             shape = (slack // self.strides[0] + 1, *shape[1:])
-        strides = [stride * item for stride in self.layout.strides]
+        strides = [stride * item for stride in self.strides]
         return np.ndarray(shape, dtype, memory, self.offset * item, strides)
 
-    def _full_key(self, key: Any) -> tuple[Any, ...]:
-        """One index for each dimension."""
-        key = key if type(key) is tuple else (key,)
-        missing = len(self.shape) - len(key)
-        if missing < 0:
-            raise KernelError(f"indexing: {key} has more indices than {self} has dimensions")
-        return key + (slice(None),) * missing
-
     def _check_direct(self, method: str) -> None:
-        if self.rows is not None:
+        if self.is_indirect:
             raise KernelError(f"{method}: {self} is indirect; take no view of an indirect view")
 
-    def _check_rows(self) -> None:
-        rows = self.rows
+    def _pick_rows(self, rows: "Tensor") -> None:
         if self.buffer.on_chip or self.dtype.itemsize != self.storage.dtype.itemsize:
-            raise KernelError(
-                f"ap: {self} cannot be indirect; only HBM can, at its own element size"
-            )
-        if not (
-            isinstance(rows, Tensor)
-            and rows.buffer is SBUF
-            and rows.shape == (self.shape[0], 1)
-            and rows.dtype in (INT32, UINT32)
-        ):
+            raise KernelError(f"ap: {self} cannot be indirect; only HBM can, at its own width")
+        is_tile = isinstance(rows, Tensor) and rows.buffer is SBUF
+        if not is_tile or rows.shape != (self.shape[0], 1) or rows.dtype not in (INT32, UINT32):
             raise KernelError(
                 f"ap: vector_offset is {rows}; it must be a ({self.shape[0]}, 1) int32 or uint32 "
                 "tile in SBUF"
@@ -188,48 +136,34 @@ class Tensor:
                 f"{INDIRECT_ROW_DIMS_MAX} dimensions, which no known kernel has; issue a transfer "
                 "for each value of the outermost"
             )
+        self.is_indirect, self.rows, self.extent = True, rows, (0, 1, 0, self.storage.nbytes)
 
     def _check_bounds(self) -> None:
-        storage, layout, item = self.storage, self.layout, self.dtype.itemsize
-        if self.buffer.on_chip:
-            if len(self.shape) < 2 or layout.strides[0] * item != storage.row_bytes:
-                raise KernelError(
-                    f"ap: strides {layout.strides} on a tile must be the allocation's free size, "
-                    f"{storage.row_bytes / item:g}, and then at least one more"
-                )
-            if self.extent()[3] > storage.row_bytes:
-                raise KernelError(
-                    f"ap: {self} with strides {layout.strides} at offset {self.offset} leaves its "
-                    f"partition of {storage.row_bytes // item} elements"
-                )
-        span = layout.span if self.rows is None else layout.free_span
-        if self.offset < 0 or (self.offset + span) * item > storage.nbytes:
-            raise KernelError(
-                f"ap: {self} with strides {layout.strides} at offset {self.offset} is out of "
-                f"bounds of {storage.nbytes // item} elements"
-            )
+        storage, item = self.storage, self.dtype.itemsize
+        span = self.layout.free_span if self.is_indirect else self.layout.span
+        row_len = storage.row_bytes / item
+        if self.buffer.on_chip and (len(self.shape) < 2 or self.strides[0] != row_len):
+            problem = f"must step by the allocation's free size, {row_len:g}, and have a free pair"
+        elif self.buffer.on_chip and self.extent[3] > storage.row_bytes:
+            problem = f"leaves its partition of {row_len:g} elements"
+        elif self.offset < 0 or (self.offset + span) * item > storage.nbytes:
+            problem = f"is out of bounds of {storage.nbytes // item} elements"
+        else:
+            return
+        raise KernelError(f"ap: {self} with strides {self.strides} at {self.offset} {problem}")
 
 
-def check_dtype(dtype: Any, caller: str) -> np.dtype[Any]:
-    if not isinstance(dtype, np.dtype) or dtype not in DTYPES:
-        raise KernelError(f"{caller}: dtype {dtype!r} is not one of nl's dtypes")
-    return dtype
-
-
-def _position(index: Any, size: int) -> int:
-    if type(index) is not int or not -size <= index < size:
-        raise KernelError(f"indexing: {index!r} must be an int inside a dimension of {size}")
-    return index % size
-
-
-def _slice(index: slice, size: int) -> tuple[int, int, int]:
-    """The start, count and step of a slice, which is never clipped."""
+def _span_of(index: Any, size: int) -> tuple[int, int, int]:
+    """The start, count and step of an index, which is never clipped, nor counted from the end."""
+    if type(index) is not slice:
+        if type(index) is not int or not 0 <= index < size:
+            raise KernelError(f"indexing: {index!r} must be an int inside a dimension of {size}")
+        return index, 1, 1
     start = 0 if index.start is None else index.start
     stop = size if index.stop is None else index.stop
     step = 1 if index.step is None else index.step
     if not (type(start) is type(stop) is type(step) is int and step >= 1):
         raise KernelError(f"indexing: {index} must hold Python ints, with a step of at least 1")
-    start, stop = start if start >= 0 else start + size, stop if stop >= 0 else stop + size
     if not 0 <= start < stop <= size:
         raise KernelError(f"indexing: {index} must be non-empty and inside a dimension of {size}")
     return start, (stop - start - 1) // step + 1, step

@@ -1,118 +1,75 @@
 """What each instruction waits for.
 
-The graph's nodes are the instructions, in program order, and then joins. A join stands for a set of
-nodes, so that many instructions can wait for many others without an edge for each pair. Node `n`
-has two moments: `2 * n`, when it frees its engine, and `2 * n + 1`, when its result is ready.
+Instruction `n` has two moments: `2 * n`, when it frees its engine, and `2 * n + 1`, when its result
+is ready. A graph of all waits could grow with the square of a tensor's users. So an instruction
+watches one moment at a time, and looks for the next only among those that have no result yet.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Iterator
+from sys import maxsize
 
 from nki_vision.emulator.machine.core import Core
-from nki_vision.emulator.machine.storage import Footprint
-from nki_vision.emulator.timing.extents import ExtentGroups, group_extents
+from nki_vision.emulator.machine.storage import Extent, History, overlap
 from nki_vision.emulator.timing.placement import place_tiles
 
-# Longer lists of earlier users are replaced by a join for each engine.
-_DIRECT_WAITS_MAX = 6
-
-Users = defaultdict[int, list[int]]  # nodes, by group of extents
+_ALL = (0, maxsize, 0, maxsize)
 
 
-def find_waits(core: Core) -> list[list[int]]:
-    """For each node, the moments that it waits for."""
-    graph = _Graph(core)
-    for footprint in core.footprints:
-        graph.order_accesses(footprint)
-    for tile, previous in place_tiles(core):
-        if previous:
-            graph.hand_over(previous, tile)
-    return graph.waits
-
-
-class _Graph:
+class Dependencies:
     def __init__(self, core: Core) -> None:
-        self.engines = [instruction.engine for instruction in core.instructions]
-        self.waits: list[list[int]] = [[] for _ in core.instructions]
-        self._group = cache(group_extents)  # a loop's tiles are all used alike
-        self._deaths: dict[Footprint, int] = {}
+        self._core = core
+        self._previous = place_tiles(core)
+        self._passed = [False] * (2 * len(core.instructions))
+        self._waits = [self._moments(number) for number in range(len(core.instructions))]
+        self._watchers: defaultdict[int, list[int]] = defaultdict(list)
 
-    def order_accesses(self, footprint: Footprint) -> None:
-        """Wait for earlier users of overlapping extents, when either side writes."""
-        on_chip = footprint.buffer.on_chip
-        if not on_chip and all(writes for _, _, writes in footprint.accesses):
-            return
-        groups = self._group(frozenset([extent for _, extent, _ in footprint.accesses]))
-        readers: Users = defaultdict(list)
-        writers: Users = defaultdict(list)
-        # An instruction's accesses are entered after its last, so that it never waits for itself.
-        current = -1
-        own: list[tuple[ExtentGroups, bool]] = []
-        for node, extent, writes in footprint.accesses:
-            if node != current:
-                _enter(current, own, readers, writers, on_chip)
-                current, own = node, []
-            found = groups[extent]
-            own.append((found, writes))
-            if not writes:
-                self._wait(node, found, writers, None)
-            elif on_chip:
-                engine = self.engines[node]
-                in_order = None if engine == "dma" else engine
-                self._wait(node, found, writers, in_order)
-                self._wait(node, found, readers, in_order)
+    def reach(self, moment: int) -> Iterable[int]:
+        """Let a moment pass. Returns the instructions that waited for it last."""
+        self._passed[moment] = True
+        return self.unblocked(self._watchers.pop(moment)) if moment in self._watchers else ()
 
-    def hand_over(self, previous: list[Footprint], tile: Footprint) -> None:
-        """Every user of `tile` waits for every user of the tiles that had its room."""
-        for dead in previous:
-            if dead not in self._deaths:
-                self._deaths[dead] = self._join(_users(dead))
-        moment = 2 * self._join([self._deaths[dead] for dead in previous]) + 1
-        for node in _users(tile):
-            self.waits[node].append(moment)
+    def unblocked(self, numbers: Iterable[int]) -> Iterator[int]:
+        """The instructions that have nothing left to wait for. The others go on watching."""
+        for number in numbers:
+            for moment in self._waits[number]:
+                if not self._passed[moment]:
+                    self._watchers[moment].append(number)
+                    break
+            else:
+                yield number
 
-    def _wait(self, node: int, found: ExtentGroups, users: Users, in_order: str | None) -> None:
-        """Wait for the users' results; for those on the engine `in_order`, only for the engine."""
-        waits, engines = self.waits[node], self.engines
-        for group in found.overlapped:
-            earlier = users[group]
-            if len(earlier) > _DIRECT_WAITS_MAX:
-                earlier = users[group] = self._join_by_engine(earlier)
-            for other in earlier:
-                waits.append(2 * other if engines[other] == in_order else 2 * other + 1)
+    def _moments(self, number: int) -> Iterator[int]:
+        """Those that an instruction waits for, but for some that have passed."""
+        instructions, operands = self._core.instructions, self._core.operands[number]
+        # Room comes first: until there is some, the histories below hold much that is unsettled.
+        for tile, _ in operands:
+            if previous := self._previous.get(tile):
+                for dead in reversed(previous):
+                    for other in self._unsettled(dead.accesses, number):
+                        yield 2 * other + 1
+                previous.clear()  # for the tile's other users
+        (dst, written), *inputs = operands
+        if dst.buffer.on_chip:  # A write to HBM waits for no earlier use.
+            engine = instructions[number].engine
+            for other in self._unsettled(dst.accesses, number, written):
+                in_order = instructions[other].engine == engine != "dma"
+                yield 2 * other if in_order else 2 * other + 1
+        for source, read in inputs:
+            for other in self._unsettled(source.writes, number, read):
+                yield 2 * other + 1
 
-    def _join_by_engine(self, nodes: list[int]) -> list[int]:
-        by_engine = defaultdict(list)
-        for node in nodes:
-            by_engine[self.engines[node]].append(node)
-        return [self._join(members, engine) for engine, members in by_engine.items()]
-
-    def _join(self, nodes: Iterable[int], engine: str = "") -> int:
-        moments = [2 * node + 1 for node in nodes]
-        if len(moments) == 1:
-            return moments[0] // 2
-        self.engines.append(engine)
-        self.waits.append(moments)
-        return len(self.waits) - 1
-
-
-def _users(tile: Footprint) -> set[int]:
-    return {node for node, _, _ in tile.accesses}
-
-
-def _enter(
-    node: int,
-    accesses: list[tuple[ExtentGroups, bool]],
-    readers: Users,
-    writers: Users,
-    on_chip: bool,
-) -> None:
-    for found, writes in accesses:
-        if writes and on_chip:
-            # Whoever would wait for these waits for this write, which has waited for them.
-            for group in found.contained:
-                readers[group].clear()
-                writers[group].clear()
-        for group in found.joined:
-            (writers if writes else readers)[group].append(node)
+    def _unsettled(self, history: History, number: int, extent: Extent = _ALL) -> Iterator[int]:
+        """Earlier users that overlap `extent`, latest first, until the rest have their results."""
+        at = bisect_left(history, (number,))
+        while at > history.settled:
+            if self._passed[2 * history[history.settled][0] + 1]:
+                history.settled += 1
+                continue
+            at -= 1
+            other, theirs, end = history[at]
+            if end <= extent[2]:  # as for each next piece of a tile that is filled in order
+                return
+            if overlap(extent, theirs):
+                yield other

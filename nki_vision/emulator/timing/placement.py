@@ -7,23 +7,18 @@ from nki_vision.emulator.machine.core import Core
 from nki_vision.emulator.machine.errors import KernelError
 from nki_vision.emulator.machine.names import PSUM, SBUF, Buffer
 from nki_vision.emulator.machine.storage import Footprint
-from nki_vision.hardware import PSUM_BANK_BYTES, PSUM_BANKS, Chip
+from nki_vision.hardware import PSUM_BANK_BYTES
 
 
-def capacity(buffer: Buffer, chip: Chip) -> int:
-    """Usable bytes in each partition."""
-    return PSUM_BANKS * PSUM_BANK_BYTES if buffer is PSUM else chip.sbuf_bytes
-
-
-def place_tiles(core: Core) -> list[tuple[Footprint, list[Footprint]]]:
-    """Each tile, with the dead tiles whose room it takes."""
-    return [*_place(core, SBUF), *_place(core, PSUM)]
+def place_tiles(core: Core) -> dict[Footprint, list[Footprint]]:
+    """For each tile, the dead tiles whose room it takes, from the longest dead."""
+    return dict([*_place(core, SBUF), *_place(core, PSUM)])
 
 
 def _place(core: Core, buffer: Buffer) -> Iterator[tuple[Footprint, list[Footprint]]]:
     births = [footprint for footprint in core.footprints if footprint.buffer is buffer]
     deaths = deque(sorted(births, key=lambda footprint: footprint.accesses[-1][0]))
-    room = capacity(buffer, core.chip)
+    room = capacity = core.capacity(buffer)
     free: deque[tuple[int, Footprint | None]] = deque([(room, None)])  # oldest first
     for tile in births:
         born = tile.accesses[0][0]
@@ -36,8 +31,7 @@ def _place(core: Core, buffer: Buffer) -> Iterator[tuple[Footprint, list[Footpri
             raise KernelError(
                 f"{core.instructions[born].name}: {buffer.name} overflows at instruction {born}, "
                 f"the first use of a tile of shape {tile.shape}; live tiles need "
-                f"{capacity(buffer, core.chip) - room:,} bytes a partition, and "
-                f"{core.chip.name} has {capacity(buffer, core.chip):,}"
+                f"{capacity - room:,} bytes a partition, and {core.chip.name} has {capacity:,}"
             )
         yield tile, _take(free, _room(tile))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nki_vision import cost
 from nki_vision.emulator.machine.core import Core, Instruction
-from nki_vision.emulator.timing.dependencies import find_waits
+from nki_vision.emulator.timing.dependencies import Dependencies
 from nki_vision.hardware import DMA_ENGINES, Chip
 
 ENGINES = ("dma", "tensor", "vector", "scalar", "gpsimd")
@@ -44,22 +44,12 @@ class Timeline:
 
 
 def timeline(cores: Sequence[Core]) -> Timeline:
-    events: list[Event] = []
-    finishes = []
+    events, finishes = [], []
     for core in cores:
-        schedule = _Schedule(core)
-        schedule.run()
-        finishes.append(max(schedule.moments, default=0.0))
-        for instruction, start_ns in zip(core.instructions, schedule.starts):
-            events.append(
-                Event(
-                    core.index,
-                    instruction.engine,
-                    instruction.name,
-                    start_ns,
-                    instruction.duration_ns,
-                )
-            )
+        starts, finish_ns = _schedule(core)
+        finishes.append(finish_ns)
+        for step, start_ns in zip(core.instructions, starts):
+            events.append(Event(core.index, step.engine, step.name, start_ns, step.duration_ns))
     busy_us = _busy_us(cores[finishes.index(max(finishes))].instructions)
     return Timeline((cost.LAUNCH_NS + max(finishes)) / 1000, len(events), busy_us, tuple(events))
 
@@ -89,68 +79,34 @@ def _resources(chip: Chip, instruction: Instruction) -> int:
     return held
 
 
-class _Schedule:
-    """A simulation of one core. Nodes and moments are those of `dependencies`."""
-
-    def __init__(self, core: Core) -> None:
-        self.instructions = core.instructions
-        self.waits = find_waits(core)
-        self.blockers = [len(waits) for waits in self.waits]
-        self.followers: list[list[int]] = [[] for _ in self.waits]
-        for node, waits in enumerate(self.waits):
-            for moment in waits:
-                self.followers[moment >> 1].append(node)
-        self.needs = [_resources(core.chip, instruction) for instruction in core.instructions]
-        self.result_ns = {engine: cost.result_ns(core.chip, engine) for engine in ENGINES}
-        self.moments = [0.0] * (2 * len(self.waits))
-        self.starts = [0.0] * len(core.instructions)
-        # A heap of (time, n): instruction n becomes ready or, if n < 0, resources -n become free.
-        self.agenda = [(0.0, node) for node, count in enumerate(self.blockers) if count == 0]
-
-    def run(self) -> None:
-        agenda, needs = self.agenda, self.needs
-        ready: dict[int, list[int]] = {need: [] for need in set(needs)}
-        busy = 0
-        while agenda:
-            now = agenda[0][0]
-            while agenda and agenda[0][0] == now:
-                node = heappop(agenda)[1]
-                if node < 0:
-                    busy &= ~-node
-                else:
-                    heappush(ready[needs[node]], node)
-            heads = [queue[0] for need, queue in ready.items() if queue and not need & busy]
-            for node in sorted(heads):
-                if not needs[node] & busy:
-                    busy |= needs[node]
-                    self._start(heappop(ready[needs[node]]), now)
-
-    def _start(self, node: int, now: float) -> None:
-        instruction = self.instructions[node]
-        self.starts[node] = now
-        self.moments[2 * node] = end = now + instruction.duration_ns
-        self.moments[2 * node + 1] = end + self.result_ns[instruction.engine]
-        if instruction.dma_engines:
-            heappush(self.agenda, (now + instruction.issue_ns, -_BITS["dma"]))
-            heappush(self.agenda, (now + instruction.engine_ns, -instruction.dma_engines))
-        else:
-            heappush(self.agenda, (end, -self.needs[node]))
-        self._release(node)
-
-    def _release(self, started: int) -> None:
-        """Tell the followers of a node whose moments are now known."""
-        moments, blockers, instructions = self.moments, self.blockers, len(self.instructions)
-        known = [started]
-        while known:
-            for node in self.followers[known.pop()]:
-                blockers[node] -= 1
-                if blockers[node]:
-                    continue
-                waits = self.waits[node]
-                time = max([moments[moment] for moment in waits])
-                if node < instructions:
-                    heappush(self.agenda, (time, node))
-                else:
-                    moments[2 * node] = max([moments[moment - 1] for moment in waits])
-                    moments[2 * node + 1] = time
-                    known.append(node)
+def _schedule(core: Core) -> tuple[list[float], float]:
+    """When each instruction of one core starts, and when the last result is ready."""
+    needs = [_resources(core.chip, instruction) for instruction in core.instructions]
+    result_ns = {engine: cost.result_ns(core.chip, engine) for engine in ENGINES}
+    dependencies = Dependencies(core)
+    ready: dict[int, list[int]] = {need: [] for need in needs}  # heaps of instructions
+    for number in dependencies.unblocked(range(len(needs))):
+        heappush(ready[needs[number]], number)
+    agenda: list[tuple[float, int, int]] = []  # a heap of (time, moment, the resources freed)
+    starts, now, busy = [0.0] * len(needs), 0.0, 0
+    while True:
+        for number in sorted([queue[0] for queue in ready.values() if queue]):
+            need, instruction = needs[number], core.instructions[number]
+            if need & busy:
+                continue
+            heappop(ready[need])
+            busy |= need
+            starts[number], end = now, now + instruction.duration_ns
+            if instruction.engine == "dma":  # Its port is free apart from its engines.
+                heappush(agenda, (now + instruction.issue_ns, 2 * number, _BITS["dma"]))
+                need = instruction.dma_engines
+            heappush(agenda, (now + instruction.engine_ns, 2 * number, need))
+            heappush(agenda, (end + result_ns[instruction.engine], 2 * number + 1, 0))
+        if not agenda:
+            return starts, now
+        now = agenda[0][0]
+        while agenda and agenda[0][0] == now:
+            _, moment, freed = heappop(agenda)
+            busy &= ~freed
+            for number in dependencies.reach(moment):
+                heappush(ready[needs[number]], number)
