@@ -14,6 +14,7 @@ from tests.support.compare import assert_close
 from tests.support.data import FLOATS, noise
 from tests.support.layouts import DATA_FORMATS
 from tests.support.strategies import Problem, adaptive_pools, avg_pools, examples, label, resizes
+from tests.support.targets import emulating
 
 pytestmark = pytest.mark.numeric
 
@@ -106,6 +107,18 @@ def test_a_gradient_of_the_lowest_float_overflows_only_where_its_sum_does(shape,
     ]
 
 
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16])
+def test_a_gradient_that_fits_does_not_overflow_between_passes(dtype):
+    problem = resize((1, 1, 6, 9001), size=(24, 20_011), mode="bilinear")
+    dy = np.ones((1, 1, 24, 20_011), dtype)
+    dy[..., 5:20, 100] = 1e38  # The sum over rows is four times this, and the result under three.
+    want = linear.backward(golden, problem, dy)
+    with emulating("trn1", 1) as plans:
+        got = linear.backward(nv, problem, dy)
+    assert "+" in plans[0].strategy and np.isfinite(want).all()
+    assert_close(got, want, 20_011)
+
+
 @pytest.mark.parametrize("assume_finite", [False, True])
 @pytest.mark.parametrize("layout", DATA_FORMATS)
 @pytest.mark.parametrize("transposed", [False, True])
@@ -142,9 +155,19 @@ def test_where_terms_cancel_the_error_is_relative_to_the_inputs(problem, dtype):
 
 
 @pytest.mark.parametrize("layout", DATA_FORMATS)
-def test_tiny_bfloat16_values_keep_their_bits(layout):
-    problem = resize((2, 35, 52, 48), size=(105, 156), mode="bilinear", align_corners=True)
-    check_forward(problem, (noise(problem.shape, np.float32) * 1e-32).astype(bfloat16), layout)
+@pytest.mark.parametrize(
+    "problem",
+    [
+        resize((2, 35, 52, 48), size=(105, 156), mode="bilinear", align_corners=True),
+        resize((1, 256, 8, 8), size=64, mode="bilinear"),
+        resize((1, 3, 200), size=60_000, mode="linear"),
+        Problem("adaptive_avg_pool2d", (1, 3, 263, 249), {"output_size": (97, 83)}),
+    ],
+    ids=label,
+)
+def test_tiny_bfloat16_values_keep_their_bits(problem, layout):
+    x = (1 + abs(noise(problem.shape, np.float32))) * finfo(bfloat16).smallest_normal.item()
+    check_forward(problem, x.astype(bfloat16), layout)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "bilinear"])

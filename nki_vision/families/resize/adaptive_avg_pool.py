@@ -1,11 +1,12 @@
 """Adaptive average pooling and its gradient, as further tables for the resize kernel."""
 
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from nki_vision.families.resize.plan.modes import Area
 from nki_vision.families.resize.work import resize
+from nki_vision.specification.adjoints import adjoint_of
 from nki_vision.specification.arguments import Given
 from nki_vision.specification.arrays import run
 from nki_vision.specification.operator import ADJOINT, Example, Image, Operator, Work
@@ -51,20 +52,7 @@ adaptive_avg_pool1d = of_rank(1, _adaptive_avg_pool)
 adaptive_avg_pool2d = of_rank(2, _adaptive_avg_pool)
 adaptive_avg_pool3d = of_rank(3, _adaptive_avg_pool)
 
-
-def _adaptive_avg_pool_backward(
-    rank: int,
-    grad_output: np.ndarray,
-    input_shape: Sequence[int],
-    output_size: Sizes,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """The gradient of `adaptive_avg_pool{rank}d` for an input of `input_shape`."""
-    return run(ADAPTIVE_AVG_POOL.backward, **locals())
-
-
-adaptive_avg_pool1d_backward = of_rank(1, _adaptive_avg_pool_backward)
-adaptive_avg_pool2d_backward = of_rank(2, _adaptive_avg_pool_backward)
-adaptive_avg_pool3d_backward = of_rank(3, _adaptive_avg_pool_backward)
+_run_backward = partial(run, ADAPTIVE_AVG_POOL.backward)
+adaptive_avg_pool1d_backward = adjoint_of(adaptive_avg_pool1d, partial(_run_backward, 1))
+adaptive_avg_pool2d_backward = adjoint_of(adaptive_avg_pool2d, partial(_run_backward, 2))
+adaptive_avg_pool3d_backward = adjoint_of(adaptive_avg_pool3d, partial(_run_backward, 3))

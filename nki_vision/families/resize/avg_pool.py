@@ -1,12 +1,14 @@
 """Average pooling and its gradient, as further tables for the resize kernel."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from nki_vision.families.resize.plan.modes import Average
 from nki_vision.families.resize.work import resize
 from nki_vision.planning.window import Window
+from nki_vision.specification.adjoints import adjoint_of
 from nki_vision.specification.arguments import ArgumentValueError, Given, Ints, flag, integer
 from nki_vision.specification.arrays import run
 from nki_vision.specification.operator import ADJOINT, Example, Image, Operator, Work
@@ -103,40 +105,6 @@ def _avg_pool(
 avg_pool2d = of_rank(2, _avg_pool)
 avg_pool3d = of_rank(3, _avg_pool)
 
-
-def avg_pool1d_backward(
-    grad_output: np.ndarray,
-    input_shape: Sequence[int],
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """The gradient of `avg_pool1d` for an input of `input_shape`."""
-    return run(AVG_POOL.backward, 1, **locals())
-
-
-def _avg_pool_backward(
-    rank: int,
-    grad_output: np.ndarray,
-    input_shape: Sequence[int],
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """The gradient of `avg_pool{rank}d` for an input of `input_shape`."""
-    return run(AVG_POOL.backward, **locals())
-
-
-avg_pool2d_backward = of_rank(2, _avg_pool_backward)
-avg_pool3d_backward = of_rank(3, _avg_pool_backward)
+avg_pool1d_backward = adjoint_of(avg_pool1d, partial(run, AVG_POOL.backward, 1))
+avg_pool2d_backward = adjoint_of(avg_pool2d, partial(run, AVG_POOL.backward, 2))
+avg_pool3d_backward = adjoint_of(avg_pool3d, partial(run, AVG_POOL.backward, 3))

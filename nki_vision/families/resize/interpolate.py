@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod, trunc
 from numbers import Real
 from typing import Any
@@ -12,6 +13,7 @@ from nki_vision.families.resize.plan.modes import Antialiased, Area, Cubic, Line
 from nki_vision.families.resize.work import resize
 from nki_vision.hardware import FLOAT32, MAX_KERNEL_INT, TensorSpec
 from nki_vision.specification import arguments
+from nki_vision.specification.adjoints import adjoint_of
 from nki_vision.specification.arguments import (
     ArgumentTypeError,
     ArgumentValueError,
@@ -219,21 +221,7 @@ def interpolate(
     return run(INTERPOLATE, **locals())
 
 
-def interpolate_backward(
-    grad_output: np.ndarray,
-    input_shape: Sequence[int],
-    size: Ints | None = None,
-    scale_factor: Factors | None = None,
-    mode: str = "nearest",
-    align_corners: bool | None = None,
-    recompute_scale_factor: bool | None = None,
-    antialias: bool = False,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """The exact adjoint of `interpolate`. `input_shape` is in the order of `data_format`."""
-    return run(INTERPOLATE.backward, **locals())
+interpolate_backward = adjoint_of(interpolate, partial(run, INTERPOLATE.backward))
 
 
 def interpolate_output_shape(

@@ -76,7 +76,7 @@ def both_sides(
                 inputs.append(view(plane_sb, x_sb.shape[0], offset, slots))
             made = box.src_offset
             transposed, credit = _first_product(inputs, tables, columns, work, box, credit)
-        factors = last_factors(transposed, tables[0:1] if work.merges else tables)
+        factors = last_factors(transposed, tables)
         for bank in work.slot_banks:
             sums_psum = _resized_columns(factors, columns, box, bank)
             pattern = pairs([[work.dst_len, len(bank.slots)]], box.dst_pattern)
@@ -89,8 +89,6 @@ def _first_product(
 ) -> tuple:
     """A tile of [a box's inputs, parts, output rows] for each plane, and the new `credit`."""
     transposed, by_plane = [], factors_by_plane(inputs, tables)
-    if work.merges:
-        by_plane = [by_plane[1], [by_plane[0][0], by_plane[2][0]]]
     for plane in range(len(by_plane)):
         factors = by_plane[plane]
         dtype = nl.bfloat16 if plane < len(by_plane) - 1 else tables[0].dtype

@@ -2,21 +2,14 @@
 
 Flags are +1.875 for +inf or NaN, and -1.875 for -inf or NaN. The last product's signs are the
 largest bfloat16, so a flag overflows the sum in PSUM to the infinity that it stands for, and both
-make NaN. A matmul overflows one way only, as a fused multiply-add would hide the NaN. Merged planes
-are the negative flags and the rest; their flags are so large that the weights serve as signs.
+make NaN. A matmul overflows one way only, as a fused multiply-add would hide the NaN.
 """
 
 import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.families.resize.kernels.records import GuardSplit
-from nki_vision.kernels.guard import (
-    HUGE,
-    flag_with_signs,
-    largest_bits,
-    tame_on_scalar,
-    tame_on_vector,
-)
+from nki_vision.kernels.guard import flag_with_signs, largest_bits, tame_on_scalar, tame_on_vector
 
 
 def planes_of(x_sb: nl.NkiTensor, split: GuardSplit) -> list:
@@ -35,25 +28,12 @@ def planes_of(x_sb: nl.NkiTensor, split: GuardSplit) -> list:
     for start in range(0, length, split.chunk):
         end = min(start + split.chunk, length)
         middle = min(max(on_scalar - on_scalar % 2, start), end) if split.vector_share > 0 else end
-        pos, neg, x = pos_sb[:, start:end], neg_sb[:, start:end], x_sb[:, start:end]
-        flag_with_signs(pos, neg, x)
+        flag_with_signs(pos_sb[:, start:end], neg_sb[:, start:end], x_sb[:, start:end])
         if start < middle:
             tame_on_scalar(x_sb[:, start:middle], largest_sb)
         if middle < end:
             tame_on_vector(x_sb[:, middle:end], nl.uint16 if length % 2 else nl.uint32)
-        if split.merge_scale > 0:
-            _merge(x, pos.view(nl.bfloat16), neg.view(nl.bfloat16), split.merge_scale)
-    if split.merge_scale > 0:
-        return [neg_sb.view(nl.bfloat16), x_sb]
     return [pos_sb, neg_sb, x_sb]
-
-
-def _merge(x_sb: nl.NkiTensor, pos_sb: nl.NkiTensor, neg_sb: nl.NkiTensor, scale: float) -> None:
-    """In bfloat16, the flags are 1 and -1."""
-    scaled(pos_sb, pos_sb, HUGE, on_vector=True)
-    scaled(neg_sb, neg_sb, HUGE, on_vector=True)
-    scaled(x_sb, x_sb, scale, on_vector=True)
-    nisa.tensor_tensor(dst=x_sb, data1=x_sb, data2=pos_sb, op=nl.add)
 
 
 def factors_by_plane(planes: list, tables: list) -> list:

@@ -131,14 +131,10 @@ class StridedStep(nl.NKIObject):
 
 @dataclass(frozen=True)
 class GuardSplit(nl.NKIObject):
-    """A tile is split `chunk` elements at a time. Vector makes `vector_share` of them finite.
-
-    With a `merge_scale` other than 0, the finite part is scaled by it and joins the positive flags.
-    """
+    """A tile is split `chunk` elements at a time. Vector makes `vector_share` of them finite."""
 
     chunk: int
     vector_share: float
-    merge_scale: float
 
 
 @dataclass(frozen=True)
@@ -185,8 +181,7 @@ class RowRange(nl.NKIObject):
 class TwoProducts(nl.NKIObject):
     """`src_slots` slots of `src_len` columns become `rows` rows of `dst_len`.
 
-    The results are multiplied by `scale`. If it `merges`, the first product adds the counts of
-    positive flags to the finite part.
+    The results are multiplied by `scale`.
     """
 
     src_slots: int
@@ -197,7 +192,6 @@ class TwoProducts(nl.NKIObject):
     boxes: tuple
     slot_banks: tuple
     scale: float
-    merges: bool
     vector_share: float
     split: GuardSplit
 

@@ -188,20 +188,15 @@ def _axis_by_axis(problem: PassProblem) -> list[PassProblem]:
     changed = [at for at in reversed(range(len(lengths))) if not problem.tables[at].is_identity]
     changed.sort(key=lambda at: problem.tables[at].out_len / problem.tables[at].in_len)
     steps = []
-    for at in changed:
+    for at, table in problem.in_range({at: problem.tables[at] for at in changed}).items():
         outer, inner = problem.outer * prod(lengths[:at]), prod(lengths[at + 1 :]) * problem.inner
         # A job holds four float32 tiles of a sum's terms, for up to 32 inner elements.
         widest = max(min(problem.job_bytes // (16 * min(inner, 32)), _WIDEST_SUM), 2)
-        if (
-            problem.takes_means
-            and problem.guarded
-            and problem.tables[at].out_len == 1
-            and inner >= 32
-        ):
+        if problem.takes_means and problem.guarded and table.out_len == 1 and inner >= 32:
             widest *= 8  # A whole sum has no zeros, and so needs no guard.
-        for taps in problem.tables[at].narrowed(widest, problem.takes_means):
+        for taps in table.narrowed(widest, problem.takes_means):
             steps.append(replace(problem, outer=outer, tables=(taps,), inner=inner))
-        lengths[at] = problem.tables[at].out_len
+        lengths[at] = table.out_len
     # Scratch is as narrow as what lies between axes on chip, unless it holds parts of a sum.
     operand = problem.middle_dtype if len(steps) == len(changed) else FLOAT32
     scratch = problem.src_dtype if all(taps.is_copy for taps in problem.tables) else operand

@@ -20,6 +20,11 @@ _JOB_SHARE = 0.36  # of SBUF, which must hold a job, the next one's input and th
 _TABLE_SHARE = 0.25  # of SBUF; with more, small jobs would no longer overlap
 
 
+def power_of_two_from(gain: float) -> float:
+    """The least that is no smaller, nor under 1. Dividing weights by it costs them no bit."""
+    return 2.0 ** ceil(log2(max(gain, 1)))
+
+
 class ResizeRequest(NamedTuple):
     """`view` is the forward operator's input. Unless `guarded`, all values are taken as finite."""
 
@@ -101,7 +106,15 @@ class PassProblem:
         """
         if not self.guarded or self.averages or self.keeps_bits or self.src_dtype == FLOAT16:
             return 1
-        return prod(2.0 ** ceil(log2(taps.gain)) for taps in tables if taps.amplifies)
+        return prod(power_of_two_from(taps.gain) for taps in tables if taps.amplifies)
+
+    def in_range(self, tables: dict[int, Taps], scale: float = 1) -> dict[int, Taps]:
+        """`tables` that apply in this order, times `scale`. The last takes the others' gain."""
+        scaled, axes = {}, list(tables)
+        for at in axes[:-1]:
+            headroom = self.headroom([tables[at]])
+            scaled[at], scale = tables[at].scaled(1 / headroom), scale * headroom
+        return scaled | {at: tables[at].scaled(scale) for at in axes[-1:]}
 
     def overflow(self, nbytes: float, longest_tile: float = 0) -> float:
         """How many times too large a job is; at most 1 if it fits."""

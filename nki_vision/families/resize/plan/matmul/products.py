@@ -196,7 +196,6 @@ class BothSidesStage:
             boxes,
             tuple(slot_banks),
             first_side.headroom * second.headroom,
-            second.merged,
             *self._shares,
         )
         return kernel.ResizeStage("matmul", self.length, self._dtype.name, work)

@@ -10,12 +10,7 @@ from math import ceil, inf, prod
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from nki_vision.families.resize.plan.guard import (
-    GuardedProduct,
-    one_product,
-    planned_split,
-    two_products,
-)
+from nki_vision.families.resize.plan.guard import GuardedProduct, planned_split, two_products
 from nki_vision.families.resize.plan.jobs import (
     LoadedTile,
     PlannedJob,
@@ -91,7 +86,7 @@ class Split:
         if columns is not None:
             return self.both
         taps = TapsFormat(problem.operand_dtype, problem.signs if rows.has_zeros else 0)
-        return [one_product(problem, taps, rows.longest / rows.reads)]
+        return [GuardedProduct(problem, taps)]
 
     def shapes(self) -> Iterator[tuple[float, Boxes, Boxes | None]]:
         """Each box of rows with the columns that suit it, and how good the two could be."""
@@ -308,7 +303,7 @@ class Split:
         tables = {1 + at: cut.table(kind) for at, (cut, kind) in enumerate(span) if cut.axis.taps}
         columns_first = len(band.inputs) < len(band.outputs) and middle == problem.operand_dtype
         scale = 1.0
-        if tables and not side.merged:  # The later of the two takes the earlier's gain.
+        if tables:  # The later of the two takes the earlier's gain.
             earlier = tiling.spans if columns_first else tiling.rows.cuts
             headroom = problem.headroom([cut.axis.taps for cut in earlier if cut.axis.taps])
             scale = 1 / headroom if columns_first else headroom

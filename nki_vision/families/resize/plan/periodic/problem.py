@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-from nki_vision.families.resize.plan.guard import GuardedProduct, one_product
+from nki_vision.families.resize.plan.guard import GuardedProduct
 from nki_vision.families.resize.plan.jobs import PlannedStage
 from nki_vision.families.resize.plan.modes import Nearest, Rule
 from nki_vision.families.resize.plan.periodic.stretches import Stretch, StretchWeights
@@ -61,15 +61,12 @@ class LongAxis(PassProblem):
 
     @cached_property
     def product(self) -> GuardedProduct:
-        """Unless it is merged, float16 weights serve bfloat16 data, with three more bits."""
+        """float16 weights serve bfloat16 data, with three more bits."""
         signs = 0
         if self.guarded and not self.keeps_bits:
             signs = 2 if self.rule.has_negatives else 1
-        growth = 1 if self.averages else self.results / self.sources
-        product = one_product(self, TapsFormat(self.src_dtype, signs), growth)
-        if product.merged or self.src_dtype == FLOAT32:
-            return product
-        return product._replace(format=TapsFormat(FLOAT16, signs))
+        dtype = FLOAT32 if self.src_dtype == FLOAT32 else FLOAT16
+        return GuardedProduct(self, TapsFormat(dtype, signs))
 
 
 def _is_unchanged(rule: Rule) -> bool:

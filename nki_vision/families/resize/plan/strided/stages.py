@@ -46,7 +46,7 @@ class StridedStages:
         """For a box of `shape` with `tables` on some of its axes, whose result is times `scale`."""
         key = (*shape, *((at, table.key) for at, table in tables.items()), src, dst, scale)
         if key not in self._stages:
-            tables = self._in_range(tables, scale)
+            tables = self.problem.in_range({at: tables[at] for at in _in_order(tables)}, scale)
             factors = {at: self._factored(table) for at, table in tables.items()}
             phases, stages = self._phases(factors), []
             for phase in phases:
@@ -54,14 +54,6 @@ class StridedStages:
                 shape, src = stages[-1].shape, stages[-1].dtype
             self._stages[key] = stages
         return self._stages[key]
-
-    def _in_range(self, tables: dict[int, Taps], scale: float) -> dict[int, Taps]:
-        """The last axis takes the others' gain, so that nothing overflows between the axes."""
-        order, scaled = _in_order(tables), dict(tables)
-        for at in order[:-1]:
-            headroom = self.problem.headroom([tables[at]])
-            scaled[at], scale = tables[at].scaled(1 / headroom), scale * headroom
-        return scaled | {at: tables[at].scaled(scale) for at in order[-1:]}
 
     def _factored(self, table: Taps) -> list[AxisGroups | None]:
         """An average adds without multiplying, and scales once for all its axes."""
