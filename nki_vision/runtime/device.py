@@ -88,7 +88,12 @@ def measure(
 
     Returns the outputs, and the device's durations in µs with one row for each iteration.
     """
-    python = _nrtpy_python()
+    python = os.environ.get(NRTPY_PYTHON)
+    if python and not shutil.which(python):
+        raise NeuronError(
+            f"{NRTPY_PYTHON}={python!r} is not a program; set it to the bin/python of the "
+            "virtual environment that has nrtpy, or unset it."
+        )
     names = inspect.signature(emulated_kernel(plan)).parameters
     inputs = {
         name: (value.tobytes(), value.dtype.name)
@@ -103,16 +108,6 @@ def measure(
             "so its trace lost events; time fewer iterations."
         )
     return _outputs(plan, outputs), 1000 * np.reshape(durations_ms, (iters, -1))
-
-
-def _nrtpy_python() -> str | None:
-    python = os.environ.get(NRTPY_PYTHON)
-    if python and not shutil.which(python):
-        raise NeuronError(
-            f"{NRTPY_PYTHON}={python!r} is not a program; set it to the bin/python of the "
-            "virtual environment that has nrtpy, or unset it."
-        )
-    return python
 
 
 def _time(target: Target, python: str | None, job: tuple[Any, ...]) -> stopwatch.Timing:

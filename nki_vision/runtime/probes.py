@@ -131,14 +131,14 @@ def _row(values: Any, dtype: Any = np.float32) -> np.ndarray:
 
 def _launching() -> Iterator[Probe]:
     x, records = _noise(16), emulator.load("nki_vision.kernels.probes")
-    yield Probe("launch", "A kernel compiles and runs.", _ALL, (x,), (x,), kernel="copy")
+    yield Probe("launch", "A kernel compiles and runs.", _ALL, (x, -x), (x, -x), kernel="copy")
 
     claim = "A saved NEFF can be timed, gives one duration a run, and names its outputs in order."
     scope = Scope(
         "benchmark, `nki-vision bench` and `pytest -m perf`, but no result",
         "time with nrtpy in a second environment, through NKI_VISION_NRTPY_PYTHON",
     )
-    yield TimedProbe("timing", claim, scope, (x, -x), (x, -x))
+    yield TimedProbe("timing", claim, scope, (x, -x), (x, -x), kernel="copy")
 
     claim = "A kernel takes None, and nested records that hold tuples, strings, None and -inf."
     fills = [("fill", (0, 4), -np.inf), ("fill", None, 0.0), ("keep", (4, 8), 0.0)]
@@ -196,11 +196,24 @@ def _arithmetic() -> Iterator[Probe]:
     yield Probe("unfused", claim, scope, (x,), (x * x[:, :1] - 1,))
 
 
+def _product(name: str, claim: str, scope: Scope, x: np.ndarray, taps: np.ndarray) -> Probe:
+    wide = x.astype(np.float32)
+    product = (wide[:, ::2] + wide[:, 1::2]).T @ taps.astype(np.float32)
+    return Probe(name, claim, scope, (x, taps), (product,), rtol=1e-6, kernel="matmul")
+
+
 def _matmuls() -> Iterator[Probe]:
-    claim = "A float32 matmul keeps float32 precision, with a strided stationary operand."
     x, taps = _noise(32), np.eye(PARTITIONS, 24, dtype=np.float32) * _noise(24)
-    product = (x[:, ::2] + x[:, 1::2]).T @ taps
-    yield Probe("matmul", claim, _SUMS, (x, taps), (product,), rtol=1e-6)
+    claim = "A float32 matmul keeps float32 precision, with a strided stationary operand."
+    yield _product("matmul", claim, _SUMS, x, taps)
+
+    claim = "A matmul keeps the subnormals of float16, in both operands."
+    scope = _SAMPLING._replace(affects="sampling in float16 and bfloat16")
+    tiny_x, tiny_taps = ((2**-18 * array).astype(FLOAT16) for array in (x, taps))
+    yield _product("subnormals", claim, scope, tiny_x, tiny_taps)
+
+    claim = "A matmul takes float16, subnormals too, beside bfloat16."
+    yield _product("mixed_halves", claim, scope, tiny_x, taps.astype(BFLOAT16))
 
     claim = "A matmul's product overflows to an infinity in PSUM, and opposite ones add to NaN."
     scope = _SUMS._replace(affects=f"{_SUMS.affects}, on NaN or an infinity")

@@ -36,22 +36,17 @@ class Profile:
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the timeline as JSON for ui.perfetto.dev or chrome://tracing."""
-        trace = {
-            "traceEvents": [*self._track_names(), *self._spans()],
-            "displayTimeUnit": "ns",
-            "otherData": {"source": "modelled", "target": self.target},
-        }
+        about = {"source": "modelled", "target": self.target}
+        trace = {"traceEvents": [*self._events()], "displayTimeUnit": "ns", "otherData": about}
         Path(path).write_text(json.dumps(trace), encoding="utf-8")
 
-    def _track_names(self) -> Iterator[dict[str, Any]]:
+    def _events(self) -> Iterator[dict[str, Any]]:
         for core in range(self.cores):
             title = f"{self.target} core {core} (modelled)"
             yield {"ph": "M", "name": "process_name", "pid": core, "args": {"name": title}}
             for track, name in enumerate(("launch", *ENGINES)):
                 where = {"pid": core, "tid": track}
                 yield {"ph": "M", "name": "thread_name", **where, "args": {"name": name}}
-
-    def _spans(self) -> Iterator[dict[str, Any]]:
         start_us = 0.0
         for name, timeline in self._launches:
             yield _span(name, 0, 0, start_us, timeline.latency_us)
@@ -82,9 +77,10 @@ def profile(fn: Callable[..., Any], /, *args: Any, target: str = "trn1", **kwarg
 def summed(plans: Sequence[Plan], target: Target) -> Profile:
     priced = {plan: price(plan) for plan in set(plans)}
     timelines = [priced[plan] for plan in plans]
+    moved = [sum(spec.nbytes for spec in plan.inputs + plan.outputs) for plan in plans]
     return Profile(
         latency_us=sum(timeline.latency_us for timeline in timelines),
-        floor_us=sum(_floor_us(plan) for plan in plans),
+        floor_us=sum(target.floor_us(nbytes) for nbytes in moved),
         instructions=sum(timeline.instructions for timeline in timelines),
         busy_us={name: sum(line.busy_us[name] for line in timelines) for name in ENGINES},
         target=target.chip.name,
@@ -92,7 +88,3 @@ def summed(plans: Sequence[Plan], target: Target) -> Profile:
         methods=tuple(plan.strategy for plan in plans),
         _launches=tuple((f"{plan.kernel}: {plan.strategy}", priced[plan]) for plan in plans),
     )
-
-
-def _floor_us(plan: Plan) -> float:
-    return plan.target.floor_us(sum(spec.nbytes for spec in plan.inputs + plan.outputs))

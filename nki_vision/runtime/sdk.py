@@ -75,29 +75,29 @@ def _bind() -> None:
         nki = import_nki()
         if nki is not _bound_nki:
             # A kernel module keeps the `nki` that it was first imported with.
-            for name in [name for name in sys.modules if _is_kernel_module(name)]:
-                del sys.modules[name]
+            for name in list(sys.modules):
+                if name.startswith("nki_vision.") and "kernels" in name.split("."):
+                    del sys.modules[name]
             _launches.clear()
             _bound_nki = nki
+
+
+def _imported(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
 
 
 def jit_function(plan: Plan) -> Any:
     """The plan's kernel, as the SDK's `nki.jit` made it."""
     _bind()
-    module, function = plan.entry
-    return getattr(importlib.import_module(module), function)
+    return _imported(*plan.entry)
 
 
 def sdk_launch(plan: Plan) -> Any:
     """The kernel's last argument, with each record in the class that the SDK's kernel imports."""
     _bind()
     if plan not in _launches:
-        _launches[plan] = rebuilt(plan.launch, _sdk_class)
+        _launches[plan] = rebuilt(plan.launch, lambda cls: _imported(cls.__module__, cls.__name__))
     return _launches[plan]
-
-
-def _sdk_class(kind: type) -> type:
-    return getattr(importlib.import_module(kind.__module__), kind.__name__)
 
 
 def sdk_kernel(plan: Plan) -> Any:
@@ -126,7 +126,3 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
                     os.environ.pop(name, None)
                 else:
                     os.environ[name] = value
-
-
-def _is_kernel_module(name: str) -> bool:
-    return name.startswith("nki_vision.") and "kernels" in name.split(".")

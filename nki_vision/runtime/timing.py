@@ -31,14 +31,10 @@ class Latency:
 
 def timed(call: Callable[[], T], warmup: int, iters: int) -> tuple[T, Latency]:
     """Make `call` once, and return its result and the latency of its launches together."""
-    if host.current_backend() == "device":
-        return _measured(call, warmup, iters)
-    with recording() as plans:
-        result = call()
-    return result, Latency("modelled", (sum(price(plan).latency_us for plan in plans),))
-
-
-def _measured(call: Callable[[], T], warmup: int, iters: int) -> tuple[T, Latency]:
+    if host.current_backend() != "device":
+        with recording() as plans:
+            result = call()
+        return result, Latency("modelled", (sum(price(plan).latency_us for plan in plans),))
     totals_us = np.zeros(iters)
 
     def measure(plan: Plan, arrays: Sequence[np.ndarray]) -> Arrays:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from nki_vision import runtime
@@ -42,6 +43,17 @@ def test_every_probe_can_tell_a_wrong_answer(fake_sdk):
     outcomes = list(diagnosis.run_checks(PROBES))
     assert [outcome.status for outcome in outcomes] == ["differs"] * len(PROBES)
     assert "the first is 1, where" in outcomes[0].detail
+
+
+@pytest.mark.parametrize(
+    ("name", "side"), [("subnormals", 0), ("subnormals", 1), ("mixed_halves", 0)]
+)
+def test_a_matmul_that_flushes_subnormals_is_found(name, side):
+    (probe,) = named(name)
+    inputs = list(probe.inputs)
+    inputs[side] = inputs[side] * (abs(inputs[side]) >= np.finfo(np.float16).smallest_normal)
+    (outcome,) = diagnosis.run_checks([replace(probe, inputs=inputs)])
+    assert outcome.status == "differs"
 
 
 def test_a_probe_that_fails_or_kills_its_process_stops_no_other(fake_sdk):
