@@ -19,6 +19,7 @@ from nki_vision.kernels.arithmetic import (
     scalar,
 )
 from nki_vision.kernels.launch import Launch
+from nki_vision.kernels.tiles import pairs
 from nki_vision.kernels.views import reduce_last, view
 
 
@@ -214,13 +215,11 @@ def gather(x_hbm: nl.NkiTensor, rows_hbm: nl.NkiTensor, launch: Launch) -> nl.Nk
     The program is the number of x's columns in a row of the scratch, and the pattern of a gather.
     """
     x_sb, rows_sb = _load(x_hbm), _load(rows_hbm)
-    width, pairs = launch.program
+    width, window = launch.program
     partitions, size, gathers = x_hbm.shape[1], x_hbm.shape[2], rows_hbm.shape[2]
     scratch_hbm = nl.ndarray((partitions * size // width, width), x_sb.dtype, buffer=nl.private_hbm)
     nisa.dma_copy(scratch_hbm.ap([[size, partitions], [1, size]], offset=0), x_sb)
-    pattern = [[width, partitions]]
-    for pair in pairs:
-        pattern.append([pair[0], pair[1]])
+    pattern = pairs([[width, partitions]], list(window))
     y_sb = nl.ndarray((partitions, gathers * size), x_sb.dtype)
     for column in range(gathers):
         index_sb = rows_sb[:, column : column + 1]

@@ -1,8 +1,7 @@
 """Choose a backend, and launch, price or time a plan on it."""
 
 from nki_vision.runtime.backends import price
-from nki_vision.runtime.compile_time import compile_seconds
-from nki_vision.runtime.device import launching
+from nki_vision.runtime.device import compile_seconds, launching
 from nki_vision.runtime.dispatch import current_target, dry_run, is_diverted, launch, recording
 from nki_vision.runtime.errors import NeuronError
 from nki_vision.runtime.host import current_backend

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 LOG_LINES = 30
@@ -37,19 +38,14 @@ def stream(
         with subprocess.Popen(
             command, env=env, stdin=stdin, stdout=subprocess.PIPE, stderr=log
         ) as process:
-            yield from _replies(process.stdout)
+            assert process.stdout
+            with suppress(EOFError, pickle.UnpicklingError):  # The exit status tells why it ended.
+                while True:
+                    yield pickle.load(process.stdout)
         if process.returncode:
             log.seek(0)
             tail = log.read().decode(errors="replace").splitlines()[-LOG_LINES:]
             raise ChildProcessError("\n".join([f"exit status {process.returncode}", *tail]))
-
-
-def _replies(pipe: Any) -> Iterator[Any]:
-    while True:
-        try:
-            yield pickle.load(pipe)
-        except (EOFError, pickle.UnpicklingError):  # the exit status says whether it ended well
-            return
 
 
 def _serve() -> None:

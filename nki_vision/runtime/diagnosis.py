@@ -17,11 +17,7 @@ PACKAGES = (
     *("nki-vision", "neuronx-cc", "nrtpy", "torch-neuronx", "libtorch_neuronx_lite", "torch-xla"),
     *("torch", "numpy", "ml_dtypes"),
 )
-COMPILERS: dict[tuple[int, ...], tuple[int, ...]] = {
-    (0, 5): (2, 26),
-    (0, 6): (2, 27),
-    (0, 7): (2, 28),
-}
+COMPILERS = {"0.5": "2.26", "0.6": "2.27", "0.7": "2.28"}  # neuronx-cc, by the release of nki
 # By name: a report is pasted in public, and other variables may hold addresses or keys.
 VARIABLES = (
     host.BACKEND,
@@ -66,14 +62,12 @@ def host_facts() -> dict[str, str]:
 
 def install_problems() -> list[str]:
     """What AWS's manifest (`src/helperscripts/n2-manifest.json`) does not list together."""
-    nki, compiler, torch = (
-        sdk.release(_installed(name)) for name in ("nki", "neuronx-cc", "torch-neuronx")
-    )
+    nki = ".".join(map(str, sdk.release(_installed("nki"))))
+    compiler, needed = _installed("neuronx-cc"), COMPILERS.get(nki)
     problems = []
-    if compiler and COMPILERS.get(nki, compiler) != compiler:
-        ours, needed = ("{}.{}".format(*release) for release in (nki, COMPILERS[nki]))
-        problems.append(f"nki {ours} goes with neuronx-cc {needed}, not {_installed('neuronx-cc')}")
-    if torch > (2, 9) and _answer(_devices).endswith("trn1"):
+    if needed and sdk.release(compiler) not in ((), sdk.release(needed)):
+        problems.append(f"nki {nki} goes with neuronx-cc {needed}, not {compiler}")
+    if sdk.release(_installed("torch-neuronx")) > (2, 9) and _answer(_devices).endswith("trn1"):
         problems.append("torch-neuronx after 2.9 is for trn2 and trn3, and not for this chip")
     return problems
 
@@ -124,32 +118,25 @@ def backend_problem() -> str | None:
 
 def run_checks(checks: Sequence[Check]) -> Iterator[Outcome]:
     """One outcome for each check, on the current backend. Only a device settles anything."""
-    try:
-        backend, target = host.current_backend(), host.configured_target()
-        if backend == "device":
-            sdk.supported_nki()
-    except Exception as error:
-        yield from [Outcome("error", _describe(error))] * len(checks)
-        return
-    yield from (_isolated if backend == "device" else _outcomes)(checks, target)
+    return _isolated(checks) if _answer(host.current_backend) == "device" else _outcomes(checks)
 
 
-def _outcomes(checks: Sequence[Check], target: Target) -> Iterator[Outcome]:
+def _outcomes(checks: Sequence[Check]) -> Iterator[Outcome]:
     for check in checks:
         try:
-            outcome = check.outcome(target)
+            outcome = check.outcome(host.configured_target())
         except Exception as error:
             outcome = Outcome("error", _describe(error))
         yield outcome
 
 
-def _isolated(checks: Sequence[Check], target: Target) -> Iterator[Outcome]:
+def _isolated(checks: Sequence[Check]) -> Iterator[Outcome]:
     """Run in a child, and go on in another if a check brings the Neuron runtime down."""
     waiting = list(checks)
     while waiting:
         failure = "it gave no answer"
         try:
-            for outcome in child.stream(_outcomes, (waiting, target), {host.BACKEND: "device"}):
+            for outcome in child.stream(_outcomes, (waiting,), {host.BACKEND: "device"}):
                 waiting.pop(0)
                 yield outcome
         except OSError as error:

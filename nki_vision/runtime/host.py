@@ -19,26 +19,18 @@ SYSFS = Path("/sys/devices/virtual/neuron_device")
 
 
 @cache
-def _device_files(folder: Path) -> tuple[str, ...]:
-    return tuple(sorted(path.name for path in folder.glob("neuron[0-9]*")))
+def devices() -> tuple[str, ...]:
+    """The names of the Neuron device files. In a container they need not start at neuron0."""
+    return tuple(sorted(path.name for path in DEV.glob("neuron[0-9]*")))
 
 
 @cache
-def _architecture(folder: Path) -> str:
-    files = folder.glob("neuron*/neuron_core0/info/architecture/arch_type")
-    return next((path.read_text().strip() for path in files), "")
-
-
-def devices() -> tuple[str, ...]:
-    """The names of the Neuron device files. In a container they need not start at neuron0."""
-    return _device_files(DEV)
-
-
 def device_chip() -> Chip | None:
     """The chip of this host's devices, or None if it has none."""
     if not devices():
         return None
-    arch = _architecture(SYSFS)
+    files = SYSFS.glob("neuron*/neuron_core0/info/architecture/arch_type")
+    arch = next((path.read_text().strip() for path in files), "")
     for chip in CHIPS.values():
         if arch == f"NCv{chip.generation}":
             return chip
@@ -63,12 +55,13 @@ def current_backend() -> str:
     return name
 
 
-def _chip(name: str | None) -> Chip:
+def _configured_chip() -> Chip:
     """The chip that the environment names, else the device's, else trn1."""
+    name = os.environ.get(TARGET)
     return chip_named(name, TARGET) if name else device_chip() or TRN1
 
 
-def _requested_cores() -> str | None:
+def _requested_cores() -> int | None:
     """The variable, or the compiler's flag for the same thing, which sets the graph's cores."""
     cores, flags = os.environ.get(CORES), os.environ.get(COMPILER_FLAGS)
     flagged = flags and re.findall(r"(?:^|\s)--?(?:lnc|logical-nc-config)[=\s]+(\d+)", flags)
@@ -77,32 +70,28 @@ def _requested_cores() -> str | None:
             f"{CORES}={cores}, but {COMPILER_FLAGS} compiles graphs for {flagged[-1]}; a kernel "
             "and its graph need the same number of cores, so remove that flag."
         )
-    return flagged[-1] if flagged else cores
-
-
-def _with_cores(chip: Chip, name: str | None, cores: str | None) -> Target:
+    cores = flagged[-1] if flagged else cores
     if cores and cores not in ("1", "2"):
         raise ValueError(f"{CORES}={cores!r} is not a number of cores; set it to 1 or 2.")
-    # Left alone, the Neuron runtime pairs the cores that can be paired, and a kernel must match it.
-    paired = chip.max_cores > 1 and devices() and chip == _chip(name)
-    return Target(chip, min(int(cores or (2 if paired else 1)), chip.max_cores))
+    return int(cores) if cores else None
+
+
+def _default_cores(chip: Chip) -> int:
+    """Left alone, the Neuron runtime pairs the cores that it can, and a kernel must match it."""
+    return 2 if chip.max_cores > 1 and devices() and chip == _configured_chip() else 1
 
 
 def target_for(chip: Chip) -> Target:
     """`chip`, with as many of the requested cores as it has."""
-    return _with_cores(chip, os.environ.get(TARGET), _requested_cores())
+    return Target(chip, min(_requested_cores() or _default_cores(chip), chip.max_cores))
 
 
 def configured_target() -> Target:
-    return _configured_target(os.environ.get(TARGET), _requested_cores(), DEV)
-
-
-@cache
-def _configured_target(name: str | None, cores: str | None, device_folder: Path) -> Target:
-    target = _with_cores(_chip(name), name, cores)
-    if cores and int(cores) > target.cores:
+    chip = _configured_chip()
+    cores = _requested_cores() or _default_cores(chip)
+    if cores > chip.max_cores:
         raise ValueError(
-            f"{CORES}=2, or --lnc in {COMPILER_FLAGS}, asks for two cores, and {target.chip.name} "
-            f"runs a kernel on one; unset it, or set {TARGET} to trn2 or trn3."
+            f"{CORES}=2, or --lnc in {COMPILER_FLAGS}, asks for two cores, and {chip.name} runs a "
+            f"kernel on one; unset it, or set {TARGET} to trn2 or trn3."
         )
-    return target
+    return Target(chip, cores)

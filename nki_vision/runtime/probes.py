@@ -75,10 +75,7 @@ class Probe:
         return self._run(plan, inputs)
 
     def _run(self, plan: Plan, inputs: list[np.ndarray]) -> Outcome:
-        return self._compare(launch(plan, inputs))
-
-    def _compare(self, results: Arrays) -> Outcome:
-        for result, expected in zip(results, self.expected):
+        for result, expected in zip(launch(plan, inputs), self.expected):
             got, want = np.broadcast_arrays(result.astype(np.float64), expected.astype(np.float64))
             wrong = ~np.isclose(got, want, rtol=self.rtol, atol=0, equal_nan=True)
             if wrong.any():
@@ -96,8 +93,7 @@ class TimedProbe(Probe):
     def _run(self, plan: Plan, inputs: list[np.ndarray]) -> Outcome:
         with warnings.catch_warnings():
             warnings.filterwarnings("error", module=timed.__module__)
-            results, latency = timed(partial(launch, plan, inputs), warmup=1, iters=5)
-        outcome = self._compare(results)
+            outcome, latency = timed(partial(super()._run, plan, inputs), warmup=1, iters=5)
         if outcome.status != "ok" or latency.source != "measured":
             return outcome
         measured_us, modelled_us = latency.get_latency_percentile(50), price(plan).latency_us
@@ -115,10 +111,8 @@ class NanProbe(Probe):
             for result in launch(plan, inputs)
         ]
         paired, reduced = (meanings.get(values, values) for values in found)
-        status = "ok" if meanings.keys() >= set(found) else "differs"
-        return Outcome(
-            status, f"the maximum of two tiles gives {paired}, and a reduction {reduced}"
-        )
+        detail = f"the maximum of two tiles gives {paired}, and a reduction {reduced}"
+        return Outcome("ok" if meanings.keys() >= set(found) else "differs", detail)
 
 
 def _noise(columns: int) -> np.ndarray:

@@ -10,12 +10,10 @@ from typing import Any
 
 import numpy as np
 
-Timing = tuple[dict[str, bytes], list[float]]
-
 
 def time_neff(
     module: str, neff: str, inputs: dict[str, tuple[bytes, str]], warmup: int, iters: int
-) -> Iterator[Timing]:
+) -> Iterator[tuple[dict[str, bytes], list[float]]]:
     """Yield the outputs by name and the durations in ms. An input is its bytes and its dtype."""
     model_class, tensor_class = _classes(module)
     model = model_class.load_from_neff(neff)

@@ -8,7 +8,7 @@ import pytest
 from nki_vision import cost, runtime
 from nki_vision.bench.cases import Case
 from nki_vision.hardware import CHIPS
-from nki_vision.runtime import compile_time, host
+from nki_vision.runtime import device, host
 from nki_vision.testing import benchmark
 from tests.runtime.calls import IMAGE, pool
 
@@ -33,7 +33,7 @@ def warnings_of(*calls):
 def test_a_long_compile_is_announced_once(fake_sdk, monkeypatch, plan, wrap):
     fake_sdk()
     instructions = runtime.price(plan).instructions
-    monkeypatch.setattr(compile_time, "LONG_INSTRUCTIONS", instructions - 1)
+    monkeypatch.setattr(device, "LONG_INSTRUCTIONS", instructions - 1)
     call = wrap(lambda: runtime.launch(plan, [IMAGE]))
     (warning,) = warnings_of(call, call)
     assert f"has {instructions} instructions" in warning
@@ -44,7 +44,7 @@ def test_a_long_compile_is_announced_once(fake_sdk, monkeypatch, plan, wrap):
 def test_only_a_long_compile_for_a_device_is(fake_sdk, monkeypatch, plan, backend, spare):
     fake_sdk()
     monkeypatch.setenv(host.BACKEND, backend)
-    monkeypatch.setattr(compile_time, "LONG_INSTRUCTIONS", runtime.price(plan).instructions + spare)
+    monkeypatch.setattr(device, "LONG_INSTRUCTIONS", runtime.price(plan).instructions + spare)
     assert warnings_of(lambda: runtime.launch(plan, [IMAGE])) == []
 
 
@@ -59,7 +59,7 @@ def test_the_gradient_of_a_1080p_warp_is_announced(fake_sdk):
 
 def test_a_brief_launch_is_not_even_counted(fake_sdk, monkeypatch, plan):
     fake_sdk()
-    monkeypatch.setattr(compile_time, "price", lambda plan: pytest.fail("it was counted"))
+    monkeypatch.setattr(device, "price", lambda plan: pytest.fail("it was counted"))
     assert warnings_of(lambda: runtime.launch(plan, [IMAGE])) == []
 
 
@@ -68,4 +68,4 @@ def test_no_launch_is_denser_than_that_shortcut_assumes(chip):
     engines = ("tensor", "vector", "scalar", "gpsimd")
     shortest_ns = [cost.compute_ns(CHIPS[chip], engine, 0) for engine in engines]
     per_us = sum(1000 / ns for ns in (*shortest_ns, cost.DMA_STATIC_ISSUE_NS))
-    assert per_us <= compile_time.MOST_INSTRUCTIONS_PER_US
+    assert per_us <= device.MOST_INSTRUCTIONS_PER_US

@@ -8,7 +8,7 @@ import pytest
 
 import nki_vision as nv
 from nki_vision import runtime
-from nki_vision.runtime import advice, device, host
+from nki_vision.runtime import advice, device, host, stopwatch
 from nki_vision.testing import benchmark, bfloat16
 from tests.runtime.calls import IMAGE, assert_pooled, pool
 from tests.support.compare import assert_close, assert_exact
@@ -194,6 +194,7 @@ def test_the_parts_of_a_run_and_the_launches_of_a_call_are_added(fake_sdk):
 def test_an_unexpected_report_is_not_guessed_at(fake_sdk, monkeypatch, names, durations, message):
     fake_sdk()
     monkeypatch.setattr(device, "compiled", nullcontext)
-    monkeypatch.setattr(device, "_time", lambda *_: (dict.fromkeys(names, b""), [1.0] * durations))
+    report = dict.fromkeys(names, b""), [1.0] * durations
+    monkeypatch.setattr(stopwatch, "time_neff", lambda *_: [report])
     with pytest.raises(runtime.NeuronError, match=message):
         benchmark(pool, iters=4)()

@@ -128,6 +128,8 @@ def fake_sdk(tmp_path_factory, monkeypatch):
         while installed:
             installed.pop().close()
         _take_sdk_modules()
+        host.devices.cache_clear()
+        host.device_chip.cache_clear()
         importlib.invalidate_caches()
 
     def install(**options):

@@ -5,14 +5,11 @@ A rule marked NCC_... is the compiler's verifier's, as reported by others; AWS's
 
 from typing import Any
 
-import ml_dtypes
-import numpy as np
-
 from nki_vision import cost
 from nki_vision.emulator.machine.core import Core, Instruction
 from nki_vision.emulator.machine.errors import KernelError
 from nki_vision.emulator.machine.layout import collide
-from nki_vision.emulator.machine.names import INTEGERS, PSUM, SBUF, Engine
+from nki_vision.emulator.machine.names import PSUM, SBUF, Engine
 from nki_vision.emulator.machine.tensor import Tensor
 from nki_vision.hardware import MAX_FREE_COUNT, MAX_FREE_STRIDE
 
@@ -79,10 +76,3 @@ def check_alike(dst: Tensor, free_dims: int = 4, **inputs: Tensor) -> int:
                 "broadcasts by itself"
             )
     return dst.layout.free_size
-
-
-def check_range(dst: Tensor, *values: int) -> None:
-    limits = np.iinfo(dst.dtype) if dst.dtype in INTEGERS else ml_dtypes.finfo(dst.dtype)
-    for value in values:
-        if not float(limits.min) <= value <= float(limits.max):
-            raise KernelError(f"the value {value} is outside the range of dst {dst}")

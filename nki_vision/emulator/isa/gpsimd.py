@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from nki_vision.cost import GPSIMD_START_CYCLES, gather_cycles
-from nki_vision.emulator.isa.compute import check_alike, check_range, check_tile, issue
+from nki_vision.emulator.isa.compute import check_alike, check_tile, issue
 from nki_vision.emulator.isa.numerics import apply, read, write
+from nki_vision.emulator.machine import names
 from nki_vision.emulator.machine.core import Core, in_kernel
 from nki_vision.emulator.machine.errors import KernelError, check_int, split_pattern
 from nki_vision.emulator.machine.layout import MAX_DIMS, Ints, pattern_values
-from nki_vision.emulator.machine.names import COMPARISONS, EQUAL, INTEGERS, UINT32, Name, check_op
+from nki_vision.emulator.machine.names import INTEGERS, UINT32, Name
 from nki_vision.emulator.machine.tensor import Tensor
 from nki_vision.hardware import GATHER_MAX, MAX_IOTA_STEP
 
@@ -22,7 +23,8 @@ def iota(
 ) -> None:
     size = check_alike(dst)
     steps, counts, extremes = _ramp(dst, pattern, offset, channel_multiplier)
-    check_range(dst, *extremes)
+    for value in extremes:
+        names.check_range(dst.dtype, value)
     issue(core, "gpsimd", GPSIMD_START_CYCLES + size, dst)
     if core.computes:
         values = offset + pattern_values(steps, counts)
@@ -37,12 +39,12 @@ def affine_select(
     channel_multiplier: int,
     on_true_tile: Tensor,
     on_false_value: float,
-    cmp_op: Name = EQUAL,
+    cmp_op: Name = names.EQUAL,
     offset: int = 0,
 ) -> None:
     size = check_alike(dst, on_true_tile=on_true_tile)
     steps, counts, _ = _ramp(dst, pattern, offset, channel_multiplier)
-    check_op("cmp_op", cmp_op, COMPARISONS)
+    names.check_op("cmp_op", cmp_op, names.COMPARISONS)
     if type(on_false_value) not in (int, float):
         raise KernelError(f"on_false_value is {on_false_value!r}; it must be a Python number")
     issue(core, "gpsimd", GPSIMD_START_CYCLES + size, dst, on_true_tile)

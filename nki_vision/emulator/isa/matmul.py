@@ -22,12 +22,26 @@ def nc_matmul(
     *,
     accumulate: bool,
 ) -> None:
-    _check_matmul(dst, stationary, moving)
+    for role, tile in (("dst", dst), ("stationary", stationary), ("moving", moving)):
+        check_tile(role, tile, free_dims=3)
+    columns = moving.layout.free_size
+    if columns > MATMUL_MOVING_MAX:
+        raise KernelError(f"moving {moving} has a free size over {MATMUL_MOVING_MAX}")
+    if stationary.shape[0] != moving.shape[0]:
+        raise KernelError(f"stationary {stationary} and moving {moving} must agree in partitions")
+    shape = (stationary.layout.free_size, columns)
+    if (dst.shape[0], dst.layout.free_size) != shape or dst.dtype != FLOAT32:
+        raise KernelError(f"dst {dst} must be float32{list(shape)}, the inputs' free sizes")
+    dtypes = {stationary.dtype, moving.dtype}
+    if dtypes != {FLOAT32} and not dtypes <= HALF_FLOATS:
+        raise KernelError(
+            f"stationary {stationary} and moving {moving} must be both float32, or each float16 "
+            "or bfloat16"
+        )
     if type(accumulate) is not bool:
         raise KernelError(f"accumulate is {accumulate!r}; it must be True or False")
-    _note_product(dst, accumulate)
-    cycles = matmul_cycles(moving.dtype, dst.shape[0], dst.layout.free_size)
-    issue(core, "tensor", cycles, dst, stationary, moving)
+    cycles = matmul_cycles(moving.dtype, *shape)
+    _issue_product(core, cycles, dst, stationary, moving, accumulate=accumulate)
     if core.computes:
         flat = (moving.shape[0], -1)
         left, right = (np.ascontiguousarray(read(tile, flat)) for tile in (stationary, moving))
@@ -45,56 +59,30 @@ def nc_transpose(core: Core, dst: Tensor, data: Tensor, engine: Engine = Engine.
     if (dst.shape[0], dst.layout.free_size) != (free, partitions):
         raise KernelError(f"dst {dst} must be [{free}, {partitions}], the transpose of {data}")
     choose_engine(engine, "tensor")
-    _check_memories(dst, data=data)
     if data.dtype not in FLOATS:
         raise KernelError(f"data {data} must hold floats for the Tensor engine")
     dtype = FLOAT32 if core.chip.is_trn1 else data.dtype
     if dst.dtype != dtype:
         raise KernelError(f"dst {dst} must be {dtype} on {core.chip.name}")
-    _note_product(dst, accumulate=False)
     cycles = transpose_cycles(core.chip, data.dtype, partitions, free)
-    issue(core, "tensor", cycles, dst, data)
+    _issue_product(core, cycles, dst, data, accumulate=False)
     if core.computes and core.chip.is_trn1:  # A matmul with the identity spreads NaN.
         write(dst, read(data, data.shape).T @ np.eye(partitions, dtype=FLOAT32))
     elif core.computes:
         write(dst, data.array().T)
 
 
-def _check_matmul(dst: Tensor, stationary: Tensor, moving: Tensor) -> None:
-    for role, tile in (("dst", dst), ("stationary", stationary), ("moving", moving)):
-        check_tile(role, tile, free_dims=3)
-    columns = moving.layout.free_size
-    if columns > MATMUL_MOVING_MAX:
-        raise KernelError(f"moving {moving} has a free size over {MATMUL_MOVING_MAX}")
-    if stationary.shape[0] != moving.shape[0]:
-        raise KernelError(f"stationary {stationary} and moving {moving} must agree in partitions")
-    product = (stationary.layout.free_size, columns)
-    if (dst.shape[0], dst.layout.free_size) != product or dst.dtype != FLOAT32:
-        raise KernelError(f"dst {dst} must be float32{list(product)}, the inputs' free sizes")
-    dtypes = {stationary.dtype, moving.dtype}
-    if dtypes != {FLOAT32} and not dtypes <= HALF_FLOATS:
-        raise KernelError(
-            f"stationary {stationary} and moving {moving} must be both float32, or each float16 "
-            "or bfloat16"
-        )
-    _check_memories(dst, stationary=stationary, moving=moving)
-
-
-def _check_memories(dst: Tensor, **inputs: Tensor) -> None:
-    for role, tile in inputs.items():
-        if tile.buffer is not SBUF:
-            raise KernelError(f"{role} {tile} must be in SBUF for the Tensor engine")
-    if dst.buffer is not PSUM:
-        raise KernelError(f"dst {dst} must be in PSUM for the Tensor engine")
+def _issue_product(
+    core: Core, cycles: float, dst: Tensor, *inputs: Tensor, accumulate: bool
+) -> None:
+    if dst.buffer is not PSUM or any(tile.buffer is not SBUF for tile in inputs):
+        raise KernelError(f"dst {dst} must be in PSUM, and the inputs {inputs} must be in SBUF")
     _, _, start, end = dst.extent
     if start // PSUM_BANK_BYTES != (end - 1) // PSUM_BANK_BYTES:
         raise KernelError(
             f"dst {dst} spans bytes {start} to {end}; it must lie within one PSUM bank of "
             f"{PSUM_BANK_BYTES}"
         )
-
-
-def _note_product(dst: Tensor, accumulate: bool) -> None:
     tile, place = dst.storage, dst.place
     tile.products |= {place}
     tile.accumulates |= accumulate
@@ -109,3 +97,4 @@ def _note_product(dst: Tensor, accumulate: bool) -> None:
             "matmul wrote, and start a sum with accumulate=False"
         )
     tile.running_sum = place
+    issue(core, "tensor", cycles, dst, *inputs)

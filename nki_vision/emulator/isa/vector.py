@@ -7,13 +7,7 @@ from typing import Any
 import numpy as np
 
 from nki_vision import cost
-from nki_vision.emulator.isa.compute import (
-    check_alike,
-    check_range,
-    check_tile,
-    choose_engine,
-    issue,
-)
+from nki_vision.emulator.isa.compute import check_alike, check_tile, choose_engine, issue
 from nki_vision.emulator.isa.numerics import apply, copy, read, write
 from nki_vision.emulator.machine import names
 from nki_vision.emulator.machine.core import Core, in_kernel
@@ -24,12 +18,6 @@ from nki_vision.hardware import FLOAT32, INT32
 
 Scalar = Tensor | float
 
-_ACTIVATIONS: dict[str, Any] = {
-    "copy": np.asarray,
-    "relu": partial(apply, names.MAXIMUM, right=np.zeros((), FLOAT32)),
-    "abs": np.abs,
-    "sign": np.sign,
-}
 # NumPy reduces a short last axis slowly; up to this length a pass for each position is faster.
 _SHORT_WINDOW = 32
 
@@ -37,10 +25,10 @@ _SHORT_WINDOW = 32
 @in_kernel
 def memset(core: Core, dst: Tensor, value: Any, engine: Engine = Engine.unknown) -> None:
     size = check_alike(dst)
-    if dst.dtype in INTEGERS or type(value) is not float:
-        check_int(value, "value")
     if dst.dtype in INTEGERS:
-        check_range(dst, value)
+        names.check_range(dst.dtype, check_int(value, "value"))
+    elif type(value) is not float:
+        check_int(value, "value")
     issue(core, choose_engine(engine, "vector", "gpsimd"), size, dst)
     if core.computes:
         dst.array()[...] = value if dst.dtype in INTEGERS else np.float32(value).astype(dst.dtype)
@@ -92,7 +80,11 @@ def activation(
             values = values * _read_scalar(scale, dst)
         if bias is not None:
             values = values + _read_scalar(bias, dst)
-        write(dst, _ACTIVATIONS[op.name](values))
+        if op.name == "relu":
+            values = apply(names.MAXIMUM, values, np.zeros((), FLOAT32))
+        elif op.name != "copy":
+            values = getattr(np, op.name)(values)
+        write(dst, values)
 
 
 @in_kernel

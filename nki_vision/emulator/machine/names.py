@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from nki_vision.emulator.machine.errors import KernelError
@@ -56,6 +57,12 @@ def check_dtype(dtype: Any) -> np.dtype[Any]:
     if not isinstance(dtype, np.dtype) or dtype not in DTYPES:
         raise KernelError(f"dtype {dtype!r} is not one of nl's dtypes")
     return dtype
+
+
+def check_range(dtype: np.dtype[Any], value: int) -> None:
+    limits = np.iinfo(dtype) if dtype in INTEGERS else ml_dtypes.finfo(dtype)
+    if not float(limits.min) <= value <= float(limits.max):
+        raise KernelError(f"the value {value} is outside the range of dst's {dtype}")
 
 
 def check_op(role: str, op: Any, allowed: tuple[Name, ...]) -> None:

@@ -7,13 +7,14 @@ watches one moment at a time, and looks for the next only among those that have 
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from sys import maxsize
 
 from nki_vision.emulator.machine.core import Core
 from nki_vision.emulator.machine.storage import Extent, History, overlap
 from nki_vision.emulator.timing.placement import place_tiles
 
+START = -1  # the moment at which the launch begins
 _ALL = (0, maxsize, 0, maxsize)
 
 
@@ -21,18 +22,14 @@ class Dependencies:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._previous = place_tiles(core)
-        self._passed = [False] * (2 * len(core.instructions))
+        self._passed = [False] * (2 * len(core.instructions) + 1)  # The last is START.
         self._waits = [self._moments(number) for number in range(len(core.instructions))]
-        self._watchers: defaultdict[int, list[int]] = defaultdict(list)
+        self._watchers = defaultdict(list, {START: list(range(len(core.instructions)))})
 
-    def reach(self, moment: int) -> Iterable[int]:
-        """Let a moment pass. Returns the instructions that waited for it last."""
-        self._passed[moment] = True
-        return self.unblocked(self._watchers.pop(moment)) if moment in self._watchers else ()
-
-    def unblocked(self, numbers: Iterable[int]) -> Iterator[int]:
-        """The instructions that have nothing left to wait for. The others go on watching."""
-        for number in numbers:
+    def reach(self, now: int) -> Iterator[int]:
+        """Let a moment pass, and yield the instructions that have nothing left to wait for."""
+        self._passed[now] = True
+        for number in self._watchers.pop(now, ()):
             for moment in self._waits[number]:
                 if not self._passed[moment]:
                     self._watchers[moment].append(number)

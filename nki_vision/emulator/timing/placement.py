@@ -1,7 +1,6 @@
 """Room on the chip: tiles live from first use to last, and inherit the room of dead ones."""
 
 from collections import deque
-from collections.abc import Iterator
 
 from nki_vision.emulator.machine.core import Core
 from nki_vision.emulator.machine.errors import KernelError
@@ -12,14 +11,15 @@ from nki_vision.hardware import PSUM_BANK_BYTES
 
 def place_tiles(core: Core) -> dict[Footprint, list[Footprint]]:
     """For each tile, the dead tiles whose room it takes, from the longest dead."""
-    return dict([*_place(core, SBUF), *_place(core, PSUM)])
+    return {**_place(core, SBUF), **_place(core, PSUM)}
 
 
-def _place(core: Core, buffer: Buffer) -> Iterator[tuple[Footprint, list[Footprint]]]:
+def _place(core: Core, buffer: Buffer) -> dict[Footprint, list[Footprint]]:
     births = [footprint for footprint in core.footprints if footprint.buffer is buffer]
     deaths = deque(sorted(births, key=lambda footprint: footprint.accesses[-1][0]))
     room = capacity = core.capacity(buffer)
     free: deque[tuple[int, Footprint | None]] = deque([(room, None)])  # oldest first
+    previous: dict[Footprint, list[Footprint]] = {tile: [] for tile in births}
     for tile in births:
         born = tile.accesses[0][0]
         while deaths[0].accesses[-1][0] < born:
@@ -33,22 +33,18 @@ def _place(core: Core, buffer: Buffer) -> Iterator[tuple[Footprint, list[Footpri
                 f"the first use of a tile of shape {tile.shape}; live tiles need "
                 f"{capacity - room:,} bytes a partition, and {core.chip.name} has {capacity:,}"
             )
-        yield tile, _take(free, _room(tile))
+        wanted = _room(tile)
+        while wanted > 0:
+            size, owner = free.popleft()
+            if size > wanted:
+                free.appendleft((size - wanted, owner))
+            if owner is not None:
+                previous[tile].append(owner)
+            wanted -= size
+    return previous
 
 
 def _room(tile: Footprint) -> int:
     if tile.buffer is PSUM:
         return -(-tile.row_bytes // PSUM_BANK_BYTES) * PSUM_BANK_BYTES
     return tile.row_bytes
-
-
-def _take(free: deque[tuple[int, Footprint | None]], wanted: int) -> list[Footprint]:
-    owners = []
-    while wanted > 0:
-        size, owner = free.popleft()
-        if size > wanted:
-            free.appendleft((size - wanted, owner))
-        if owner is not None:
-            owners.append(owner)
-        wanted -= size
-    return owners

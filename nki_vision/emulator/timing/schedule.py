@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nki_vision import cost
 from nki_vision.emulator.machine.core import Core, Instruction
-from nki_vision.emulator.timing.dependencies import Dependencies
+from nki_vision.emulator.timing.dependencies import START, Dependencies
 from nki_vision.hardware import DMA_ENGINES, Chip
 
 ENGINES = ("dma", "tensor", "vector", "scalar", "gpsimd")
@@ -85,11 +85,15 @@ def _schedule(core: Core) -> tuple[list[float], float]:
     result_ns = {engine: cost.result_ns(core.chip, engine) for engine in ENGINES}
     dependencies = Dependencies(core)
     ready: dict[int, list[int]] = {need: [] for need in needs}  # heaps of instructions
-    for number in dependencies.unblocked(range(len(needs))):
-        heappush(ready[needs[number]], number)
-    agenda: list[tuple[float, int, int]] = []  # a heap of (time, moment, the resources freed)
-    starts, now, busy = [0.0] * len(needs), 0.0, 0
-    while True:
+    agenda = [(0.0, START, 0)]  # a heap of (time, moment, the resources that it frees)
+    starts, busy = [0.0] * len(needs), 0
+    while agenda:
+        now = agenda[0][0]
+        while agenda and agenda[0][0] == now:
+            _, moment, freed = heappop(agenda)
+            busy &= ~freed
+            for number in dependencies.reach(moment):
+                heappush(ready[needs[number]], number)
         for number in sorted([queue[0] for queue in ready.values() if queue]):
             need, instruction = needs[number], core.instructions[number]
             if need & busy:
@@ -102,11 +106,4 @@ def _schedule(core: Core) -> tuple[list[float], float]:
                 need = instruction.dma_engines
             heappush(agenda, (now + instruction.engine_ns, 2 * number, need))
             heappush(agenda, (end + result_ns[instruction.engine], 2 * number + 1, 0))
-        if not agenda:
-            return starts, now
-        now = agenda[0][0]
-        while agenda and agenda[0][0] == now:
-            _, moment, freed = heappop(agenda)
-            busy &= ~freed
-            for number in dependencies.reach(moment):
-                heappush(ready[needs[number]], number)
+    return starts, now
