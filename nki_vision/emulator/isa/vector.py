@@ -136,7 +136,7 @@ def tensor_tensor(
 ) -> None:
     size = check_alike(dst, free_dims=3, data1=data1, data2=data2)
     check_op("op", op, names.ARITHMETIC + names.BITWISE)
-    unit, dtype = choose_engine(engine, "vector"), FLOAT32
+    unit, dtype = choose_engine(engine, "vector"), "float32"
     tiles, dtypes = (dst, data1, data2), (dst.dtype, data1.dtype, data2.dtype)
     in_sbuf = dst.buffer is data1.buffer is data2.buffer is SBUF
     packed = in_sbuf and all(tile.layout.inner_stride == 1 for tile in tiles)
@@ -146,10 +146,10 @@ def tensor_tensor(
     if op in names.BITWISE:
         if not one_integer:
             raise KernelError(f"{op} needs one integer dtype throughout, not {list(tiles)}")
-        dtype = dst.dtype
+        dtype = dst.dtype.str
     elif engine is Engine.unknown and in_sbuf and one_integer and dst.dtype.itemsize == 4:
         # float64 is exact on every result that does not saturate.
-        unit, dtype, rate = "gpsimd", np.dtype(np.float64), cost.GPSIMD_PAIR_CYCLES
+        unit, dtype, rate = "gpsimd", "float64", cost.GPSIMD_PAIR_CYCLES
     issue(core, unit, size * rate, *tiles)
     if core.computes:
         write(dst, apply(op, read(data1, dst.shape, dtype), read(data2, dst.shape, dtype)))

@@ -14,7 +14,7 @@ UINT32 = np.dtype(np.uint32)
 HALF_FLOATS = frozenset((FLOAT16, BFLOAT16))
 FLOATS = HALF_FLOATS | {FLOAT32}
 INTEGERS = frozenset((UINT8, np.dtype(np.int16), np.dtype(np.uint16), INT32, UINT32))
-DTYPES = FLOATS | INTEGERS
+DTYPES: frozenset[Any] = FLOATS | INTEGERS
 
 Engine = Enum("Engine", "unknown tensor vector gpsimd")
 OobMode = Enum("OobMode", "error skip")
@@ -49,8 +49,8 @@ ARITHMETIC = (ADD, MULTIPLY, Name("subtract"), MAXIMUM, MINIMUM, *COMPARISONS)
 BITWISE = (Name("bitwise_and"), Name("bitwise_xor"))
 ACTIVATIONS = tuple(map(Name, ("copy", "relu", "abs", "sign")))
 
-_BUFFERS = (SBUF, PSUM, SHARED_HBM, PRIVATE_HBM)
-CONSTANTS = {item.name: item for item in (*DTYPES, *_BUFFERS, *ARITHMETIC, *BITWISE, *ACTIVATIONS)}
+_NAMES = (SBUF, PSUM, SHARED_HBM, PRIVATE_HBM, *ARITHMETIC, *BITWISE, *ACTIVATIONS)
+CONSTANTS = {dtype.name: dtype for dtype in DTYPES} | {name.name: name for name in _NAMES}
 
 
 def check_dtype(dtype: Any) -> np.dtype[Any]:

@@ -45,8 +45,8 @@ class Tensor:
         key = key if type(key) is tuple else (key,)
         if len(key) > len(self.shape):
             raise KernelError(f"indexing: {key} has more indices than {self} has dimensions")
-        on_chip = self.buffer.on_chip
-        offset, shape, strides = self.offset, [], []
+        shape: list[int] = []
+        offset, strides, on_chip = self.offset, [], self.buffer.on_chip
         for index, size, stride in zip(key, self.shape, self.strides):
             start, count, step = _span_of(index, size)
             offset += start * stride
