@@ -1,7 +1,7 @@
 """The kernels as PyTorch functions and modules, and `accelerate` for a model that exists."""
 
 try:
-    import torch as _torch  # noqa: F401
+    from torch import nn
 except ModuleNotFoundError as error:
     if error.name != "torch":
         raise
@@ -11,104 +11,59 @@ except ModuleNotFoundError as error:
         name="torch",
     ) from None
 
-from nki_vision.torch import _pickles
-from nki_vision.torch._detection import DeformConv2d, MultiScaleRoIAlign, RoIAlign
-from nki_vision.torch._functional import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_avg_pool3d,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-    adaptive_max_pool3d,
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
-    deform_conv2d,
-    grid_sample,
-    interpolate,
-    lp_pool1d,
-    lp_pool2d,
-    lp_pool3d,
-    max_pool1d,
-    max_pool2d,
-    max_pool3d,
-    ms_deform_attn,
-    roi_align,
-    select_and_scatter,
-)
-from nki_vision.torch._modules import (
-    AdaptiveAvgPool1d,
-    AdaptiveAvgPool2d,
-    AdaptiveAvgPool3d,
-    AdaptiveMaxPool1d,
-    AdaptiveMaxPool2d,
-    AdaptiveMaxPool3d,
-    AvgPool1d,
-    AvgPool2d,
-    AvgPool3d,
-    LPPool1d,
-    LPPool2d,
-    LPPool3d,
-    MaxPool1d,
-    MaxPool2d,
-    MaxPool3d,
-    Upsample,
-    UpsamplingBilinear2d,
-    UpsamplingNearest2d,
-)
-from nki_vision.torch.reports.calls import report
-from nki_vision.torch.routing.blocks import accelerated
-from nki_vision.torch.routing.models import accelerate, restore
-from nki_vision.torch.routing.survey import profile_layers
+from nki_vision.specification.ranks import of_rank as _of_rank
+from nki_vision.torch import _functions, _pickles
+from nki_vision.torch._layers import DeformConv2d as DeformConv2d
+from nki_vision.torch._layers import MultiScaleRoIAlign as MultiScaleRoIAlign
+from nki_vision.torch._layers import RoIAlign as RoIAlign
+from nki_vision.torch._layers import layer as _layer
+from nki_vision.torch.reports.calls import report as report
+from nki_vision.torch.routing import boxes, deformable, routes
+from nki_vision.torch.routing.control import accelerate as accelerate
+from nki_vision.torch.routing.control import accelerated as accelerated
+from nki_vision.torch.routing.control import restore as restore
+from nki_vision.torch.routing.survey import profile_layers as profile_layers
 
-__all__ = [
-    "AdaptiveAvgPool1d",
-    "AdaptiveAvgPool2d",
-    "AdaptiveAvgPool3d",
-    "AdaptiveMaxPool1d",
-    "AdaptiveMaxPool2d",
-    "AdaptiveMaxPool3d",
-    "AvgPool1d",
-    "AvgPool2d",
-    "AvgPool3d",
-    "DeformConv2d",
-    "LPPool1d",
-    "LPPool2d",
-    "LPPool3d",
-    "MaxPool1d",
-    "MaxPool2d",
-    "MaxPool3d",
-    "MultiScaleRoIAlign",
-    "RoIAlign",
-    "Upsample",
-    "UpsamplingBilinear2d",
-    "UpsamplingNearest2d",
-    "accelerate",
-    "accelerated",
-    "adaptive_avg_pool1d",
-    "adaptive_avg_pool2d",
-    "adaptive_avg_pool3d",
-    "adaptive_max_pool1d",
-    "adaptive_max_pool2d",
-    "adaptive_max_pool3d",
-    "avg_pool1d",
-    "avg_pool2d",
-    "avg_pool3d",
-    "deform_conv2d",
-    "grid_sample",
-    "interpolate",
-    "lp_pool1d",
-    "lp_pool2d",
-    "lp_pool3d",
-    "max_pool1d",
-    "max_pool2d",
-    "max_pool3d",
-    "ms_deform_attn",
-    "profile_layers",
-    "report",
-    "restore",
-    "roi_align",
-    "select_and_scatter",
-]
+interpolate = _functions.interpolate
+grid_sample = _functions.grid_sample
+select_and_scatter = _functions.select_and_scatter
+ms_deform_attn = _functions.ms_deform_attn
+roi_align = _functions.running(boxes.roi_align)
+deform_conv2d = _functions.running(deformable.deform_conv2d)
+max_pool1d = _of_rank(1, _functions.max_pool)
+max_pool2d = _of_rank(2, _functions.max_pool)
+max_pool3d = _of_rank(3, _functions.max_pool)
+avg_pool1d = _functions.avg_pool1d
+avg_pool2d = _of_rank(2, _functions.avg_pool)
+avg_pool3d = _of_rank(3, _functions.avg_pool)
+lp_pool1d = _of_rank(1, _functions.running(routes.lp_pool))
+lp_pool2d = _of_rank(2, _functions.running(routes.lp_pool))
+lp_pool3d = _of_rank(3, _functions.running(routes.lp_pool))
+adaptive_max_pool1d = _of_rank(1, _functions.adaptive_max_pool)
+adaptive_max_pool2d = _of_rank(2, _functions.adaptive_max_pool)
+adaptive_max_pool3d = _of_rank(3, _functions.adaptive_max_pool)
+adaptive_avg_pool1d = _of_rank(1, _functions.adaptive_avg_pool)
+adaptive_avg_pool2d = _of_rank(2, _functions.adaptive_avg_pool)
+adaptive_avg_pool3d = _of_rank(3, _functions.adaptive_avg_pool)
 
-_pickles.name_after(__name__, [globals()[_name] for _name in __all__])
+Upsample = _layer(nn.Upsample, interpolate)
+UpsamplingNearest2d = _layer(nn.UpsamplingNearest2d, interpolate)
+UpsamplingBilinear2d = _layer(nn.UpsamplingBilinear2d, interpolate)
+MaxPool1d = _layer(nn.MaxPool1d, max_pool1d)
+MaxPool2d = _layer(nn.MaxPool2d, max_pool2d)
+MaxPool3d = _layer(nn.MaxPool3d, max_pool3d)
+AvgPool1d = _layer(nn.AvgPool1d, avg_pool1d)
+AvgPool2d = _layer(nn.AvgPool2d, avg_pool2d)
+AvgPool3d = _layer(nn.AvgPool3d, avg_pool3d)
+LPPool1d = _layer(nn.LPPool1d, lp_pool1d)
+LPPool2d = _layer(nn.LPPool2d, lp_pool2d)
+LPPool3d = _layer(nn.LPPool3d, lp_pool3d)
+AdaptiveMaxPool1d = _layer(nn.AdaptiveMaxPool1d, adaptive_max_pool1d)
+AdaptiveMaxPool2d = _layer(nn.AdaptiveMaxPool2d, adaptive_max_pool2d)
+AdaptiveMaxPool3d = _layer(nn.AdaptiveMaxPool3d, adaptive_max_pool3d)
+AdaptiveAvgPool1d = _layer(nn.AdaptiveAvgPool1d, adaptive_avg_pool1d)
+AdaptiveAvgPool2d = _layer(nn.AdaptiveAvgPool2d, adaptive_avg_pool2d)
+AdaptiveAvgPool3d = _layer(nn.AdaptiveAvgPool3d, adaptive_avg_pool3d)
+
+__all__ = sorted(name for name, value in globals().items() if callable(value) and name[0] != "_")
+_pickles.name_after(__name__, [globals()[name] for name in __all__])

@@ -1,7 +1,7 @@
 """The names that pickles hold. This module never moves, and none of its names is taken away.
 
 A new pickle names only this module and `nki_vision.torch`. Those of version 0.1 name the modules
-in `_FORMER`, and `_functional` and `_modules`.
+at the end of this file.
 """
 
 import sys
@@ -10,19 +10,11 @@ from typing import Any
 
 from torch import nn
 
-from nki_vision.torch.reports.calls import CallReport, CallRow
+from nki_vision.torch.reports.calls import LOG, CallReport, CallRow
 from nki_vision.torch.reports.costs import LayerCost, LayerCosts
-from nki_vision.torch.reports.log import LOG
-from nki_vision.torch.routing.subclasses import (
-    Accelerated,
-    ModelClasses,
-    ModuleLog,
-    rebuilt,
-    route,
-    routed_hook,
-)
+from nki_vision.torch.routing import subclasses
+from nki_vision.torch.routing.subclasses import ModelClasses, ModuleLog, rebuilt, routed_hook
 
-_FORMER = "_accelerate", "_latency", "_table", "_usage"
 Costs, Log, Table, Usage = LayerCosts, ModuleLog, CallReport, CallRow
 refuse_scripting = None
 
@@ -44,10 +36,10 @@ def routed_forward(module: nn.Module, own_forward: Any) -> Any:
             del state["forward"]
         module.__setstate__(state)
         if LOG in state:
-            route(module, state[LOG])
+            subclasses.route(module, state[LOG])
 
-    loading = type(stock)(stock.__name__, (Accelerated, stock), {"__setstate__": set_state})
-    object.__setattr__(module, "__class__", loading)
+    bases, methods = (subclasses.Accelerated, stock), {"__setstate__": set_state}
+    object.__setattr__(module, "__class__", type(stock)(stock.__name__, bases, methods))
     return own_forward
 
 
@@ -58,4 +50,7 @@ def rebuild_accelerated(rebuild: Any, *args: Any, skip: tuple[str, ...] = ()) ->
 
 name_after(__name__, (CallReport, CallRow, LayerCost, LayerCosts, ModelClasses, ModuleLog))
 name_after(__name__, (rebuilt, routed_hook))
-sys.modules.update({f"nki_vision.torch.{name}": sys.modules[__name__] for name in _FORMER})
+for _name in ("_accelerate", "_latency", "_table", "_usage"):
+    sys.modules[f"nki_vision.torch.{_name}"] = sys.modules[__name__]
+for _name in ("_functional", "_modules"):
+    sys.modules[f"nki_vision.torch.{_name}"] = sys.modules["nki_vision.torch"]

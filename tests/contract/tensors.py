@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import nki_vision.torch as nvt
-from nki_vision.torch.ops.binders import BINDERS
+from nki_vision.torch.ops.requests import BINDERS
 from nki_vision.torch.routing.router import run_directly
 from tests.contract.calls import FIRST, FORWARD, images
 

@@ -17,7 +17,7 @@ import nki_vision.torch as nvt
 from nki_vision import runtime
 from nki_vision.bench.cases import Case
 from nki_vision.specification.operator import OPERATORS, Work
-from nki_vision.torch.ops.gradients import SECOND_DERIVATIVES
+from nki_vision.torch.ops.second_derivatives import SECOND_DERIVATIVES
 from tests.contract import calls
 from tests.contract.calls import FIRST, FORWARD, each
 from tests.contract.tensors import (

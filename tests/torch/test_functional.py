@@ -1,6 +1,7 @@
 """The functions and modules against PyTorch's own."""
 
 import inspect
+import pickle
 
 import numpy as np
 import pytest
@@ -254,6 +255,9 @@ def test_a_float_is_refused_after_the_equal_int_has_run():
         ("interpolate", F.interpolate),
         *((f"max_pool{rank}d", getattr(F, f"max_pool{rank}d_with_indices")) for rank in (1, 2, 3)),
         ("adaptive_avg_pool2d", F.adaptive_avg_pool2d),
+        ("adaptive_max_pool2d", F.adaptive_max_pool2d_with_indices),
+        ("lp_pool2d", F.lp_pool2d),
+        ("grid_sample", F.grid_sample),
     ],
 )
 def test_signatures(name, stock):
@@ -286,3 +290,13 @@ def test_modules(name, shape, args):
         assert_close(ours(x), stock(x))
     assert len(plans) == 1
     assert isinstance(ours, type(stock)) and repr(ours) == repr(stock)
+    assert type(pickle.loads(pickle.dumps(ours))) is type(ours)
+
+
+def test_a_module_can_be_subclassed():
+    class Halving(nvt.AvgPool2d):
+        def __init__(self):
+            super().__init__(2, assume_finite=True)
+
+    assert_close(Halving()(noise(IMAGE)), F.avg_pool2d(noise(IMAGE), 2))
+    assert repr(Halving()).startswith("Halving(kernel_size=2") and Halving().assume_finite

@@ -16,7 +16,7 @@ from torch_xla.utils.checkpoint import checkpoint
 
 import nki_vision.torch as nvt
 from nki_vision.planning.cache import cached_plans
-from nki_vision.torch.ops import launch
+from nki_vision.torch.ops import stacks
 from tests.torch.helpers import (
     IMAGE,
     ONE_PASS,
@@ -81,7 +81,7 @@ def test_lowering_finds_the_input_and_keeps_the_tables_as_constants(nki):
 
 
 def uploaded_tables():
-    uploaded = [tables for each in launch._uploaded.values() for tables in each.values()]
+    uploaded = [tables for each in stacks._uploaded.values() for tables in each.values()]
     return [table for tables in uploaded for table in tables if table is not None]
 
 

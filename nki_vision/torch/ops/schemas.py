@@ -4,8 +4,8 @@ Exported programs name the ops and hold their arguments, so a schema may only ga
 argument that has a default.
 """
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter, Signature
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -30,7 +30,7 @@ class Spelling(NamedTuple):
     decode: Callable[..., Any] = lambda value: value
 
 
-def _each_axis(option: Any, lengths: IntList) -> tuple[Any, ...]:
+def _per_axis(option: Any, lengths: IntList) -> tuple[Any, ...]:
     return (None if option is None else list(spread(option, len(lengths))),)
 
 
@@ -42,12 +42,12 @@ def _padding(option: Any, lengths: IntList) -> tuple[Any, ...]:
 
 # By the option's annotation. Any other stands in the schema as it is.
 SPELLINGS: dict[Any, Spelling] = {
-    Ints: Spelling({"{}": IntList}, _each_axis),
-    Ints | None: Spelling({"{}": IntList | None}, _each_axis),
-    Factors | None: Spelling({"{}": Sequence[float] | None}, _each_axis),
+    Ints: Spelling({"{}": IntList}, _per_axis),
+    Ints | None: Spelling({"{}": IntList | None}, _per_axis),
+    Factors | None: Spelling({"{}": Sequence[float] | None}, _per_axis),
     Stride: Spelling(
         {"{}": IntList},
-        lambda option, lengths: _each_axis(() if option is None else option, lengths),
+        lambda option, lengths: _per_axis(() if option is None else option, lengths),
     ),
     Sizes: Spelling({"{}": IntList}, lambda option, lengths: (output_lengths(option, lengths),)),
     Padding: Spelling(
@@ -64,49 +64,60 @@ SPELLINGS: dict[Any, Spelling] = {
 
 
 class OpSchema:
-    """Tensors, a gradient's `input_shape` and `channels_last`, `rank`, options, `assume_finite`."""
+    """Tensors, a gradient's `input_shape` and `channels_last`, `rank`, options, `assume_finite`.
+
+    Here all that follows the tensors counts as an option.
+    """
 
     def __init__(self, operator: Operator) -> None:
-        self.types: dict[str, Any] = dict.fromkeys(operator.inputs, Tensor)
+        annotations: dict[str, Any] = {}
         if operator.image == "input_shape":
-            self.types |= {"input_shape": IntList, "channels_last": bool}
+            annotations |= {"input_shape": IntList, "channels_last": bool}
         if operator.takes_rank:
-            self.types["rank"] = int
+            annotations["rank"] = int
+        annotations |= {name: option.annotation for name, option in operator.options.items()}
+        self.types: dict[str, Any] = dict.fromkeys(operator.inputs, Tensor)
         self._options = []
-        annotations = {name: option.annotation for name, option in operator.options.items()}
         for name, annotation in (annotations | {"assume_finite": bool}).items():
             spelling = SPELLINGS.get(annotation) or Spelling({"{}": annotation})
             types = {pattern.format(name): kind for pattern, kind in spelling.types.items()}
             self._options.append((name, spelling, tuple(types)))
             self.types |= types
-        self._tensors = len(operator.inputs)
-        self._after_tensors = list(self.types)[self._tensors :]
-
-    def signature(self, results: int) -> inspect.Signature:
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         *required, last = (
-            inspect.Parameter(name, kind, annotation=annotation)
+            Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, annotation=annotation)
             for name, annotation in self.types.items()
         )
-        returned = tuple.__class_getitem__((Tensor,) * results) if results > 1 else Tensor
-        parameters = *required, last.replace(default=False)
-        return inspect.Signature(parameters, return_annotation=returned)
+        results = (Tensor,) * len(operator.results)
+        self.signature = Signature(
+            [*required, last.replace(default=False)],
+            return_annotation=tuple.__class_getitem__(results) if len(results) > 1 else Tensor,
+        )
 
-    def options_by_name(self, args: Sequence[Any]) -> dict[str, Any]:
-        """The op's arguments after its tensors. The dispatcher drops the last if it is false."""
-        return dict(zip(self._after_tensors, (*args[self._tensors :], False)))
+    def by_name(self, args: Sequence[Any]) -> dict[str, Any]:
+        """The op's arguments. The dispatcher drops the last if it is false."""
+        return dict(zip(self.types, (*args, False)))
 
     def encode(self, options: Mapping[str, Any], lengths: IntList) -> list[Any]:
-        """The op's last arguments."""
+        """The op's arguments after its tensors."""
         return [
             value
             for name, spelling, _ in self._options
             for value in spelling.encode(options[name], lengths)
         ]
 
-    def decode(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The options and any `input_shape`, from the op's arguments by name."""
+    def decode(self, args: Sequence[Any]) -> dict[str, Any]:
+        """The options, from all the op's arguments."""
+        arguments = self.by_name(args)
         return {
-            name: spelling.decode(*[arguments[part] for part in names])
-            for name, spelling, names in self._options
-        } | {name: arguments[name] for name in arguments.keys() & {"input_shape"}}
+            name: spelling.decode(*[arguments[part] for part in parts])
+            for name, spelling, parts in self._options
+        }
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def as_returned(results: Sequence[Tensor]) -> Any:
+    """Several results are a tuple, and a single one stands alone."""
+    return tuple(results) if len(results) > 1 else results[0]

@@ -10,7 +10,7 @@ from nki_vision import runtime
 from nki_vision.hardware import Target
 from nki_vision.planning.plan import Plan
 from nki_vision.runtime import profiling
-from nki_vision.torch.reports.table import RowTable
+from nki_vision.torch.reports.table import EMPTY, table
 
 
 class LayerStep(NamedTuple):
@@ -45,7 +45,7 @@ class LayerCost(_Times):
     compile_s = 0.0
 
 
-class LayerCosts(RowTable[LayerCost]):
+class LayerCosts(tuple[LayerCost, ...]):
     """The rows of `profile_layers`, which print with their total."""
 
     @property
@@ -58,8 +58,8 @@ class LayerCosts(RowTable[LayerCost]):
         total.compile_s = sum(row.compile_s for row in self)
         return total
 
-    def printed_rows(self) -> Iterable[LayerCost]:
-        return *self, self.total
+    def __repr__(self) -> str:
+        return table([*self, self.total]) if self else EMPTY
 
 
 def priced(steps: Iterable[LayerStep], target: Target) -> Iterator[LayerCost]:

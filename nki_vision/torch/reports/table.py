@@ -1,26 +1,17 @@
-"""Rows that print as a table."""
+"""Print rows as a table."""
 
-from collections.abc import Iterable
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
-AnyRow = TypeVar("AnyRow", bound=tuple[Any, ...])
+EMPTY = "(no pooling, resize or sampling calls)"
 
 
-class RowTable(tuple[AnyRow, ...]):
-    """A tuple of named tuples, whose attributes are printed as their `columns` list them."""
-
-    def printed_rows(self) -> Iterable[AnyRow]:
-        return self
-
-    def __repr__(self) -> str:
-        if not self:
-            return "(no pooling, resize or sampling calls)"
-        first: Any = self[0]
-        columns = first.columns
-        rows = ([_cell(getattr(row, name)) for name in columns] for row in self.printed_rows())
-        lines = [columns, *rows]
-        widths = [max(len(cell) for cell in column) for column in zip(*lines)]
-        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+def table(rows: Sequence[Any]) -> str:
+    """Each row lists the attributes to print as its `columns`."""
+    columns = rows[0].columns
+    lines = [columns, *([_cell(getattr(row, name)) for name in columns] for row in rows)]
+    widths = [max(len(cell) for cell in column) for column in zip(*lines)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def _cell(value: Any) -> str:

@@ -1,5 +1,6 @@
 """The forms that deformable attention has in transformers, as calls of `ms_deform_attn`."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -7,9 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nki_vision.torch.ops.requests import OpRequest
-from nki_vision.torch.ops.sample_derivatives import attention_from_samples
-from nki_vision.torch.routing.routes import FUNCTIONS
+from nki_vision.torch.ops.requests import BINDERS, OpRequest
+from nki_vision.torch.ops.second_derivatives import attention_from_samples
 
 
 def by_level(
@@ -21,7 +21,7 @@ def by_level(
         # Their samples are multiplied by the weights, which promotes them.
         dtype = torch.promote_types(value.dtype, attention_weights.dtype)
         tensors = [tensor.to(dtype) for tensor in tensors]
-    return FUNCTIONS["ms_deform_attn"](*tensors, value_spatial_shapes)
+    return BINDERS["ms_deform_attn"](*tensors, value_spatial_shapes)
 
 
 def of_a_module(
@@ -66,33 +66,26 @@ def _levelled(points: Tensor, counts: list[int], filling: float) -> Tensor:
     return torch.stack([F.pad(x, (*later_axes, 0, most - n), value=filling) for x, n in parts], 3)
 
 
-_LEVELS = [(3, 5), (2, 1)]
+def agrees(function: Callable[..., Any]) -> bool:
+    """Whether a function in one of these forms gives our operator's result on a tiny call.
 
-
-def _computes_it(attend: Callable[[Tensor, Tensor, Tensor], Tensor]) -> bool:
-    """Whether `attend(value, locations, weights)` gives our operator's result on a tiny call."""
+    A `forward` is given no module, so one that depends on its own settings fails too.
+    """
+    levels, names = [(3, 5), (2, 1)], inspect.signature(function).parameters
     shapes = (2, 17, 3, 4), (2, 5, 3, 2, 4, 2), (2, 5, 3, 2, 4)
     generator = torch.Generator().manual_seed(0)
-    tensors = [torch.randn(shape, generator=generator, dtype=torch.float32) for shape in shapes]
-    want = attention_from_samples(F.grid_sample, _LEVELS, *tensors)
+    value, *points = [
+        torch.randn(shape, generator=generator, dtype=torch.float32) for shape in shapes
+    ]
+    want = attention_from_samples(F.grid_sample, levels, value, *points)
+    if "self" in names:
+        args: Any = None, value, torch.tensor(levels), levels, torch.tensor([0, 15]), *points, 64
+    elif "num_points_list" in names:
+        args = value, levels, *[tensor.flatten(3, 4) for tensor in points], [4, 4]
+    else:
+        args = value, levels, *points
     try:
-        got = attend(*tensors)
+        got = function(*args)
         return got.shape == want.shape and torch.allclose(got, want, atol=1e-4)
     except Exception:
         return False
-
-
-def agrees_by_level(function: Callable[..., Any]) -> bool:
-    return _computes_it(lambda value, *points: function(value, _LEVELS, *points))
-
-
-def agrees_by_point(function: Callable[..., Any]) -> bool:
-    return _computes_it(
-        lambda value, *points: function(value, _LEVELS, *[x.flatten(3, 4) for x in points], [4, 4])
-    )
-
-
-def agrees_as_a_module(forward: Callable[..., Any]) -> bool:
-    """It is given no module, so one that depends on its own settings fails too."""
-    levels = torch.tensor(_LEVELS), _LEVELS, torch.tensor([0, 15])
-    return _computes_it(lambda value, *points: forward(None, value, *levels, *points, 64))

@@ -10,11 +10,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from nki_vision.families.sample.roi_align import adaptive_ratio, check_item_boxes
-from nki_vision.specification.arguments import ArgumentValueError, spread
-from nki_vision.torch.ops.autocast import FLOATS
-from nki_vision.torch.ops.binders import BINDERS, check_is_tensor
-from nki_vision.torch.ops.obstacles import obstacle
-from nki_vision.torch.ops.requests import OpRequest
+from nki_vision.specification.arguments import ArgumentValueError, Ints, spread
+from nki_vision.torch.ops.requests import BINDERS, OpRequest
+from nki_vision.torch.ops.tensors import FLOATS, check_is_tensor, obstacle
 from nki_vision.torch.tracing import symbols
 
 # A launch is compiled for its number of boxes, which changes at every step, so that is rounded up.
@@ -29,13 +27,16 @@ _OUTSIDE = -1e9  # a coordinate at which every sample is 0
 def roi_align(
     input: Tensor,
     boxes: Tensor | Sequence[Tensor],
-    output_size: Any,
+    output_size: Ints,
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     aligned: bool = False,
+    *,
+    assume_finite: bool = False,
 ) -> OpRequest:
-    options = output_size, spatial_scale, sampling_ratio, aligned
-    return _for_a_step(BINDERS["roi_align"](input, _rows(boxes), *options))
+    """`torchvision.ops.roi_align`, on the kernels. An adaptive ratio reads the boxes back."""
+    args = input, _rows(boxes), output_size, spatial_scale, sampling_ratio, aligned
+    return _for_a_step(BINDERS["roi_align"](*args, assume_finite=assume_finite))
 
 
 def of_torchvisions_op(

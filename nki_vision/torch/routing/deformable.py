@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nki_vision.specification.arguments import ArgumentValueError, spread
-from nki_vision.torch.ops import autocast
-from nki_vision.torch.ops.binders import BINDERS, check_is_tensor
-from nki_vision.torch.ops.requests import OpRequest
+from nki_vision.specification.arguments import ArgumentValueError, Ints, spread
+from nki_vision.torch.ops import stock
+from nki_vision.torch.ops.requests import BINDERS, OpRequest
+from nki_vision.torch.ops.tensors import FLOATS, check_is_tensor
 from nki_vision.torch.tracing import symbols
 
 _NAME = "deform_conv2d"
@@ -19,20 +19,23 @@ def deform_conv2d(
     input: Tensor,
     offset: Tensor,
     weight: Tensor,
-    bias: Tensor | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    mask: Tensor | None,
+    bias: Tensor | None = None,
+    stride: Ints = (1, 1),
+    padding: Ints = (0, 0),
+    dilation: Ints = (1, 1),
+    mask: Tensor | None = None,
+    *,
+    assume_finite: bool = False,
 ) -> OpRequest:
-    """Under autocast it works in float32 and gives the input's dtype, as torchvision does."""
+    """`torchvision.ops.deform_conv2d`: the kernels sample, and PyTorch applies the weights."""
     tensors = {"input": input, "offset": offset, "weight": weight}
     tensors |= {name: x for name, x in (("bias", bias), ("mask", mask)) if x is not None}
     for name, tensor in tensors.items():
         check_is_tensor(_NAME, name, tensor)
-    dtype, is_autocast = input.dtype, autocast.state(input) is not None
+    # Under autocast it works in float32 and gives the input's dtype, as torchvision does.
+    dtype, is_autocast = input.dtype, stock.autocast_dtype(input) is not None
     for name in tensors if is_autocast else ("offset",):
-        if tensors[name].dtype in autocast.FLOATS:
+        if tensors[name].dtype in FLOATS:
             tensors[name] = tensors[name].float()
     window = symbols.plain_options({"stride": stride, "padding": padding, "dilation": dilation})
     window = {name: spread(value, 2) for name, value in window.items()}
@@ -49,7 +52,8 @@ def deform_conv2d(
             result = _product(columns, tensors["weight"], offset.shape[2:])
             return (result if bias is None else result + tensors["bias"][:, None, None]).to(dtype)
 
-    request = BINDERS["deform_sample"](tensors["input"], positions, factors)
+    args = tensors["input"], positions, factors
+    request = BINDERS["deform_sample"](*args, assume_finite=assume_finite)
     request.name, request.finish = _NAME, finish
     return request
 
@@ -70,14 +74,9 @@ def of_torchvisions_op(
     offset_groups: int,
     use_mask: bool,
 ) -> OpRequest:
-    """The groups follow from the shapes. A wrong call is left for torchvision to refuse."""
+    """The groups follow from the shapes."""
     window = (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
-    try:
-        return deform_conv2d(input, offset, weight, bias, *window, mask if use_mask else None)
-    except ArgumentValueError:
-        request = BINDERS["deform_sample"](input, offset, mask)
-        request.name, request.declined = _NAME, "the arguments do not fit together"
-        return request
+    return deform_conv2d(input, offset, weight, bias, *window, mask if use_mask else None)
 
 
 def _check(tensors: dict[str, Tensor], window: dict[str, Any]) -> None:
@@ -97,9 +96,7 @@ def _check(tensors: dict[str, Tensor], window: dict[str, Any]) -> None:
     batch, channels, *lengths = tensors["input"].shape
     outputs, group_channels, *kernel = tensors["weight"].shape
     if channels % group_channels or outputs % (channels // group_channels):
-        refuse(
-            "weight", f"which makes no groups of {channels} channels; pass [O, C / groups, h, w]"
-        )
+        refuse("weight", f"which makes no groups of {channels} channels; pass [O, C/groups, h, w]")
     spatial = [
         (length + 2 * padding - dilation * (size - 1) - 1) // stride + 1
         for length, size, stride, padding, dilation in zip(lengths, kernel, *window.values())
@@ -128,13 +125,10 @@ def _by_query(planes: Tensor, groups: int, parts: int) -> Tensor:
 
 def _positions(offset: Tensor, kernel: Any, stride: Any, padding: Any, dilation: Any) -> Tensor:
     """Where each tap of each output reads, as (y, x) in pixels."""
-    axes = [
-        (torch.arange(outputs, device=offset.device)[:, None] * step - low)
-        + torch.arange(size, device=offset.device) * gap
-        for outputs, size, step, low, gap in zip(
-            offset.shape[2:], kernel, stride, padding, dilation
-        )
-    ]
+    axes = []
+    for count, size, step, low, gap in zip(offset.shape[2:], kernel, stride, padding, dilation):
+        starts = torch.arange(count, device=offset.device) * step - low
+        axes.append(starts[:, None] + torch.arange(size, device=offset.device) * gap)
     y, x = torch.broadcast_tensors(axes[0][:, None, :, None], axes[1][None, :, None, :])
     groups = offset.shape[1] // (2 * kernel[0] * kernel[1])
     return _by_query(offset, groups, 2) + torch.stack([y, x], -1).view(-1, 1, 2)

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from nki_vision.torch.routing.patches import AttributePatch
+from nki_vision.torch.routing.patches import AttributePatch, Patches
 from nki_vision.torch.routing.router import Router
 from nki_vision.torch.tracing import private
 
@@ -47,7 +47,7 @@ def _blind_to_routers(forward: Any) -> Callable[..., Any]:
     return update_wrapper(copy, forward)
 
 
-FAST_PATHS = tuple(
+FAST_PATHS = Patches(
     AttributePatch(layer, "forward", _blind_to_routers)
     for layer in (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
 )

@@ -22,26 +22,24 @@ class Fusion(NamedTuple):
     """`request` has the parameters of the function, or those of the `forward` with its `self`.
 
     Where a request is skipped or refused the original runs, and the calls in it are routed one by
-    one. `agrees` tries the original. A module may keep the function as its attribute `kept_as`.
+    one. `agrees` tries the original.
     """
 
     request: Callable[..., OpRequest]
-    agrees: Callable[[Callable[..., Any]], bool] = lambda original: True
-    kept_as: str = ""
+    agrees: Callable[[Callable[..., Any]], bool] = attention.agrees
 
 
 # By the name of the module's class.
 FUSED_MODULES = {
-    "MultiScaleDeformableAttention": Fusion(attention.of_a_module, attention.agrees_as_a_module),
+    "MultiScaleDeformableAttention": Fusion(attention.of_a_module),
     "MultiScaleRoIAlign": Fusion(boxes.of_a_pyramid, boxes.is_torchvisions),
 }
 # By the name under which a module's `forward` finds the function.
 FUSED_FUNCTIONS = {
-    "multi_scale_deformable_attention": Fusion(attention.by_level, attention.agrees_by_level),
-    "multi_scale_deformable_attention_v2": Fusion(
-        attention.by_point, attention.agrees_by_point, "ms_deformable_attn_core"
-    ),
+    "multi_scale_deformable_attention": Fusion(attention.by_level),
+    "multi_scale_deformable_attention_v2": Fusion(attention.by_point),
 }
+_KEPT_AS = "ms_deformable_attn_core"  # the attribute in which D-FINE's module keeps its function
 _offerings: set[Callable[..., Any]] = set()
 
 
@@ -51,23 +49,19 @@ def fused_forward(kind: Any) -> Callable[..., Any] | None:
     return fusion and _offering(fusion, kind.forward)
 
 
-def class_patches(kind: Any) -> Iterator[AttributePatch]:
-    """What fuses the modules of a class that are not accelerated themselves."""
-    if fused_forward(kind):
+def patches_for(kind: Any, with_forward: bool = False) -> Iterator[AttributePatch]:
+    """What fuses the functions that a class calls, and its `forward` if it is not accelerated."""
+    if with_forward and fused_forward(kind):
         yield AttributePatch(kind, "forward", partial(_offering, FUSED_MODULES[kind.__name__]))
-
-
-def function_patches(kind: Any) -> Iterator[AttributePatch]:
-    """What fuses the functions that the `forward` of a class calls."""
     home = sys.modules.get(getattr(kind.forward, "__module__", None) or "")
+    used = getattr(getattr(inspect.unwrap(kind.forward), "__code__", None), "co_names", ())
     for name, fusion in FUSED_FUNCTIONS.items():
-        function = home and vars(home).get(name)
-        if function is not None:
-            used = getattr(getattr(inspect.unwrap(kind.forward), "__code__", None), "co_names", ())
-            if name in used and _offering(fusion, function):
-                yield AttributePatch(home, name, partial(_offering, fusion))
-            elif fusion.kept_as in used and (offering := _offering(fusion, function)):
-                yield AttributePatch(kind, fusion.kept_as, partial(_kept, fusion.kept_as, offering))
+        function = home and (name in used or _KEPT_AS in used) and vars(home).get(name)
+        offering = function and _offering(fusion, function)
+        if offering and name in used:
+            yield AttributePatch(home, name, partial(_offering, fusion))
+        elif offering:
+            yield AttributePatch(kind, _KEPT_AS, partial(_kept, offering))
 
 
 @cache  # Dynamo compiles again for each new function.
@@ -90,14 +84,14 @@ def _offering(fusion: Fusion, original: Callable[..., Any]) -> Callable[..., Any
     return offering
 
 
-def _kept(name: str, offering: Any, _: Any) -> property:
+def _kept(offering: Any, _: Any) -> property:
     """A property hides what the module keeps, which copies and pickles still find there."""
 
     def get(module: Any) -> Any:
-        function = module.__dict__[name]
+        function = module.__dict__[_KEPT_AS]
         return offering if function is offering.__wrapped__ else function
 
     def put(module: Any, function: Any) -> None:
-        vars(module)[name] = offering.__wrapped__ if function is offering else function
+        vars(module)[_KEPT_AS] = offering.__wrapped__ if function is offering else function
 
     return property(get, put)

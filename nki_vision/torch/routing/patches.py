@@ -1,8 +1,7 @@
 """Replace attributes of other libraries for as long as someone needs it, in any thread."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -27,41 +26,34 @@ class AttributePatch(NamedTuple):
 class _Swap:
     original: Any
     replacement: Any
-    holders: int = 1
+    holders: int = 0
 
 
-def apply(patches: Iterable[AttributePatch]) -> None:
-    """They stay until each who has applied them has also withdrawn them."""
-    with _lock:
-        for owner, name, replace in patches:
-            if (swap := _swaps.get((owner, name))) is not None:
-                swap.holders += 1
-                continue
-            replacement = replace(getattr(owner, name, None))
-            _swaps[owner, name] = _Swap(vars(owner).get(name, _ABSENT), replacement)
-            setattr(owner, name, replacement)
+class Patches(list[AttributePatch]):
+    """A patch stays until all who have applied it, as a `with` block does, have withdrawn it."""
 
+    def apply(self) -> None:
+        with _lock:
+            for owner, name, replace in self:
+                if (owner, name) not in _swaps:
+                    replacement = replace(getattr(owner, name, None))
+                    _swaps[owner, name] = _Swap(vars(owner).get(name, _ABSENT), replacement)
+                    setattr(owner, name, replacement)
+                _swaps[owner, name].holders += 1
 
-def withdraw(patches: Iterable[AttributePatch]) -> None:
-    with _lock:
-        for owner, name, _ in patches:
-            swap = _swaps[owner, name]
-            swap.holders -= 1
-            if swap.holders:
-                continue
-            del _swaps[owner, name]
-            if vars(owner).get(name) is not swap.replacement:
-                continue  # Someone has since put their own there.
-            if swap.original is _ABSENT:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, swap.original)
+    def withdraw(self, *_: Any) -> None:
+        with _lock:
+            for owner, name, _replace in self:
+                swap = _swaps[owner, name]
+                swap.holders -= 1
+                if swap.holders:
+                    continue
+                del _swaps[owner, name]
+                if vars(owner).get(name) is not swap.replacement:
+                    continue  # Someone has since put their own there.
+                if swap.original is _ABSENT:
+                    delattr(owner, name)
+                else:
+                    setattr(owner, name, swap.original)
 
-
-@contextmanager
-def applied(patches: Sequence[AttributePatch]) -> Iterator[None]:
-    apply(patches)
-    try:
-        yield
-    finally:
-        withdraw(patches)
+    __enter__, __exit__ = apply, withdraw

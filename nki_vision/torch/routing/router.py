@@ -15,14 +15,13 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from nki_vision import runtime
-from nki_vision.specification.arguments import ArgumentTypeError
+from nki_vision.specification.arguments import ArgumentTypeError, ArgumentValueError
 from nki_vision.torch.ops.requests import OpRequest
-from nki_vision.torch.reports.log import NO_MODULE, CallLog
-from nki_vision.torch.routing.relatives import relative_name
-from nki_vision.torch.routing.routes import ROUTES
-from nki_vision.torch.routing.skip import is_skipped
-from nki_vision.torch.tracing import checkpoints, context, private, symbols
+from nki_vision.torch.reports.calls import NO_MODULE, CallLog
+from nki_vision.torch.routing.routes import ROUTES, full_name
+from nki_vision.torch.tracing import context, private, symbols
 
+EVERY_OPERATOR = "*"  # what a skipped layer skips
 _RECOMPUTED = (
     "activation checkpointing runs this function again outside the model; "
     "checkpoint a module instead, or use accelerated() inside the function"
@@ -65,22 +64,22 @@ class Router(TorchFunctionMode):
         if func is private.tag_activation_checkpoint:
             # Dynamo's form of `checkpoint`, whose function it traces with this mode set aside.
             return func(partial(_routed, self.scope, args[0]), *args[1:], **kwargs)
-        name = relative_name(func)
-        if name is not None and (input := _first_tensor(args, kwargs)) is not None:
-            bind = ROUTES.get(func) or ROUTES.get(name)
+        name = full_name(func)
+        # PyTorch's functions take their input first, under one of these names.
+        input = args[0] if args else kwargs.get("input", kwargs.get("self", kwargs.get("theta")))
+        if name is not None and isinstance(input, Tensor):
             why = "there is no kernel for this function"
-            if bind is not None and "out" in kwargs:
+            if name in ROUTES and "out" in kwargs:
                 why = "the kernels take no out= argument"
-            elif bind is not None:
+            elif name in ROUTES:
                 try:
-                    request = bind(*args, **kwargs)
-                except ArgumentTypeError:  # PyTorch refuses it too, or takes it, as an fx proxy.
-                    why = "an argument has a type that the kernels do not take"
+                    request = ROUTES[name](*args, **kwargs)
+                # PyTorch refuses it too, or takes it, as an fx proxy.
+                except (ArgumentTypeError, ArgumentValueError):
+                    why = "an argument has a type or a value that the kernels do not take"
                 else:
                     return self.route(request, func, args, kwargs)
-            result = func(*args, **kwargs)
-            self.record(name.rpartition(".")[2], None, input, result, why, ())
-            return result
+            return self.record(name.split(".")[1], input, func(*args, **kwargs), why)
         if torch.compiler.is_dynamo_compiling():
             for method in _ONLY_AS_METHODS:
                 # A subclass's own method may be the caller.
@@ -90,36 +89,33 @@ class Router(TorchFunctionMode):
 
     def route(self, request: OpRequest, stock: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """The result of `stock(*args, **kwargs)`, for which `request` stands."""
-        request.options["assume_finite"] = self.scope.assume_finite
         reason = self.exclusion(request)
         if reason is None and request.tensors[0].device.type == "cpu" and _would_claim_a_core():
             reason = _ON_THE_HOST
         reason = reason or request.refusal()
         result = request.run(as_stock=True) if reason is None else stock(*args, **kwargs)
-        return self._recorded(request, result, reason)
-
-    def run_direct(self, request: OpRequest) -> Any:
-        """Run a call that the model makes to `nki_vision.torch` itself."""
-        return self._recorded(request, request.run(), None)
+        return self.record(request.name, request.tensors[0], result, reason, request)
 
     def exclusion(self, request: OpRequest) -> str | None:
-        """Why a call is left to PyTorch here, even if the kernels can take it."""
-        if is_skipped(request.name, self.scope.skip):
-            return "named in skip"
-        if not torch.compiler.is_compiling() and checkpoints.depth() > self.scope.checkpoints:
+        """Apply the scope's settings. Gives any reason why they leave the call to PyTorch."""
+        request.options["assume_finite"] = self.scope.assume_finite
+        # A max-pool's name stands for its form with indices too.
+        for name in (request.name, request.name.removesuffix("_with_indices"), EVERY_OPERATOR):
+            if name in self.scope.skip:
+                return "named in skip"
+        if not torch.compiler.is_compiling() and context.checkpoints() > self.scope.checkpoints:
             return _RECOMPUTED
         return None
 
     def record(
-        self, name: str, mode: Any, input: Tensor, result: Any, reason: str | None, launches: Any
-    ) -> None:
-        result = result[0] if isinstance(result, (tuple, list)) else result
-        call = name, mode, _shape(input), _shape(result), input.dtype, reason
+        self, name: str, input: Tensor, result: Any, reason: str | None, request: Any = None
+    ) -> Any:
+        """Count a call, which has a `request` if it has a route, and pass on its result."""
+        first = result[0] if isinstance(result, (tuple, list)) else result
+        mode = None if request is None else request.options.get("mode")
+        launches = () if request is None else request.verdict.launch_names
+        call = name, mode, _shape(input), _shape(first), input.dtype, reason
         self.scope.log.add(call, launches)
-
-    def _recorded(self, request: OpRequest, result: Any, reason: str | None) -> Any:
-        mode, launches = request.options.get("mode"), request.verdict.launch_names
-        self.record(request.name, mode, request.tensors[0], result, reason, launches)
         return result
 
 
@@ -143,13 +139,10 @@ def run_directly(request: OpRequest) -> Any:
     )
     with private.torch_functions_disabled() if unobserved else nullcontext():
         request.insist()
-        return request.run() if router is None else router.run_direct(request)
-
-
-def _first_tensor(args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor | None:
-    """The input, which PyTorch's functions take first under one of these names."""
-    input = args[0] if args else kwargs.get("input", kwargs.get("self", kwargs.get("theta")))
-    return input if isinstance(input, Tensor) else None
+        result = request.run()
+        if router is None:
+            return result
+        return router.record(request.name, request.tensors[0], result, None, request)
 
 
 def _shape(tensor: Any) -> tuple[int, ...] | None:

@@ -19,12 +19,15 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
-from nki_vision.torch.reports.log import LOG, CallLog
-from nki_vision.torch.routing import fusions, patches
+from nki_vision.torch.reports.calls import LOG, CallLog
+from nki_vision.torch.routing import fusions
 from nki_vision.torch.routing.fast_paths import FAST_PATHS
-from nki_vision.torch.routing.relatives import STOCK_LAYERS
+from nki_vision.torch.routing.patches import Patches
 from nki_vision.torch.routing.router import Router, RoutingScope, active_router
-from nki_vision.torch.tracing.checkpoints import ROUTED
+from nki_vision.torch.tracing.context import ROUTED
+
+# The homes of the stock layers that pool or resize.
+STOCK_LAYERS = [f"torch.nn.modules.{home}" for home in ("pooling", "upsampling", "pixelshuffle")]
 
 
 class ModelClasses:
@@ -52,7 +55,7 @@ class ModuleLog(CallLog):
         classes: ModelClasses | None = None,
     ) -> None:
         self.skip, self.assume_finite, self.classes = skip, assume_finite, classes or ModelClasses()
-        self.patches: list[patches.AttributePatch] = []  # which apply for as long as it lives
+        self.patches = Patches()  # which apply for as long as it lives
         super().__init__(self.classes.warned)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -122,10 +125,10 @@ class EqualToStock(type):
 def route(module: nn.Module, log: ModuleLog) -> nn.Module:
     vars(module)[LOG] = log
     kind = type(module)
-    if not log.patches and (needed := list(fusions.function_patches(_stock_class(kind)))):
-        patches.apply(needed)
+    if not log.patches and (needed := Patches(fusions.patches_for(_stock_class(kind)))):
+        needed.apply()
         log.patches = needed
-        weakref.finalize(log, patches.withdraw, needed)
+        weakref.finalize(log, needed.withdraw)
     if not isinstance(module, Accelerated):
         if parametrize.is_parametrized(module):
             # That class is the module's own, and must stay outermost to be removed again.
@@ -150,6 +153,17 @@ def unroute(module: nn.Module) -> nn.Module:
     return module
 
 
+def everything_patched() -> Patches:
+    """Patches for every class of module that exists, as a block cannot know which will run."""
+    needed, kinds = Patches(FAST_PATHS), nn.Module.__subclasses__()
+    for kind in kinds:
+        if not issubclass(kind, Accelerated):
+            kinds += kind.__subclasses__()
+            if isinstance(vars(kind).get("forward"), FunctionType):
+                needed += fusions.patches_for(kind, with_forward=True)
+    return needed
+
+
 def rebuilt(log: ModuleLog | None, rebuild: Callable[..., nn.Module], *args: Any) -> nn.Module:
     """A copy of a module, to which its attributes may be yet to come."""
     module = rebuild(*args)
@@ -157,9 +171,8 @@ def rebuilt(log: ModuleLog | None, rebuild: Callable[..., nn.Module], *args: Any
 
 
 def _stock_class(kind: type) -> Any:
-    return (
-        kind.__bases__[1] if kind.__bases__[:1] in ((Accelerated,), (AcceleratedGraph,)) else kind
-    )
+    is_ours = kind.__bases__[:1] in ((Accelerated,), (AcceleratedGraph,))
+    return kind.__bases__[1] if is_ours else kind
 
 
 def _subclass(stock: Any, classes: ModelClasses) -> type:
@@ -186,7 +199,7 @@ def _routed(stock: type, name: str, function: Any = None) -> Callable[..., Any]:
         if router is None:
             # The stock method is looked up inside, as a fast path may have replaced it.
             is_traced = torch.compiler.is_dynamo_compiling()
-            with nullcontext() if is_traced else patches.applied(FAST_PATHS), Router(scope):
+            with nullcontext() if is_traced else FAST_PATHS, Router(scope):
                 return (function or getattr(stock, name))(module, *args, **kwargs)
         outer, router.scope = router.scope, scope
         try:

@@ -1,9 +1,11 @@
 """Run a model once on PyTorch, and list what a step of it would launch if it were accelerated."""
 
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -11,32 +13,20 @@ from torch import Tensor, nn
 
 from nki_vision.hardware import Target
 from nki_vision.runtime import host
-from nki_vision.specification.operator import Image
 from nki_vision.torch.ops.requests import OpRequest
+from nki_vision.torch.ops.schemas import as_returned, as_tuple
 from nki_vision.torch.reports.costs import LayerCosts, LayerStep, priced
-from nki_vision.torch.routing.blocks import patched_classes
 from nki_vision.torch.routing.router import Router, RoutingScope
-from nki_vision.torch.tracing import checkpoints, private
+from nki_vision.torch.routing.subclasses import everything_patched
+from nki_vision.torch.tracing import context, private
 
 COPY = "copy"
-
-
-class _NotedCall(NamedTuple):
-    """`reached` gives None once no gradient can arrive at the call's result."""
-
-    forward: list[LayerStep]
-    backward: list[LayerStep]
-    reached: Callable[[], Any]
 
 
 class _OpenLayer(NamedTuple):
     name: str
     checkpointed: bool
     outer_scope: RoutingScope
-
-
-class _GraphMarker:
-    """Lives as long as a node of the autograd graph."""
 
 
 def profile_layers(
@@ -64,15 +54,16 @@ def profile_layers(
     with ExitStack() as stack, torch.random.fork_rng(devices=[]):
         for name, module in model.named_modules():
             if not isinstance(module, torch.jit.ScriptModule):
-                stack.enter_context(mode.following(name, module))
+                stack.enter_context(module.register_forward_pre_hook(partial(mode.enter, name)))
+                stack.enter_context(module.register_forward_hook(mode.leave, always_call=True))
         buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
         stack.enter_context(torch.compiler.set_stance("force_eager"))
-        with torch.set_grad_enabled(backward), patched_classes(), mode:
+        with torch.set_grad_enabled(backward), everything_patched(), mode:
             outputs = torch.func.functional_call(model, buffers, args, kwargs)
     # The outputs, of whatever type, keep alive the part of the graph that backward would walk.
-    calls = [call.forward + (call.backward if call.reached() else []) for call in mode.calls]
+    steps = [step for part in mode.parts for step in part() or ()]
     del outputs
-    return LayerCosts(priced([step for steps in calls for step in steps], mode.target))
+    return LayerCosts(priced(steps, mode.target))
 
 
 def _target(name: str, cores: int | None) -> Target:
@@ -93,69 +84,57 @@ class _Survey(Router):
         super().__init__(RoutingScope())
         self.target, self.backward = target, backward
         self.layers = [_OpenLayer("", False, self.scope)]
-        self.calls: list[_NotedCall] = []
+        # Each gives some steps; those of a gradient give None once backward cannot reach them.
+        self.parts: list[Callable[[], Any]] = []
 
-    @contextmanager
-    def following(self, name: str, module: nn.Module) -> Iterator[None]:
-        def enter(*_: Any) -> None:
-            depth = checkpoints.depth()
-            self.layers.append(
-                _OpenLayer(name, depth > 0 or self.layers[-1].checkpointed, self.scope)
-            )
-            self.scope = self.scope._replace(checkpoints=depth)
+    def enter(self, name: str, *_: Any) -> None:
+        depth = context.checkpoints()
+        self.layers.append(_OpenLayer(name, depth > 0 or self.layers[-1].checkpointed, self.scope))
+        self.scope = self.scope._replace(checkpoints=depth)
 
-        def leave(*_: Any) -> None:
-            self.scope = self.layers.pop().outer_scope
-
-        with (
-            module.register_forward_pre_hook(enter),
-            module.register_forward_hook(leave, always_call=True),
-        ):
-            yield
-
-    def record(self, *call: Any) -> None:
-        """A survey is no part of any report."""
+    def leave(self, *_: Any) -> None:
+        self.scope = self.layers.pop().outer_scope
 
     def route(self, request: OpRequest, stock: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        request.options["assume_finite"] = self.scope.assume_finite
         if self.exclusion(request) or request.refusal(self.target):
             return stock(*args, **kwargs)
         # Neither the calls inside a fused module nor a router around this one are to be seen.
         with private.torch_functions_disabled():
             return self._noted(request, stock(*args, **kwargs))
 
-    def run_direct(self, request: OpRequest) -> Any:
-        return self._noted(request, request.run())
+    def record(
+        self, name: str, input: Tensor, result: Any, reason: str | None, request: Any = None
+    ) -> Any:
+        """A survey is no part of any report. Only our own functions come with a request."""
+        return result if request is None else self._noted(request, result)
 
     def _noted(self, request: OpRequest, found: Any) -> Any:
-        """Note a call, and return its results with a marker on their place in the graph."""
-        result, *rest = found if isinstance(found, tuple) else (found,)
+        """Note a call. The steps of its gradient live as long as its result's node in the graph."""
+        result, *rest = as_tuple(found)
         recomputed = self.backward and self.layers[-1].checkpointed
         if recomputed and not torch.is_grad_enabled():
             # A reentrant checkpoint has no graph before backward, so every gradient is assumed.
             tensors = [x.detach().requires_grad_(x.is_floating_point()) for x in request.tensors]
             with torch.enable_grad():
                 forward, backward = self._steps(replace(request, tensors=tensors), result)
-            self.calls.append(_NotedCall(forward, forward + backward, lambda: True))
+            self.parts.append(lambda: forward + forward + backward)
             return found
         forward, backward = self._steps(request, result)
-        marker = _GraphMarker()
+        self.parts.append(lambda: forward)
         if result.requires_grad:
-            # An in-place operation on a view would replace its node.
-            result = result.clone()
-            result.grad_fn.metadata["nki_vision"] = marker
-        again = forward if recomputed else []
-        self.calls.append(_NotedCall(forward, again + backward, weakref.ref(marker)))
-        return (result, *rest) if isinstance(found, tuple) else result
+            result = result.clone()  # An in-place operation on a view would replace its node.
+            later = deque(forward + backward if recomputed else backward)
+            result.grad_fn.metadata["nki_vision"] = later
+            self.parts.append(weakref.ref(later))
+        return as_returned([result, *rest])
 
     def _steps(self, request: OpRequest, result: Tensor) -> tuple[list[LayerStep], list[LayerStep]]:
         """Those of forward, and those of backward."""
-        layer, dtypes = self.layers[-1].name, request.dtypes()
+        layer, op, dtypes = self.layers[-1].name, request.op, request.dtypes()
         shape, channels_last = tuple(request.tensors[0].shape), request.channels_last()
-        copies, roles = {}, request.op.operator.inputs.items()
-        for (name, role), x, dtype in zip(roles, request.tensors, dtypes):
-            stored = x.movedim(1, -1) if channels_last and isinstance(role, Image) else x
-            if not stored.is_contiguous():
+        copies, stored = {}, op.stored(request.tensors, channels_last)
+        for name, x, view, dtype in zip(op.operator.inputs, request.tensors, stored, dtypes):
+            if not view.is_contiguous():
                 copies[name] = LayerStep(layer, COPY, tuple(x.shape), dtype, None)
         forward: list[LayerStep] = []
         backward: list[LayerStep] = []

@@ -1,41 +1,30 @@
 """The names that PyTorch does not promise to keep. Check each against a new release."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch._dynamo.eval_frame import set_code_exec_strategy
 from torch._dynamo.types import FrameAction, FrameExecStrategy
-from torch._guards import TracingContext
-from torch._higher_order_ops.wrap import tag_activation_checkpoint
-from torch._ops import OpOverload, OpOverloadPacket
-from torch._prims_common import suggest_memory_format
-from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
-from torch._subclasses.functional_tensor import FunctionalTensorMode
-from torch.overrides import _get_current_function_mode_stack as function_modes
-from torch.overrides import _pop_mode_temporarily as innermost_mode_paused
+from torch._higher_order_ops import wrap
 
-__all__ = [
-    "FakeTensorMode",
-    "FunctionalTensorMode",
-    "function_modes",
-    "innermost_mode_paused",
-    "is_fake",
-    "suggest_memory_format",
-    "tag_activation_checkpoint",
-]
-
-OP_TYPES = OpOverload, OpOverloadPacket
-
+FakeTensorMode = torch._subclasses.fake_tensor.FakeTensorMode
+FunctionalTensorMode = torch._subclasses.functional_tensor.FunctionalTensorMode
+OP_TYPES = torch._ops.OpOverload, torch._ops.OpOverloadPacket
 assume = torch._check
 function_from_graph = torch._C._create_function_from_graph
+function_modes = torch.overrides._get_current_function_mode_stack
+innermost_mode_paused = torch.overrides._pop_mode_temporarily
+is_fake = torch._subclasses.fake_tensor.is_fake
 nn_functions = torch._C._nn
-traced_stack = TracingContext.extract_stack
-transforms_are_active = torch._C._are_functorch_transforms_active
 script_as_builtin = torch.jit._builtins._register_builtin
 spare_backend_name = torch._C._get_privateuse1_backend_name
+suggest_memory_format = torch._prims_common.suggest_memory_format
+tag_activation_checkpoint = wrap.tag_activation_checkpoint
 torch_functions_disabled = torch._C.DisableTorchFunction
+traced_stack = torch._guards.TracingContext.extract_stack
+transforms_are_active = torch._C._are_functorch_transforms_active
 
 
 def below_autograd(op: Any, keys: Any, args: Any) -> Any:
@@ -63,9 +52,13 @@ def overloads_of(op: Any) -> Any:
     return getattr(op, "_opoverload", op).overloadpacket
 
 
-@contextmanager
-def jit_trace_paused() -> Iterator[None]:
+def jit_trace_paused() -> AbstractContextManager[None]:
     """While `torch.jit.trace` runs, every size is a tensor. In this block it is an int."""
+    return _without_tracing_state() if torch.jit.is_tracing() else nullcontext()
+
+
+@contextmanager
+def _without_tracing_state() -> Iterator[None]:
     state = torch._C._get_tracing_state()
     torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:

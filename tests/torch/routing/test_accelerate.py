@@ -18,7 +18,7 @@ from torch.nn.functional import interpolate as resize
 import nki_vision.torch as nvt
 from nki_vision import runtime
 from nki_vision.specification.call import Call
-from nki_vision.torch.reports.log import CallLog
+from nki_vision.torch.reports.calls import CallLog
 from tests.torch.helpers import (
     CASES,
     DUPLICATES,

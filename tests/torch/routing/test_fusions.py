@@ -39,9 +39,9 @@ class Model(nn.Sequential):
 @pytest.fixture(autouse=True)
 def fusion(monkeypatch):
     def request(self, image, width):
-        return ROUTES[F.avg_pool2d](image, (3, 1))
+        return ROUTES["F.avg_pool2d"](image, (3, 1))
 
-    monkeypatch.setitem(FUSED_MODULES, "ThirdOfTheHeight", Fusion(request))
+    monkeypatch.setitem(FUSED_MODULES, "ThirdOfTheHeight", Fusion(request, lambda original: True))
 
 
 @pytest.mark.parametrize("duplicate", [lambda model: model, copy.deepcopy])

@@ -1,20 +1,63 @@
-"""The second derivatives of the sampling operators, which have no kernel of their own.
+"""The derivatives of gradients, which have no kernel of their own.
 
-Each operator is written in terms of a simpler one, and autograd differentiates that twice: the
-attention with grid_sample, and grid_sample with its nearest mode, which is linear in the image and
-constant in the grid. So the kernels still do all the gathering and scattering.
+Each is `formula(a gradient for each result, the tensors that it names, **the op's options)`.
+
+Max-pool's are made from its indices. A sampling operator is written in terms of a simpler one, and
+autograd differentiates that twice: the attention with grid_sample, and grid_sample with its nearest
+mode, which is linear in the image and constant in the grid. So the kernels still do all the
+gathering and scattering.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from itertools import product
+from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-Ops = Mapping[str, Callable[..., Any]]
+from nki_vision.families.max_pool.xla_windows import xla_windows
+from nki_vision.torch.ops.custom_ops import OPS
+
 Grads = tuple[Tensor | None, ...]
+
+
+def _of_pool_backward(pool: str, grads: Any, input: Tensor, **options: Any) -> Grads:
+    """For each window of `input`, the element of the gradient where `pool` finds its maximum."""
+    (grad,), rank = grads, options["rank"]
+    _, indices = OPS[f"{pool}_with_indices"](input.detach(), **options)
+    # Of PyTorch's ways to flatten, only `reshape` passes under `is_grads_batched`.
+    planes = grad.reshape(*grad.shape[:-rank], prod(input.shape[-rank:]))
+    picked = planes.gather(-1, indices.flatten(-rank)).reshape(indices.shape)
+    if max(options.get("dilation", [1])) > 1:
+        # A dilated window can lie wholly in padding, and then has no winner.
+        empty = OPS[pool](torch.zeros_like(input), **options | {"assume_finite": False}).isinf()
+        picked = picked.masked_fill(empty, 0)
+    return torch.zeros_like(input), picked
+
+
+def _last_axis_first(low: Sequence[int], high: Sequence[int]) -> list[int]:
+    return [side for pair in zip(low[::-1], high[::-1]) for side in pair]
+
+
+def _of_select_and_scatter(grads: Any, operand: Tensor, **options: Any) -> Grads:
+    """Max-pool cannot pad unevenly, so the padding is made here. It is not finite."""
+    rank, sizes, strides, low, high, named, _ = options.values()
+    if named is not None:
+        windows = xla_windows("select_and_scatter", operand.shape[-rank:], sizes, strides, named)
+        low, high = [window.low for window in windows], [window.high for window in windows]
+    padded = F.pad(operand, _last_axis_first(low, high), value=-torch.inf)
+    # Padding wins only at the start of a window that is all -inf. There it must stand for the
+    # window's first real position, or for nothing if the window has none.
+    near = [min(side, size - 1) for side, size in zip(low, sizes)]
+    far = [side - part for side, part in zip(low, near)]
+    spread = F.pad(grads[0], _last_axis_first(near, [0] * rank), mode="replicate")
+    spread = F.pad(spread, _last_axis_first(far, high))
+    window = {"kernel_size": sizes, "stride": strides, "padding": [0], "dilation": [1]}
+    found = _of_pool_backward("max_pool", [spread], padded, rank=rank, ceil_mode=False, **window)
+    return torch.zeros_like(operand), found[1]
 
 
 def attention_from_samples(
@@ -81,7 +124,7 @@ def _samples_from_taps(
     centres, weights = [], []
     for tap in product(*axes):
         centres.append(torch.stack([(2 * at + 1) / n - 1 for (at, _), n in zip(tap, sizes)], -1))
-        weights.append(tap[0][1] * tap[1][1] * (tap[2][1] if len(tap) == 3 else 1))
+        weights.append(reduce(torch.mul, [weight for _, weight in tap]))
     values = grid_sample(input, torch.cat(centres, dim=1), "nearest", "zeros", False)
     values = values.reshape(*input.shape[:2], len(weights), *grid.shape[1:-1])
     return (values * torch.stack(weights, dim=1)[:, None]).sum(2)
@@ -102,32 +145,42 @@ def _twice(forward: Callable[..., Tensor], tensors: Sequence[Tensor], grads: Gra
     return tuple(torch.zeros_like(x) if grad is None else grad for x, grad in zip(tensors, found))
 
 
-def _sampler(ops: Ops, known: dict[str, Any]) -> Callable[..., Tensor]:
-    return lambda *args: ops["grid_sample"](*args, known["assume_finite"])
-
-
-def of_grid_sample_backward(
-    ops: Ops, of_input: Tensor | None, of_grid: Tensor | None, known: dict[str, Any]
+def _of_grid_sample_backward(
+    grads: Grads, grad_output: Tensor, input: Tensor, grid: Tensor, **options: Any
 ) -> Grads:
-    tensors = grad_output, _, grid = known["grad_output"], known["input"], known["grid"]
-    options = known["mode"], known["padding_mode"], known["align_corners"]
-    sample = _sampler(ops, known)
-    if of_grid is not None and known["mode"] != "nearest":
-        return _twice(partial(_samples_from_taps, sample, options), tensors, (of_input, of_grid))
+    tensors, (of_input, of_grid) = (grad_output, input, grid), grads
+    *rule, _, assume_finite = options.values()
+    sample = partial(OPS["grid_sample"], assume_finite=assume_finite)
+    if of_grid is not None and options["mode"] != "nearest":
+        return _twice(partial(_samples_from_taps, sample, rule), tensors, grads)
     # The input's gradient is the adjoint of sampling, and does not depend on the input.
     found = [torch.zeros_like(x) if x.requires_grad else None for x in tensors]
     if of_input is not None and grad_output.requires_grad:
-        found[0] = sample(of_input, grid, *options)
+        found[0] = sample(of_input, grid, *rule)
     if of_input is not None and grid.requires_grad:
-        only_grid = *options, [False, True], known["assume_finite"]
-        found[2] = ops["grid_sample_backward"](grad_output, of_input, grid, *only_grid)[1]
+        only_grid = options | {"output_mask": [False, True]}
+        found[2] = OPS["grid_sample_backward"](grad_output, of_input, grid, **only_grid)[1]
     return tuple(found)
 
 
-def of_ms_deform_attn_backward(ops: Ops, *arguments: Any) -> Grads:
-    *grads, known = arguments
-    sizes = known["spatial_shapes"]
-    levels = list(zip(sizes[::2], sizes[1::2]))
-    tensors = [value for value in known.values() if isinstance(value, Tensor)]
-    attention = partial(attention_from_samples, _sampler(ops, known), levels)
-    return _twice(attention, tensors, (*grads,))
+def _of_ms_deform_attn_backward(
+    grads: Grads,
+    grad_output: Tensor,
+    value: Tensor,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    **options: Any,
+) -> Grads:
+    sizes = options["spatial_shapes"]
+    sample = partial(OPS["grid_sample"], assume_finite=options["assume_finite"])
+    attention = partial(attention_from_samples, sample, list(zip(sizes[::2], sizes[1::2])))
+    return _twice(attention, (grad_output, value, sampling_locations, attention_weights), grads)
+
+
+SECOND_DERIVATIVES: dict[str, Callable[..., Grads]] = {
+    "max_pool_backward": partial(_of_pool_backward, "max_pool"),
+    "adaptive_max_pool_backward": partial(_of_pool_backward, "adaptive_max_pool"),
+    "select_and_scatter": _of_select_and_scatter,
+    "grid_sample_backward": _of_grid_sample_backward,
+    "ms_deform_attn_backward": _of_ms_deform_attn_backward,
+}

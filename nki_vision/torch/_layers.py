@@ -1,14 +1,44 @@
-"""Modules with the arguments and the state of those in `torchvision.ops`, without needing it."""
+"""Modules with the arguments and the state of PyTorch's and torchvision's, on the kernels."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
 from nki_vision.specification.arguments import Ints, flag
-from nki_vision.torch import _functional as functional
-from nki_vision.torch.routing.boxes import of_a_pyramid
+from nki_vision.torch.routing.boxes import of_a_pyramid, roi_align
+from nki_vision.torch.routing.deformable import deform_conv2d
 from nki_vision.torch.routing.router import run_directly
+
+Stock = TypeVar("Stock", bound=nn.Module)
+
+
+def layer(stock: type[Stock], function: Callable[..., Any]) -> type[Stock]:
+    """A subclass that calls `function` with its attributes that are named as the options."""
+    _, *parameters = inspect.signature(function).parameters
+    options = tuple(name for name in parameters if name != "antialias")
+
+    class OnKernels(stock):  # type: ignore[misc, valid-type]
+        __doc__ = f"`torch.nn.{stock.__name__}`, on the kernels."
+        assume_finite = False  # for a pickle that has none
+
+        def __init__(self, *args: Any, assume_finite: bool = False, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            self.assume_finite = flag(stock.__name__, "assume_finite", assume_finite)
+
+        def extra_repr(self) -> str:
+            return super().extra_repr() + (", assume_finite=True" if self.assume_finite else "")
+
+        def forward(self, input: Tensor) -> Any:
+            return function(input, **{name: getattr(self, name) for name in options})
+
+    # Tools read the parameters to build a layer from a config.
+    own = inspect.signature(stock.__init__).parameters.values()
+    added = inspect.signature(OnKernels.__init__).parameters["assume_finite"]
+    vars(OnKernels.__init__)["__signature__"] = inspect.Signature([*own, added])
+    OnKernels.__name__ = OnKernels.__qualname__ = stock.__name__
+    return OnKernels
 
 
 class RoIAlign(nn.Module):
@@ -30,7 +60,7 @@ class RoIAlign(nn.Module):
 
     def forward(self, input: Tensor, rois: Tensor | Sequence[Tensor]) -> Tensor:
         options = self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned
-        return functional.roi_align(input, rois, *options, assume_finite=self.assume_finite)
+        return run_directly(roi_align(input, rois, *options, assume_finite=self.assume_finite))
 
 
 class MultiScaleRoIAlign(nn.Module):
@@ -84,5 +114,5 @@ class DeformConv2d(nn.Conv2d):
         self.assume_finite = flag("DeformConv2d", "assume_finite", assume_finite)
 
     def forward(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:  # type: ignore[override]
-        options: Any = self.weight, self.bias, self.stride, self.padding, self.dilation, mask
-        return functional.deform_conv2d(input, offset, *options, assume_finite=self.assume_finite)
+        args = input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask
+        return run_directly(deform_conv2d(*args, assume_finite=self.assume_finite))  # type: ignore[arg-type]

@@ -3,23 +3,34 @@
 `assume_finite=True` trades PyTorch's exact infinities and NaN for speed, in the gradient too.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import inspect
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, ParamSpec
 
 from torch import Tensor
 
-from nki_vision.families.max_pool.xla_windows import window_rank
-from nki_vision.specification.arguments import Ints, plain
-from nki_vision.specification.ranks import of_rank
+from nki_vision.specification.arguments import Ints
 from nki_vision.specification.windows import Sizes
+from nki_vision.torch.ops.requests import BINDERS, OpRequest
 from nki_vision.torch.routing.router import run_directly
-from nki_vision.torch.routing.routes import FUNCTIONS
+
+P = ParamSpec("P")
+
+
+def running(bind: Callable[P, OpRequest]) -> Callable[P, Tensor]:
+    """The public form of a function that does more than one op, and so makes its own request."""
+
+    @wraps(bind)
+    def function(*args: P.args, **kwargs: P.kwargs) -> Tensor:
+        return run_directly(bind(*args, **kwargs))
+
+    vars(function)["__signature__"] = inspect.signature(bind).replace(return_annotation=Tensor)
+    return function
 
 
 def _call(name: str, assume_finite: bool, *args: Any) -> Any:
-    request = FUNCTIONS[name](*args)
-    request.options["assume_finite"] = plain(assume_finite)
-    return run_directly(request)
+    return run_directly(BINDERS[name](*args, assume_finite=assume_finite))
 
 
 def interpolate(
@@ -38,7 +49,7 @@ def interpolate(
     return _call("interpolate", assume_finite, input, *options)
 
 
-def _max_pool(
+def max_pool(
     rank: int,
     input: Tensor,
     kernel_size: Ints,
@@ -53,11 +64,6 @@ def _max_pool(
     """`torch.nn.functional.max_pool{rank}d`, on the kernels."""
     window = kernel_size, stride, padding, dilation, ceil_mode
     return _call(f"max_pool{rank}d", assume_finite, input, *window, return_indices)
-
-
-max_pool1d = of_rank(1, _max_pool)
-max_pool2d = of_rank(2, _max_pool)
-max_pool3d = of_rank(3, _max_pool)
 
 
 def avg_pool1d(
@@ -75,7 +81,7 @@ def avg_pool1d(
     return _call("avg_pool1d", assume_finite, input, *window, count_include_pad)
 
 
-def _avg_pool(
+def avg_pool(
     rank: int,
     input: Tensor,
     kernel_size: Ints,
@@ -92,23 +98,14 @@ def _avg_pool(
     return _call(f"avg_pool{rank}d", assume_finite, input, *options)
 
 
-avg_pool2d = of_rank(2, _avg_pool)
-avg_pool3d = of_rank(3, _avg_pool)
-
-
-def _adaptive_avg_pool(
+def adaptive_avg_pool(
     rank: int, input: Tensor, output_size: Sizes, *, assume_finite: bool = False
 ) -> Tensor:
     """`torch.nn.functional.adaptive_avg_pool{rank}d`, on the kernels."""
     return _call(f"adaptive_avg_pool{rank}d", assume_finite, input, output_size)
 
 
-adaptive_avg_pool1d = of_rank(1, _adaptive_avg_pool)
-adaptive_avg_pool2d = of_rank(2, _adaptive_avg_pool)
-adaptive_avg_pool3d = of_rank(3, _adaptive_avg_pool)
-
-
-def _adaptive_max_pool(
+def adaptive_max_pool(
     rank: int,
     input: Tensor,
     output_size: Sizes,
@@ -118,30 +115,6 @@ def _adaptive_max_pool(
 ) -> Any:
     """`torch.nn.functional.adaptive_max_pool{rank}d`, on the kernels."""
     return _call(f"adaptive_max_pool{rank}d", assume_finite, input, output_size, return_indices)
-
-
-adaptive_max_pool1d = of_rank(1, _adaptive_max_pool)
-adaptive_max_pool2d = of_rank(2, _adaptive_max_pool)
-adaptive_max_pool3d = of_rank(3, _adaptive_max_pool)
-
-
-def _lp_pool(
-    rank: int,
-    input: Tensor,
-    norm_type: float | Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    ceil_mode: bool = False,
-    *,
-    assume_finite: bool = False,
-) -> Tensor:
-    """`torch.nn.functional.lp_pool{rank}d`, on the kernels."""
-    return _call(f"lp_pool{rank}d", assume_finite, input, norm_type, kernel_size, stride, ceil_mode)
-
-
-lp_pool1d = of_rank(1, _lp_pool)
-lp_pool2d = of_rank(2, _lp_pool)
-lp_pool3d = of_rank(3, _lp_pool)
 
 
 def select_and_scatter(
@@ -154,11 +127,8 @@ def select_and_scatter(
     assume_finite: bool = False,
 ) -> Tensor:
     """Add each window's `source` value at the first maximum of `operand` in that window."""
-    request = FUNCTIONS["select_and_scatter"](
-        operand, source, window_dimensions, window_strides, padding, assume_finite=assume_finite
-    )
-    request.rank = window_rank(operand.dim(), request.options["window_dimensions"])
-    return run_directly(request)
+    window = window_dimensions, window_strides, padding
+    return _call("select_and_scatter", assume_finite, operand, source, *window)
 
 
 def grid_sample(
@@ -185,35 +155,3 @@ def ms_deform_attn(
     """Multi-scale deformable attention in one launch. See `nki_vision.ms_deform_attn`."""
     tensors = value, sampling_locations, attention_weights
     return _call("ms_deform_attn", assume_finite, *tensors, spatial_shapes)
-
-
-def roi_align(
-    input: Tensor,
-    boxes: Tensor | Sequence[Tensor],
-    output_size: Ints,
-    spatial_scale: float = 1.0,
-    sampling_ratio: int = -1,
-    aligned: bool = False,
-    *,
-    assume_finite: bool = False,
-) -> Tensor:
-    """`torchvision.ops.roi_align`, on the kernels. An adaptive ratio reads the boxes back."""
-    options = output_size, spatial_scale, sampling_ratio, aligned
-    return _call("roi_align", assume_finite, input, boxes, *options)
-
-
-def deform_conv2d(
-    input: Tensor,
-    offset: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Ints = (1, 1),
-    padding: Ints = (0, 0),
-    dilation: Ints = (1, 1),
-    mask: Tensor | None = None,
-    *,
-    assume_finite: bool = False,
-) -> Tensor:
-    """`torchvision.ops.deform_conv2d`: the kernels sample, and PyTorch applies the weights."""
-    options = stride, padding, dilation, mask
-    return _call("deform_conv2d", assume_finite, input, offset, weight, bias, *options)
