@@ -89,13 +89,16 @@ def taps(
     """Every tap of float32 `points`, `[points, rank]`, whose x runs along the last of `sizes`.
 
     If `aligned` is None they are in pixels. A point with a NaN has no tap inside, and NaN for its
-    weights. So has an infinite one in a reflection, and wherever PyTorch gives it NaN.
+    weights. So has an infinite one in a reflection, and wherever PyTorch gives it NaN, but that
+    a border leaves it its taps.
     """
     spoils = mode == "bicubic" or padding == "reflection"
     spoils |= (mode, padding, len(sizes)) == ("bilinear", "zeros", 2) and aligned is not None
     usable = np.isfinite(points).all(axis=1) if spoils else ~np.isnan(points).any(axis=1)
-    points = np.where(usable[:, None], points, np.float32(0))
     poison = np.where(usable, 0, np.nan)
+    if padding == "border":
+        usable = ~np.isnan(points).any(axis=1)
+    points = np.where(usable[:, None], points, np.float32(0))
     lengths = sizes[::-1]
     axes = [_axis_taps(g, n, mode, padding, aligned) for g, n in zip(points.T, lengths)]
     for corner in itertools.product(*axes):

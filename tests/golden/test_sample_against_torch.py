@@ -131,3 +131,12 @@ def test_an_infinite_coordinate_gives_pytorchs_result(mode, rank, padding_mode):
     grid.reshape(-1)[:8:2] = np.inf, -np.inf, -np.inf, np.inf
     want = torch.nn.functional.grid_sample(torch.tensor(x), torch.tensor(grid), **options)
     assert_close(golden.grid_sample(x, grid, **options), want.numpy(), 5)
+
+
+def test_an_infinite_bicubic_point_at_a_border_has_pytorchs_gradients():
+    x, grid, dy, options = grid_call((1, 2, 9, 8), (1, 6), mode="bicubic", padding_mode="border")
+    grid[0, 0, :3] = (np.inf, 0), (0.3, -np.inf), (-np.inf, np.inf)
+    _, *want = with_gradients(partial(torch.nn.functional.grid_sample, **options), (x, grid), dy)
+    assert np.isnan(want[0]).sum() == 2 * (4 + 4 + 1)
+    for got, expected in zip(golden.grid_sample_backward(dy, x, grid, **options), want):
+        assert_close(got, expected, 9)

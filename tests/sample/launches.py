@@ -8,8 +8,9 @@ from unittest import mock
 import numpy as np
 
 from nki_vision import golden
-from nki_vision.families.sample.plan import cores, jobs, planner, tables
-from nki_vision.families.sample.plan.problem import DeformableAttention, GridSample
+from nki_vision.families.sample import tiles
+from nki_vision.families.sample.plan import accumulators, cores, jobs, planner
+from nki_vision.families.sample.plan.problem import SampleProblem
 from nki_vision.hardware import CHIPS, Target
 from nki_vision.runtime.backends import emulate
 from tests.support.compare import assert_close
@@ -28,16 +29,15 @@ def forcing(source=None, held=None, copies=None, splat=None, dense=None, halved=
     it, forward takes at most `halved` levels in halves.
     """
     dense_choices = jobs.dense_choices
-    gatherings, accumulators, plan_splat = jobs.gatherings, tables.accumulators, cores.plan_splat
+    gatherings, holding, plan_splat = jobs.gatherings, accumulators._holding, cores.plan_splat
 
     def some_gatherings(*arguments):
         options = list(gatherings(*arguments))
         return [option for option in options if option.name == source] or options
 
-    def some_accumulators(problem, level, box, offered, chip):
-        axes = offered if held is None else min(held, problem.rank)
-        options = accumulators(problem, level, box, axes, chip)
-        return [option for option in options if copies in (None, option[0].copies)]
+    def some_accumulators(work, level, offered):
+        options = holding(work, level, offered if held is None else min(held, work.problem.rank))
+        return [option for option in options if copies in (None, option.accumulators[0].copies)]
 
     def free_splat(*arguments):
         planned = plan_splat(*arguments) if splat else None
@@ -45,41 +45,39 @@ def forcing(source=None, held=None, copies=None, splat=None, dense=None, halved=
 
     def most_dense(*arguments):
         options = [option for option in dense_choices(*arguments) if option.halved <= halved]
-        return [o for o in options if len(o.sampled) <= dense[0] and len(o.summed) <= dense[1]][-1:]
+        return [o for o in options if o.sampled <= dense[0] and o.summed <= dense[1]][-1:]
 
     with ExitStack() as stack:
         if dense is not None:
             stack.enter_context(mock.patch.object(jobs, "dense_choices", most_dense))
         stack.enter_context(mock.patch.object(jobs, "gatherings", some_gatherings))
-        stack.enter_context(mock.patch.object(tables, "accumulators", some_accumulators))
+        stack.enter_context(mock.patch.object(accumulators, "_holding", some_accumulators))
         if splat is not None:
             stack.enter_context(mock.patch.object(cores, "plan_splat", free_splat))
         yield
 
 
-def grid_request(shape, points, dtype="float32", grid_dtype="float32", last=False, **options):
-    options = {"mode": "bilinear", "padding_mode": "zeros", "align_corners": False, **options}
-    return GridSample(
-        *shape[:2],
-        sizes=tuple(shape[2:]),
-        points=points,
-        channels_last=last,
-        dtype=np.dtype(dtype),
-        grid_dtype=np.dtype(grid_dtype),
-        **options,
+def grid_problem(shape, points, dtype="float32", grid_dtype="float32", **options):
+    return SampleProblem(
+        size=tiles.Index(shape[0], points, 1, shape[1]),
+        shapes=(tuple(shape[2:]),),
+        dtypes=(np.dtype(dtype), np.dtype(grid_dtype)),
+        units="grid",
+        guarded=True,
+        mode=options.get("mode", "bilinear"),
+        padding=options.get("padding_mode", "zeros"),
+        aligned=options.get("align_corners", False),
     )
 
 
-def attention_request(batch, queries, heads, channels, levels, points, dtypes=("float32",) * 3):
-    shapes = tuple(map(tuple, levels))
-    return DeformableAttention(
-        batch, queries, heads, channels, shapes, points, *map(np.dtype, dtypes)
-    )
+def attention_problem(batch, queries, heads, channels, levels, points, dtypes=("float32",) * 3):
+    size, shapes = tiles.Index(batch, queries, heads, channels), tuple(map(tuple, levels))
+    return SampleProblem(size, shapes, tuple(map(np.dtype, dtypes)), "fraction", True, points)
 
 
-def plan_of(request, needs=None, target=None):
+def plan_of(problem, needs=None, target=None, last=False):
     """A fresh plan: of the result, or of the gradients that `needs` names."""
-    return planner.plan_points.__wrapped__(request, needs, target or target_of())
+    return planner.plan_sampling.__wrapped__(problem, last, target or target_of(), needs or ())
 
 
 def run_grid(call, needs=None, target=None, last=False):
@@ -87,7 +85,7 @@ def run_grid(call, needs=None, target=None, last=False):
     x, grid, dy, options = call
     points = math.prod(grid.shape[1:-1])
     plan = plan_of(
-        grid_request(x.shape, points, x.dtype, grid.dtype, last, **options), needs, target
+        grid_problem(x.shape, points, x.dtype, grid.dtype, **options), needs, target, last
     )
     axis = -1 if last else 1
     x, dy = np.moveaxis(x, 1, axis), np.moveaxis(dy, 1, axis)
@@ -102,8 +100,8 @@ def run_attention(call, needs=None, target=None, assume_finite=False):
     arrays = value, locations, weights
     batch, queries, heads, _, points = weights.shape
     dtypes = [array.dtype for array in arrays]
-    request = attention_request(batch, queries, heads, value.shape[-1], levels, points, dtypes)
-    plan = plan_of(replace(request, assume_finite=assume_finite), needs, target)
+    problem = attention_problem(batch, queries, heads, value.shape[-1], levels, points, dtypes)
+    plan = plan_of(replace(problem, guarded=not assume_finite), needs, target)
     results = emulate(plan, arrays if needs is None else (dy, *arrays))
     shapes = [dy] if needs is None else needed(arrays, needs)
     return plan, [result.reshape(like.shape) for result, like in zip(results, shapes, strict=True)]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import nki_vision as nv
-from nki_vision import golden
-from nki_vision.families.sample.plan.planner import plan_points
+from nki_vision import golden, runtime
+from nki_vision.planning.cache import cached_plans
 from tests.sample.launches import forcing
 from tests.support.compare import assert_close, assert_exact
 from tests.support.data import noise
@@ -42,17 +42,17 @@ def test_whole_positions_pick_pixels():
 @pytest.mark.parametrize("last", [False, True])
 @pytest.mark.parametrize("source", ["direct", "channels-last", "windows"])
 @pytest.mark.parametrize(("groups", "channels"), [(1, 3), (3, 1), (2, 5), (2, 64)])
-def test_groups_of_channels(groups, channels, source, last, monkeypatch):
-    monkeypatch.setattr(
-        "nki_vision.families.sample.deform_sample.plan_points",
-        plan_points.__wrapped__,
-    )
+def test_groups_of_channels(groups, channels, source, last):
     x, *others = arguments(2, groups, channels, 90, "bfloat16")
-    with forcing(source):
+    cached_plans.clear()
+    with forcing(source), runtime.recording() as plans:
         if last:
             check(np.moveaxis(x, 1, -1).copy(), *others, data_format="channels_last")
         else:
             check(x, *others)
+    cached_plans.clear()
+    if source != "channels-last" or not (last or channels == 1):
+        assert plans[0].strategy == source
 
 
 @pytest.mark.parametrize(("batch", "groups"), [(1, 1), (1, 2), (3, 3)])

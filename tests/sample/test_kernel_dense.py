@@ -8,7 +8,7 @@ from nki_vision.emulator import MAXIMUM_MEANINGS
 from nki_vision.runtime import price
 from tests.sample.launches import (
     assert_all_close,
-    attention_request,
+    attention_problem,
     check_attention,
     forcing,
     golden_attention,
@@ -35,10 +35,6 @@ def scatter(array, values, count):
     array.reshape(-1)[places] = count * tuple(values)
 
 
-def dense_levels(entries):
-    return [at for at, entry in enumerate(entries) if entry is None]
-
-
 @pytest.mark.parametrize(
     ("dtype", "chip"), [*((dtype, "trn1") for dtype in FLOATS), (FLOATS[1], "trn2")], ids=str
 )
@@ -60,9 +56,9 @@ def test_levels_mix_with_gathered_ones_over_several_tiles(cores, dense):
         with forcing(dense=dense):
             plan = check_attention(call, needs, target_of("trn2", cores, 32768))
         job = plan.program.shares[0].jobs[0]
-        assert len(dense_levels(job.sources)) == dense[0]
+        assert len(job.sources) == 3 - dense[0]
         assert sum(cut.repeats for cut in job.tiling.stacks[0].cuts) > 1
-    assert len(dense_levels(job.accumulators)) == dense[1]
+    assert len(job.accumulators) == 3 - dense[1]
 
 
 @pytest.mark.parametrize(
@@ -138,8 +134,10 @@ def test_several_infinite_weights_of_a_query_meet_their_own_samples():
     ],
 )
 def test_the_planner_chooses_for_each_level(levels, queries, sampled):
-    request = attention_request(1, queries, 8, 32, levels, 4, (bfloat16, "float32", "float32"))
-    assert dense_levels(plan_of(request).program.shares[0].jobs[0].sources) == sampled
+    problem = attention_problem(1, queries, 8, 32, levels, 4, (bfloat16, "float32", "float32"))
+    program = plan_of(problem).program
+    gathered = len(program.shares[0].jobs[0].sources)
+    assert sorted(level.first_sample // 4 for level in program.levels[gathered:]) == sampled
 
 
 @pytest.mark.parametrize("dense", [(0, 0), (9, 9)])

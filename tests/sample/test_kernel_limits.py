@@ -6,11 +6,11 @@ import pytest
 from nki_vision.planning.limits import SizeLimitError
 from nki_vision.planning.records import held_bytes
 from tests.sample.launches import (
-    attention_request,
+    attention_problem,
     check_attention,
     check_grid,
     forcing,
-    grid_request,
+    grid_problem,
     plan_of,
     target_of,
 )
@@ -58,42 +58,42 @@ def test_a_scatter_tells_neighbouring_rows_apart_past_2_to_the_24():
 
 @pytest.mark.parametrize("cores", [1, 2])
 @pytest.mark.parametrize(
-    "request_",
+    "problem",
     [
-        grid_request((1, 3, 1080, 1920), 1080 * 1920),
-        grid_request((4, 3, 1080, 1920), 1080 * 1920, mode="bicubic", padding_mode="reflection"),
-        grid_request((1, 64, 1080, 1920), 1080 * 1920),
-        attention_request(2, ENCODER_QUERIES, 8, 32, ENCODER_LEVELS, 4),
-        attention_request(4, ENCODER_QUERIES, 8, 32, ENCODER_LEVELS, 4),
+        grid_problem((1, 3, 1080, 1920), 1080 * 1920),
+        grid_problem((4, 3, 1080, 1920), 1080 * 1920, mode="bicubic", padding_mode="reflection"),
+        grid_problem((1, 64, 1080, 1920), 1080 * 1920),
+        attention_problem(2, ENCODER_QUERIES, 8, 32, ENCODER_LEVELS, 4),
+        attention_problem(4, ENCODER_QUERIES, 8, 32, ENCODER_LEVELS, 4),
     ],
     ids=["1080p", "1080p-bicubic-batch-4", "1080p-features", "encoder", "encoder-batch-4"],
 )
-def test_large_calls_are_within_the_limits_and_plan_in_little_memory(request_, cores):
-    every = (True,) * (2 if hasattr(request_, "sizes") else 3)
+def test_large_calls_are_within_the_limits_and_plan_in_little_memory(problem, cores):
+    every = (True,) * len(problem.dtypes)
     for needs in None, every:
         with little_memory(2):
-            plan = plan_of(request_, needs, target_of("trn2", cores))
+            plan = plan_of(problem, needs, target_of("trn2", cores))
         assert plan.table_bytes == 0
         assert held_bytes(plan.program) < 128 << 10
 
 
 @pytest.mark.parametrize(
-    ("request_", "needs", "message"),
+    ("problem", "needs", "message"),
     [
-        (grid_request((1, 3, 64, 64), 2**29), None, "instructions, and one launch is limited"),
-        (grid_request((16, 3, 1080, 1920), 1080 * 1920), (True, True), "instructions"),
-        (grid_request((1, 1, 9000, 9000), 100), (True, False), "4.8 GiB of scratch memory"),
-        (grid_request((1, 1, 1, 2**24 + 1), 100), None, "16,777,217 pixels"),
-        (attention_request(1, 1, 1, 8, [(4, 4)] * 4, 999), None, "3,996 samples in each head"),
+        (grid_problem((1, 3, 64, 64), 2**29), None, "instructions, and one launch is limited"),
+        (grid_problem((16, 3, 1080, 1920), 1080 * 1920), (True, True), "instructions"),
+        (grid_problem((1, 1, 9000, 9000), 100), (True, False), "4.8 GiB of scratch memory"),
+        (grid_problem((1, 1, 1, 2**24 + 1), 100), None, "16,777,217 pixels"),
+        (attention_problem(1, 1, 1, 8, [(4, 4)] * 4, 999), None, "3,996 samples in each head"),
     ],
 )
-def test_a_call_past_a_limit_is_refused(request_, needs, message):
+def test_a_call_past_a_limit_is_refused(problem, needs, message):
     with pytest.raises(SizeLimitError, match=message), little_memory(2):
-        plan_of(request_, needs)
+        plan_of(problem, needs)
 
 
 def test_a_gradient_too_large_for_whole_windows_takes_smaller_rows():
-    plan = plan_of(grid_request((1, 256, 1080, 1920), 1080 * 1920), (True, False))
+    plan = plan_of(grid_problem((1, 256, 1080, 1920), 1080 * 1920), (True, False))
     (accumulator,) = plan.program.shares[0].jobs[0].accumulators
     rows, row = accumulator.table.shape
     assert accumulator.pieces

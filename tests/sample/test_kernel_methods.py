@@ -8,7 +8,7 @@ from tests.sample.launches import (
     check_attention,
     check_grid,
     forcing,
-    grid_request,
+    grid_problem,
     plan_of,
     target_of,
 )
@@ -117,7 +117,7 @@ def test_heads_share_the_partitions_when_the_queries_are_few():
 def test_planes_that_fit_on_chip_only_one_at_a_time_get_a_pass_each():
     plan = check_grid(grid_call((2, 2, 70, 70), (100, 128)), None, target_of("trn2", 1, 49152))
     assert plan.strategy == "on-chip"
-    assert [job.tiling.box.size.channel for job in jobs_of(plan)] == [1, 1]
+    assert [job.tiling.size.channel for job in jobs_of(plan)] == [1, 1]
 
 
 @pytest.mark.parametrize("last", [False, True])
@@ -148,10 +148,10 @@ def test_every_query_of_attention_on_one_pixel():
     [(OF_INPUT, "nc_n_gather", (1,)), (OF_GRID, "dma_compute", ())],
 )
 def test_only_the_gradient_that_is_asked_for_is_computed(needs, absent, unread):
-    request = grid_request((2, 1, 4, 8, 8), 1000)
-    plan = plan_of(request, needs)
+    problem = grid_problem((2, 1, 4, 8, 8), 1000)
+    plan = plan_of(problem, needs)
     assert (len(plan.outputs), plan.unread) == (1, unread)
-    assert absent in instructions_of(plan_of(request, BOTH)) - instructions_of(plan)
+    assert absent in instructions_of(plan_of(problem, BOTH)) - instructions_of(plan)
 
 
 @pytest.mark.parametrize(
@@ -166,6 +166,6 @@ def test_only_the_gradient_that_is_asked_for_is_computed(needs, absent, unread):
 def test_two_cores_split_a_call(shape, needs, axes):
     plan = check_grid(grid_call(shape, (40, 100)), needs, target_of("trn2", 2))
     (first,), (second,) = (share.jobs or share.splats for share in plan.program.shares)
-    start = getattr(second, "tiling", second).box.start
+    start = getattr(second, "tiling", second).start
     assert {axis for axis, at in vars(start).items() if at} == axes
-    assert getattr(first, "tiling", first).box.size == getattr(second, "tiling", second).box.size
+    assert getattr(first, "tiling", first).size == getattr(second, "tiling", second).size

@@ -59,6 +59,21 @@ def test_an_infinite_coordinate_gives_the_padding(height, padding_mode, ends):
     assert run_grid(call)[1][0].ravel().tolist() == ends
 
 
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.usefixtures("maximum_meaning")
+def test_an_infinite_bicubic_point_puts_nan_on_its_taps_at_the_border(last):
+    """As in PyTorch, all four lines get it, although y = 2 is a centre where three weigh 0."""
+    call = grid_call(
+        (1, 2, 9, 9), (1, 3), mode="bicubic", padding_mode="border", align_corners=True
+    )
+    call.grid[0, 0] = (np.inf, -0.5), (-np.inf, np.inf), (0.1, 0.2)
+    spoilt = np.zeros((1, 2, 9, 9), bool)
+    spoilt[..., 1:5, 8] = spoilt[..., 8, 0] = True
+    _, (dx, dgrid) = run_grid(call, (True, True), last=last)
+    assert (np.isnan(dx) == spoilt).all()
+    assert np.isnan(dgrid[0, 0, :2]).all() and np.isfinite(dgrid[0, 0, 2]).all()
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_a_point_too_far_out_to_reflect_exactly_counts_as_infinite(mode):
     call = call_of(mode, 2, padding_mode="reflection", reach=1e6)

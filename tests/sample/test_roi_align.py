@@ -105,7 +105,7 @@ def test_an_adaptive_bin_far_longer_than_the_image_takes_only_the_samples_near_i
     with runtime.recording() as plans:
         y, _ = check(noise((1, 2, 7, 9), "float32"), boxes, (1, 2))
     assert y.any()
-    assert plans[0].program.points * plans[0].program.sweeps < 20 * 20
+    assert plans[0].program.levels[0].points * plans[0].program.sweeps < 20 * 20
 
 
 @pytest.mark.usefixtures("maximum_meaning")

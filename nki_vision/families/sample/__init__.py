@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 from nki_vision import emulator
 
 if TYPE_CHECKING:
-    from nki_vision.families.sample.kernels import records
+    from nki_vision.families.sample.kernels import records, tiles
 else:
     records = emulator.load(f"{__name__}.kernels.records")
+    tiles = emulator.load(f"{__name__}.kernels.tiles")
 
-__all__ = ["records"]
+__all__ = ["records", "tiles"]

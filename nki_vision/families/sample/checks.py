@@ -14,10 +14,8 @@ def check_flat(given: Given) -> None:
 
 def pairs(op: str, name: str, value: Any, least: int, meaning: str) -> tuple[tuple[int, int], ...]:
     """An option with two integers for each level."""
-    stated, way_out = (
-        f"{op}: {name}={value!r}",
-        f"pass {meaning} for each level, such as [(80, 80), (40, 40)].",
-    )
+    stated = f"{op}: {name}={value!r}"
+    way_out = f"pass {meaning} for each level, such as [(80, 80), (40, 40)]."
     if not isinstance(value, tuple) or any(type(level) is not tuple for level in value):
         raise ArgumentTypeError(f"{stated} is not a sequence of pairs; {way_out}")
     sizes = [integer(op, name, size) for level in value for size in level]

@@ -6,29 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from nki_vision.families.sample import tiles
 from nki_vision.families.sample.checks import check_flat
-from nki_vision.families.sample.plan.planner import plan_points
-from nki_vision.families.sample.plan.problem import DeformSample
+from nki_vision.families.sample.gradients import gradients_of
+from nki_vision.families.sample.plan.planner import plan_sampling
+from nki_vision.families.sample.plan.problem import SampleProblem
 from nki_vision.hardware import TensorSpec
-from nki_vision.specification.arguments import (
-    ArgumentValueError,
-    Given,
-    check_beside,
-    check_gradient,
-)
+from nki_vision.specification.arguments import ArgumentValueError, Given, check_beside
 from nki_vision.specification.arrays import run
-from nki_vision.specification.operator import AsGiven, Example, Image, Operator, Work, like_inputs
+from nki_vision.specification.operator import AsGiven, Example, Image, Operator, Work
 
 
-def _work(given: Given, needs: tuple[bool, ...] | None) -> Work:
+def _check(given: Given) -> Work:
     op, positions, mask = given.op, given.tensors["positions"], given.tensors["mask"]
     check_flat(given)
     queries, groups = positions.shape[1:3] if len(positions.shape) == 4 else (0, 0)
-    if (
-        positions.shape != (given.batch, queries, groups, 2)
-        or not groups
-        or given.channels % groups
-    ):
+    groups_divide = groups > 0 and given.channels % groups == 0
+    if positions.shape != (given.batch, queries, groups, 2) or not groups_divide:
         raise ArgumentValueError(
             f"{op}: positions has shape {positions.shape}, and must hold (y, x) for groups that "
             f"divide the {given.channels} channels; pass ({given.batch}, queries, groups, 2)."
@@ -40,29 +34,10 @@ def _work(given: Given, needs: tuple[bool, ...] | None) -> Work:
         )
     check_beside(given, "positions", "input")
     check_beside(given, "mask", "input")
-    request = partial(
-        DeformSample,
-        batch=given.batch,
-        queries=queries,
-        groups=groups,
-        channels=given.channels // groups,
-        sizes=given.spatial,
-        dtype=given.dtype,
-        positions_dtype=positions.dtype,
-        mask_dtype=mask.dtype,
-        assume_finite=given.assume_finite,
-    )
-    return Work(lambda last, target: plan_points(request(channels_last=last), needs, target))
-
-
-def _check(given: Given) -> Work:
-    return _work(given, None)
-
-
-def _check_backward(given: Given, output_mask: Sequence[bool] = (True, True, True)) -> Work:
-    work = _work(given, tuple(output_mask))
-    check_gradient(given, "grad_output", *_shapes(given))
-    return work
+    size = tiles.Index(given.batch, queries, groups, given.channels // groups)
+    dtypes = given.dtype, positions.dtype, mask.dtype
+    problem = SampleProblem(size, (given.spatial,), dtypes, "pixels", not given.assume_finite)
+    return Work(partial(plan_sampling, problem))
 
 
 def _shapes(given: Given, **_: Any) -> tuple[TensorSpec, ...]:
@@ -87,14 +62,7 @@ DEFORM_SAMPLE = Operator(
     examples=(Example(((2, 6, 9, 11), (2, 36, 2, 2), (2, 36, 2)), {}),),
     example_values=_example_values,
 )
-DEFORM_SAMPLE_BACKWARD = Operator(
-    name="deform_sample_backward",
-    function="deform_sample_backward",
-    inputs={"grad_output": AsGiven(), **DEFORM_SAMPLE.inputs},
-    results={f"grad_{name}": role for name, role in DEFORM_SAMPLE.inputs.items()},
-    check=_check_backward,
-    shapes=like_inputs,
-)
+DEFORM_SAMPLE_BACKWARD = gradients_of(DEFORM_SAMPLE)
 
 
 def deform_sample(

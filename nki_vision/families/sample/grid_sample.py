@@ -7,29 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from nki_vision.families.sample.plan.planner import plan_points
-from nki_vision.families.sample.plan.problem import GridSample
+from nki_vision.families.sample import tiles
+from nki_vision.families.sample.gradients import gradients_of
+from nki_vision.families.sample.plan.planner import plan_sampling
+from nki_vision.families.sample.plan.problem import SampleProblem
 from nki_vision.hardware import TensorSpec
-from nki_vision.specification.arguments import (
-    ArgumentValueError,
-    Given,
-    check_beside,
-    check_gradient,
-    choice,
-    flag,
-)
+from nki_vision.specification.arguments import ArgumentValueError, Given, check_beside, choice, flag
 from nki_vision.specification.arrays import run
-from nki_vision.specification.operator import AsGiven, Example, Image, Operator, Work, like_inputs
+from nki_vision.specification.operator import AsGiven, Example, Image, Operator, Work
 
 # Both in the order of the numbers that `torch.grid_sampler` takes.
 MODES = ("bilinear", "nearest", "bicubic")
 PADDING_MODES = ("zeros", "border", "reflection")
 
 
-def _request(
-    given: Given, mode: str, padding_mode: str, align_corners: bool | None
-) -> "partial[GridSample]":
-    """The checked call, which lacks only its layout."""
+def _check(
+    given: Given,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+) -> Work:
     op, rank, grid = given.op, given.rank, given.tensors["grid"]
     choice(op, "mode", mode, MODES)
     choice(op, "padding_mode", padding_mode, PADDING_MODES)
@@ -50,42 +47,17 @@ def _request(
             "volume; use 'bilinear' or 'nearest'."
         )
     check_beside(given, "grid", "input")
-    return partial(
-        GridSample,
-        batch=given.batch,
-        channels=given.channels,
-        sizes=given.spatial,
-        points=prod(grid.shape[1:-1]),
+    problem = SampleProblem(
+        size=tiles.Index(given.batch, prod(grid.shape[1:-1]), 1, given.channels),
+        shapes=(given.spatial,),
+        dtypes=(given.dtype, grid.dtype),
+        units="grid",
+        guarded=not given.assume_finite,
         mode=mode,
-        padding_mode=padding_mode,
-        align_corners=align_corners is not None and flag(op, "align_corners", align_corners),
-        dtype=given.dtype,
-        grid_dtype=grid.dtype,
-        assume_finite=given.assume_finite,
+        padding=padding_mode,
+        aligned=align_corners is not None and flag(op, "align_corners", align_corners),
     )
-
-
-def _check(
-    given: Given,
-    mode: str = "bilinear",
-    padding_mode: str = "zeros",
-    align_corners: bool | None = None,
-) -> Work:
-    request = _request(given, mode, padding_mode, align_corners)
-    return Work(lambda last, target: plan_points(request(channels_last=last), None, target))
-
-
-def _check_backward(
-    given: Given,
-    mode: str = "bilinear",
-    padding_mode: str = "zeros",
-    align_corners: bool | None = None,
-    output_mask: Sequence[bool] = (True, True),
-) -> Work:
-    request = _request(given, mode, padding_mode, align_corners)
-    check_gradient(given, "grad_output", *_shapes(given))
-    needs = tuple(output_mask)
-    return Work(lambda last, target: plan_points(request(channels_last=last), needs, target))
+    return Work(partial(plan_sampling, problem))
 
 
 def _shapes(given: Given, **_: Any) -> tuple[TensorSpec, ...]:
@@ -111,14 +83,7 @@ GRID_SAMPLE = Operator(
         ),
     ),
 )
-GRID_SAMPLE_BACKWARD = Operator(
-    name="grid_sample_backward",
-    function="grid_sample_backward",
-    inputs={"grad_output": Image(), **GRID_SAMPLE.inputs},
-    results={"grad_input": Image(), "grad_grid": AsGiven()},
-    check=_check_backward,
-    shapes=like_inputs,
-)
+GRID_SAMPLE_BACKWARD = gradients_of(GRID_SAMPLE)
 
 
 def grid_sample(

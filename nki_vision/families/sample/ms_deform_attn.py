@@ -1,38 +1,25 @@
 """Multi-scale deformable attention and its gradients."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from nki_vision.families.sample import tiles
 from nki_vision.families.sample.checks import pairs
-from nki_vision.families.sample.plan.planner import plan_points
-from nki_vision.families.sample.plan.problem import DeformableAttention
+from nki_vision.families.sample.gradients import gradients_of
+from nki_vision.families.sample.plan.planner import plan_sampling
+from nki_vision.families.sample.plan.problem import SampleProblem
 from nki_vision.hardware import TensorSpec
-from nki_vision.specification.arguments import (
-    ArgumentValueError,
-    Given,
-    check_beside,
-    check_gradient,
-)
+from nki_vision.specification.arguments import ArgumentValueError, Given, check_beside
 from nki_vision.specification.arrays import run
-from nki_vision.specification.operator import AsGiven, Example, Operator, Work, like_inputs
+from nki_vision.specification.operator import AsGiven, Example, Operator, Work
 
 Levels = Sequence[Sequence[int]]
 
 
-def _levels(op: str, spatial_shapes: Any, pixels: int) -> tuple[tuple[int, int], ...]:
-    levels = pairs(op, "spatial_shapes", spatial_shapes, 1, "(height, width)")
-    total = sum(height * width for height, width in levels)
-    if total != pixels:
-        raise ArgumentValueError(
-            f"{op}: spatial_shapes={levels!r} adds up to {total} pixels, and value has {pixels}; "
-            "pass the shapes of the levels that lie one after another along its second axis."
-        )
-    return levels
-
-
-def _request(given: Given, spatial_shapes: Levels) -> DeformableAttention:
+def _check(given: Given, spatial_shapes: Levels) -> Work:
     op = given.op
     value, locations, weights = (given.tensors[name] for name in MS_DEFORM_ATTN.inputs)
     if len(value.shape) != 4:
@@ -41,7 +28,12 @@ def _request(given: Given, spatial_shapes: Levels) -> DeformableAttention:
             "[batch, pixels, heads, channels of a head]."
         )
     batch, pixels, heads, channels = value.shape
-    levels = _levels(op, spatial_shapes, pixels)
+    levels = pairs(op, "spatial_shapes", spatial_shapes, 1, "(height, width)")
+    if (total := sum(height * width for height, width in levels)) != pixels:
+        raise ArgumentValueError(
+            f"{op}: spatial_shapes={levels!r} adds up to {total} pixels, and value has {pixels}; "
+            "pass the shapes of the levels that lie one after another along its second axis."
+        )
     queries, points = locations.shape[1::3] if len(locations.shape) == 6 else (0, 0)
     if locations.shape != (batch, queries, heads, len(levels), points, 2):
         raise ArgumentValueError(
@@ -56,24 +48,10 @@ def _request(given: Given, spatial_shapes: Levels) -> DeformableAttention:
         )
     check_beside(given, "sampling_locations", "value")
     check_beside(given, "attention_weights", "value")
+    size = tiles.Index(batch, queries, heads, channels)
     dtypes = value.dtype, locations.dtype, weights.dtype
-    return DeformableAttention(
-        batch, queries, heads, channels, levels, points, *dtypes, given.assume_finite
-    )
-
-
-def _check(given: Given, spatial_shapes: Levels) -> Work:
-    request = _request(given, spatial_shapes)
-    return Work(lambda _, target: plan_points(request, None, target))
-
-
-def _check_backward(
-    given: Given, spatial_shapes: Levels, output_mask: Sequence[bool] = (True, True, True)
-) -> Work:
-    request = _request(given, spatial_shapes)
-    check_gradient(given, "grad_output", *_shapes(given))
-    needs = tuple(output_mask)
-    return Work(lambda _, target: plan_points(request, needs, target))
+    problem = SampleProblem(size, levels, dtypes, "fraction", not given.assume_finite, points)
+    return Work(partial(plan_sampling, problem))
 
 
 def _shapes(given: Given, **_: Any) -> tuple[TensorSpec, ...]:
@@ -99,14 +77,7 @@ MS_DEFORM_ATTN = Operator(
         ),
     ),
 )
-MS_DEFORM_ATTN_BACKWARD = Operator(
-    name="ms_deform_attn_backward",
-    function="ms_deform_attn_backward",
-    inputs={"grad_output": AsGiven(), **MS_DEFORM_ATTN.inputs},
-    results={f"grad_{name}": role for name, role in MS_DEFORM_ATTN.inputs.items()},
-    check=_check_backward,
-    shapes=like_inputs,
-)
+MS_DEFORM_ATTN_BACKWARD = gradients_of(MS_DEFORM_ATTN)
 
 
 def ms_deform_attn(

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from math import isfinite
+from math import isfinite, prod
 from typing import Any
 
 import numpy as np
 
+from nki_vision.families.sample import records, tiles
 from nki_vision.families.sample.checks import check_flat, pairs
 from nki_vision.families.sample.ms_deform_attn import Levels
-from nki_vision.families.sample.plan.planner import plan_roi_align
-from nki_vision.families.sample.plan.rois import RoiAlign, RoiLevel
+from nki_vision.families.sample.plan.planner import plan_sampling
+from nki_vision.families.sample.plan.problem import SampleProblem
+from nki_vision.families.sample.plan.rois import roi_axes
 from nki_vision.hardware import FLOAT32, TensorSpec
 from nki_vision.planning.search import ladder
+from nki_vision.specification.adjoints import adjoint_of
 from nki_vision.specification.arguments import (
     FLOATS,
     INTEGERS,
@@ -29,14 +32,7 @@ from nki_vision.specification.arguments import (
 )
 from nki_vision.specification.arrays import run
 from nki_vision.specification.call import checked
-from nki_vision.specification.operator import (
-    ADJOINT,
-    AsGiven,
-    Example,
-    Image,
-    Operator,
-    Work,
-)
+from nki_vision.specification.operator import ADJOINT, AsGiven, Example, Image, Operator, Work
 
 Boxes = np.ndarray | Sequence[np.ndarray]
 
@@ -61,14 +57,7 @@ def _scale(op: str, name: str, value: Any) -> float:
     return float(value)
 
 
-def _work(
-    given: Given,
-    levels: tuple[RoiLevel, ...],
-    output_size: Ints,
-    sampling_ratio: int,
-    aligned: bool,
-    max_ratio: Ints | None,
-) -> Work:
+def _check_boxes(given: Given) -> None:
     op, boxes, named = given.op, given.tensors["boxes"], given.tensors.get("levels")
     if len(boxes.shape) != 2 or boxes.shape[1] != 5:
         raise ArgumentValueError(
@@ -85,25 +74,6 @@ def _work(
             f"{op}: the input has shape {given.shape}, so no box has an item; pass no boxes."
         )
     check_beside(given, "boxes", "grad_output" if given.adjoint else "input")
-    request = partial(
-        RoiAlign,
-        batch=given.batch,
-        channels=given.channels,
-        sizes=given.spatial,
-        boxes=boxes.shape[0],
-        output_size=_counts(op, "output_size", output_size),
-        levels=levels,
-        names_levels=named is not None,
-        ratio=max(0, integer(op, "sampling_ratio", sampling_ratio)),
-        max_ratio=None if max_ratio is None else _counts(op, "max_ratio", max_ratio),
-        aligned=flag(op, "aligned", aligned),
-        dtype=given.dtype,
-        boxes_dtype=boxes.dtype,
-        assume_finite=given.assume_finite,
-    )
-    return Work(
-        lambda last, target: plan_roi_align(request(channels_last=last), given.adjoint, target)
-    )
 
 
 def _check(
@@ -115,9 +85,8 @@ def _check(
     max_ratio: Ints | None = None,
 ) -> Work:
     """`max_ratio` bounds an adaptive ratio, and a box that needs more may be NaN."""
-    check_flat(given)
-    level = RoiLevel((0, 0), given.spatial, _scale(given.op, "spatial_scale", spatial_scale))
-    return _work(given, (level,), output_size, sampling_ratio, aligned, max_ratio)
+    level = (given.spatial,), ((0, 0),), (_scale(given.op, "spatial_scale", spatial_scale),)
+    return _check_levels(given, output_size, *level, sampling_ratio, aligned, max_ratio)
 
 
 def _check_levels(
@@ -134,7 +103,7 @@ def _check_levels(
     check_flat(given)
     shapes = pairs(op, "spatial_shapes", spatial_shapes, 1, "(height, width)")
     starts = pairs(op, "corners", corners, 0, "(top, left)")
-    scales = [_scale(op, "spatial_scales", scale) for scale in spread(spatial_scales, 1)]
+    scales = tuple(_scale(op, "spatial_scales", scale) for scale in spread(spatial_scales, 1))
     if not len(shapes) == len(starts) == len(scales):
         raise ArgumentValueError(
             f"{op}: spatial_shapes, corners and spatial_scales have {len(shapes)}, {len(starts)} "
@@ -146,8 +115,23 @@ def _check_levels(
                 f"{op}: a level of {shape} at corner {start} leaves the input's {given.spatial} "
                 "pixels; pass spatial_shapes and corners that lie inside it."
             )
-    levels = tuple(map(RoiLevel, starts, shapes, scales))
-    return _work(given, levels, output_size, sampling_ratio, aligned, max_ratio)
+    _check_boxes(given)
+    bins = _counts(op, "output_size", output_size)
+    ratio = max(0, integer(op, "sampling_ratio", sampling_ratio))
+    most = () if max_ratio is None else _counts(op, "max_ratio", max_ratio)
+    flag(op, "aligned", aligned)
+    axes = roi_axes(starts, shapes, bins, ratio, most, given.channels)
+    last_item = float(np.nextafter(np.float32(given.batch), 0, dtype=FLOAT32))
+    problem = SampleProblem(
+        size=tiles.Index(given.tensors["boxes"].shape[0], prod(bins), 1, given.channels),
+        shapes=(given.spatial,),
+        dtypes=tuple(tensor.dtype for tensor in given.tensors.values()),
+        units="pixels",
+        guarded=not given.assume_finite,
+        points=prod(axis.points for axis in axes),
+        rois=records.Rois(axes, ratio, aligned, given.batch, last_item, scales),
+    )
+    return Work(partial(plan_sampling, problem, needs=(True,) if given.adjoint else ()))
 
 
 def _shapes(given: Given, output_size: Ints, **_: Any) -> tuple[TensorSpec, ...]:
@@ -280,22 +264,6 @@ def roi_align(
     return _run(ROI_ALIGN, **locals())
 
 
-def roi_align_backward(
-    grad_output: np.ndarray,
-    input_shape: Sequence[int],
-    boxes: Boxes,
-    output_size: Ints,
-    spatial_scale: float = 1.0,
-    sampling_ratio: int = -1,
-    aligned: bool = False,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """The gradient of the input. A box whose item is not in the batch adds nothing."""
-    return _run(ROI_ALIGN.backward, **locals())
-
-
 def multi_scale_roi_align(
     input: np.ndarray,
     boxes: Boxes,
@@ -318,20 +286,7 @@ def multi_scale_roi_align(
     return _run(MULTI_SCALE_ROI_ALIGN, **locals())
 
 
-def multi_scale_roi_align_backward(
-    grad_output: np.ndarray,
-    input_shape: Sequence[int],
-    boxes: Boxes,
-    levels: np.ndarray,
-    output_size: Ints,
-    spatial_shapes: Levels,
-    corners: Levels,
-    spatial_scales: Sequence[float],
-    sampling_ratio: int = -1,
-    aligned: bool = False,
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """The gradient of the input, which is zero between the levels."""
-    return _run(MULTI_SCALE_ROI_ALIGN.backward, **locals())
+roi_align_backward = adjoint_of(roi_align, partial(_run, ROI_ALIGN.backward))
+multi_scale_roi_align_backward = adjoint_of(
+    multi_scale_roi_align, partial(_run, MULTI_SCALE_ROI_ALIGN.backward)
+)

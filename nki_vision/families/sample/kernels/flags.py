@@ -4,6 +4,8 @@ A gradient's two flags travel in one word, so that one product hands both to its
 matmuls then add +inf and -inf to the sums of the finite part, by overflowing.
 """
 
+from dataclasses import dataclass
+
 import nki.isa as nisa
 import nki.language as nl
 
@@ -11,6 +13,32 @@ from nki_vision.families.sample.kernels.tiles import Span
 from nki_vision.kernels.arithmetic import like, pairwise
 from nki_vision.kernels.guard import HUGE, clear, flag
 from nki_vision.kernels.views import view
+
+
+@dataclass(frozen=True)
+class GuardedMatmul(nl.NKIObject):
+    """Two finite operands. Under the guard, `patterns` are the `overflowing` of the first, and
+    `flags` has what the second leaves out: for its positive and its negative weights, or None."""
+
+    stationary: nl.NkiTensor
+    is_onezero: bool
+    moving: nl.NkiTensor
+    patterns: list
+    flags: list
+
+    def multiply(self, sums_psum: nl.NkiTensor, rows: Span, elements: Span, adds: bool) -> None:
+        """Each sign has its own matmul, as within one the two could cancel before they overflow."""
+        stationary, moving = rows.of(self.stationary), elements.of(self.moving)
+        nisa.nc_matmul(
+            sums_psum, stationary, moving, is_stationary_onezero=self.is_onezero, accumulate=adds
+        )
+        for sign in range(len(self.flags)):
+            if self.flags[sign] == None:
+                continue
+            for half in range(2):
+                pattern = rows.of(self.patterns[(sign + half) % 2])
+                flags = _half(self.flags[sign], half, elements)
+                nisa.nc_matmul(sums_psum, pattern, flags, accumulate=True)
 
 
 def take_flags(gradient_sb: nl.NkiTensor) -> nl.NkiTensor:
@@ -42,15 +70,6 @@ def overflowing(weights_sb: nl.NkiTensor) -> list:
         nisa.activation(pattern_sb, nl.copy, weights_sb, scale=scale)
         patterns.append(pattern_sb)
     return patterns
-
-
-def add_infinities(
-    sums_psum: nl.NkiTensor, patterns: list, stationary: Span, flags_sb: nl.NkiTensor, moving: Span
-) -> None:
-    """Each sign has its own matmul, as within one the two could cancel before they overflow."""
-    for half in range(2):
-        pattern = patterns[half][:, nl.ds(stationary.start, stationary.size)]
-        nisa.nc_matmul(sums_psum, pattern, _half(flags_sb, half, moving), accumulate=True)
 
 
 def _half(words_sb: nl.NkiTensor, half: int, words: Span) -> nl.NkiTensor:

@@ -13,10 +13,11 @@ import nki.language as nl
 
 from nki_vision.families.sample.kernels.backward import backward
 from nki_vision.families.sample.kernels.forward import forward
+from nki_vision.families.sample.kernels.preparation import Points, start_preparing
 from nki_vision.families.sample.kernels.records import SampleProgram
-from nki_vision.families.sample.kernels.rois import RoiTensors
-from nki_vision.families.sample.kernels.samples import SampleTensors
+from nki_vision.families.sample.kernels.rois import Boxes
 from nki_vision.families.sample.kernels.splat import splat
+from nki_vision.families.sample.kernels.transfers import Stored
 from nki_vision.kernels.launch import Launch
 
 
@@ -24,7 +25,7 @@ from nki_vision.kernels.launch import Launch
 def sample(
     x_hbm: nl.NkiTensor, points_hbm: nl.NkiTensor, weights_hbm: nl.NkiTensor, launch: Launch
 ) -> nl.NkiTensor:
-    return _forward(SampleTensors(x_hbm, points_hbm, weights_hbm, None), launch.program)
+    return _forward(x_hbm, Points(points_hbm, weights_hbm), launch.program)
 
 
 @nki.jit
@@ -35,7 +36,7 @@ def sample_backward(
     weights_hbm: nl.NkiTensor,
     launch: Launch,
 ) -> tuple:
-    return _backward(dy_hbm, SampleTensors(x_hbm, points_hbm, weights_hbm, None), launch.program)
+    return _backward(dy_hbm, x_hbm, Points(points_hbm, weights_hbm), launch.program)
 
 
 @nki.jit
@@ -46,8 +47,7 @@ def roi_align(
     bins_hbm: nl.NkiTensor,
     launch: Launch,
 ) -> nl.NkiTensor:
-    rois = RoiTensors(boxes_hbm, levels_hbm, bins_hbm)
-    return _forward(SampleTensors(x_hbm, None, None, rois), launch.program)
+    return _forward(x_hbm, Boxes(boxes_hbm, levels_hbm, bins_hbm, ()), launch.program)
 
 
 @nki.jit
@@ -58,41 +58,38 @@ def roi_align_backward(
     bins_hbm: nl.NkiTensor,
     launch: Launch,
 ) -> tuple:
-    rois = RoiTensors(boxes_hbm, levels_hbm, bins_hbm)
-    return _backward(dy_hbm, SampleTensors(None, None, None, rois), launch.program)
+    return _backward(dy_hbm, None, Boxes(boxes_hbm, levels_hbm, bins_hbm, ()), launch.program)
 
 
-def _forward(operands: SampleTensors, program: SampleProgram) -> nl.NkiTensor:
-    result_hbm = _result(program.result_shape, operands.image.dtype)
-    share = program.shares[nl.program_id(0)]
+def _forward(x_hbm: nl.NkiTensor, points: nl.NKIObject, program: SampleProgram) -> nl.NkiTensor:
+    y_hbm = nl.ndarray(program.result_shape, x_hbm.dtype, buffer=nl.shared_hbm)
+    y, share = Stored(y_hbm, program.result, program.static), program.shares[nl.program_id(0)]
     for job in share.jobs:
-        forward(result_hbm, operands, program, job)
-    return result_hbm
+        forward(y, x_hbm, start_preparing(points, program, job))
+    return y_hbm
 
 
-def _backward(dy_hbm: nl.NkiTensor, operands: SampleTensors, program: SampleProgram) -> tuple:
-    needs = program.needs
-    gradients = SampleTensors(
-        _result(program.image_shape, dy_hbm.dtype) if needs.image else None,
-        _like(operands.coordinates) if needs.coordinates else None,
-        _like(operands.attention) if needs.attention else None,
-        None,
+def _backward(
+    dy_hbm: nl.NkiTensor, x_hbm: nl.NkiTensor, points: nl.NKIObject, program: SampleProgram
+) -> tuple:
+    needs, static, dx_hbm, results = program.needs, program.static, None, []
+    if needs.image:
+        dx_hbm = nl.ndarray(program.image_shape, dy_hbm.dtype, buffer=nl.shared_hbm)
+    gradients = Points(
+        _like(points.coordinates_hbm) if needs.coordinates else None,
+        _like(points.attention_hbm) if needs.attention else None,
     )
-    share = program.shares[nl.program_id(0)]
+    dy, share = Stored(dy_hbm, program.result, static), program.shares[nl.program_id(0)]
     for job in share.jobs:
-        backward(gradients, dy_hbm, operands, program, job)
+        backward(dx_hbm, gradients, dy, x_hbm, start_preparing(points, program, job))
     for job in share.splats:
-        splat(gradients.image, dy_hbm, operands.coordinates, program, job)
-    results = []
-    for gradient_hbm in (gradients.image, gradients.coordinates, gradients.attention):
+        grid = Stored(points.coordinates_hbm, program.coordinates, static)
+        splat(Stored(dx_hbm, program.levels[0].layout, static), dy, grid, program, job)
+    for gradient_hbm in (dx_hbm, gradients.coordinates_hbm, gradients.attention_hbm):
         if gradient_hbm != None:
             results.append(gradient_hbm)
     return tuple(results)
 
 
-def _result(shape: tuple, dtype: object) -> nl.NkiTensor:
-    return nl.ndarray(shape, dtype, buffer=nl.shared_hbm)
-
-
 def _like(argument_hbm: nl.NkiTensor) -> nl.NkiTensor:
-    return _result(argument_hbm.shape, argument_hbm.dtype)
+    return nl.ndarray(argument_hbm.shape, argument_hbm.dtype, buffer=nl.shared_hbm)

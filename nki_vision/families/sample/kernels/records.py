@@ -1,87 +1,24 @@
-"""What the sampling kernels are told.
-
-Every tensor is seen as `[batch, position, head, channel]`. A position is a pixel of the image, or a
-query of the other tensors. grid_sample is the case of one head, one level and one point a query.
-"""
+"""What the sampling kernels are told. grid_sample has one head, one level and one point a query."""
 
 from dataclasses import dataclass
 
 import nki.language as nl
 
-
-@dataclass(frozen=True)
-class Index(nl.NKIObject):
-    """One number for each of the four axes."""
-
-    batch: int
-    position: int
-    head: int
-    channel: int
-
-
-@dataclass(frozen=True)
-class IndexBox(nl.NKIObject):
-    start: Index
-    size: Index
-
-
-@dataclass(frozen=True)
-class IndexLayout(nl.NKIObject):
-    """`strides` are in elements, and `origin` is the index of a tensor's first element."""
-
-    strides: Index
-    origin: Index
-
-
-@dataclass(frozen=True)
-class Cut(nl.NKIObject):
-    """`repeats` tiles along an image's positions, each of `chunks` partitions of `run` of them."""
-
-    chunks: int
-    run: int
-    repeats: int
-
-
-@dataclass(frozen=True)
-class Stack(nl.NKIObject):
-    """`repeats` times over, `images` images share the partitions and go through all the `cuts`.
-
-    With a `depth` over 1, each stands for that many consecutive images, which one partition holds.
-    """
-
-    images: int
-    depth: int
-    repeats: int
-    cuts: tuple
-
-
-@dataclass(frozen=True)
-class BoxTiling(nl.NKIObject):
-    """How `box` is covered by tiles, each of which goes through it `channels` channels at a time.
-
-    An image is an item of the batch with all its heads or, if `across_heads`, one head of it.
-    Unless `transposes` is None, planes move with their channels on the partitions, and their
-    "values" or their "bits" are transposed.
-    """
-
-    box: IndexBox
-    stacks: tuple
-    channels: int
-    across_heads: bool
-    transposes: str
+from nki_vision.families.sample.kernels.tiles import BoxTile, BoxTiling, Index, IndexLayout
 
 
 @dataclass(frozen=True)
 class LevelAxis(nl.NKIObject):
-    """One spatial axis. Coordinate g is at pixel `(g + lift) * scale + shift`.
+    """One spatial axis. A sample's `coordinate`-th number g is at `(g + lift) * scale + shift`.
 
-    A sample's taps lie in a window of `window` pixels that is wholly inside the axis. `stride` is
-    in pixels, and `period` is that of the reflections.
+    Its taps lie in a window of `window` pixels that is wholly inside the axis. `stride` is in
+    pixels, and `period` is that of the reflections.
     """
 
     size: int
     stride: int
     window: int
+    coordinate: int
     lift: float
     scale: float
     shift: float
@@ -90,12 +27,25 @@ class LevelAxis(nl.NKIObject):
 
 @dataclass(frozen=True)
 class Level(nl.NKIObject):
-    """One image of the pyramid. `axes` run from the slowest to x, and `window` counts the pixels
-    of a sample's window. `layout` is that of the image and of its gradient."""
+    """The program's image of that `number`. `layout` is its own and its gradient's.
 
+    `axes` run from the slowest to x, and `window` counts the pixels of a sample's window. Of the
+    `item_samples` that a query has in one head, the level has `points` from `first_sample` on.
+    """
+
+    number: int
     axes: tuple
+    pixels: int
     window: int
     layout: IndexLayout
+    item_samples: int
+    first_sample: int
+    points: int
+
+    def image_pairs(self, images: int, channels: int) -> list:
+        strides = self.layout.strides
+        image = self.layout.with_channels([[strides.position, self.pixels]], channels)
+        return [[strides.batch, images]] + image
 
 
 @dataclass(frozen=True)
@@ -106,6 +56,7 @@ class Filter(nl.NKIObject):
     `slopes[m]` is the derivative. The padding moves each tap if `pads_taps`, and otherwise u.
     """
 
+    taps: int
     first: int
     weights: tuple
     slopes: tuple
@@ -132,11 +83,12 @@ class RoiAxis(nl.NKIObject):
 @dataclass(frozen=True)
 class Rois(nl.NKIObject):
     """`axes` are y and x. An adaptive `ratio` is 0. `last_item` is the largest float32 that names
-    an item of the batch, and `scales` has an entry for each level."""
+    an item of the `batch`, and `scales` has an entry for each level."""
 
     axes: tuple
     ratio: int
     aligned: bool
+    batch: int
     last_item: float
     scales: tuple
 
@@ -153,7 +105,13 @@ class ScratchTable(nl.NKIObject):
     layout: IndexLayout
     lines: tuple
     width: int
+    channels: int
     tiling: BoxTiling
+
+    def row_pairs(self, tile: BoxTile, halo: int, lines: int, channels: int) -> list:
+        """A partition's elements in HBM, of so many lines and channels in each row."""
+        in_row = [[self.channels, lines * self.width], [1, channels]]
+        return tile.position_pairs(self.layout, halo) + in_row
 
 
 @dataclass(frozen=True)
@@ -161,12 +119,13 @@ class Source(nl.NKIObject):
     """Where one level's windows are gathered from: the `table`, if there is one, or the image.
 
     If `on_chip`, each partition holds a copy of its image. `layout` is that of what is gathered
-    from, and `window` the (stride, count) pairs of a window's pixels in it.
+    from, an index counts its rows of `row` elements, and `window` has the pairs of a window in it.
     """
 
     table: ScratchTable
     on_chip: bool
     layout: IndexLayout
+    row: int
     window: tuple
 
 
@@ -189,7 +148,7 @@ class Accumulator(nl.NKIObject):
 @dataclass(frozen=True)
 class DenseStyle(nl.NKIObject):
     """How levels go by matmuls. `transposes` is as in a tiling, and the arena's words have 32 bits.
-    Forward takes the first `halved` levels as two halves that share their weights."""
+    Forward takes the first `halved` of them as two halves that share their weights."""
 
     transposes: str
     arena_words: int
@@ -200,10 +159,9 @@ class DenseStyle(nl.NKIObject):
 class SampleJob(nl.NKIObject):
     """A pass over some of the queries, heads and channels, `group` queries and heads at a time.
 
-    `sources` and `accumulators` have an entry for each level, and are empty if the job gathers no
-    window or makes no gradient of the image. If `of_points`, it makes the other gradients. An
-    entry of None sends its level through matmuls, and `dense` is None unless there is one.
-    The levels take turns in the given `order`.
+    Backward makes the gradients that `of_image` and `of_points` ask for. The first levels have
+    `sources` if the job `reads_image`, and `accumulators` if it makes the image's gradient. The
+    other levels go through matmuls, and `dense` is None unless there is one.
 
     Windows are gathered into `buffers` tiles in turn, and `ahead` tiles are prepared before their
     turn. The result, or its gradient, moves in parts of a tile that have `part` queries in a
@@ -215,23 +173,25 @@ class SampleJob(nl.NKIObject):
     group: int
     buffers: int
     ahead: int
+    reads_image: bool
+    of_image: bool
+    of_points: bool
     sources: tuple
     accumulators: tuple
-    of_points: bool
     by_pixel: bool
-    order: tuple
     dense: DenseStyle
 
 
 @dataclass(frozen=True)
 class Splat(nl.NKIObject):
-    """The gradient of the small 2-D images in `box`, by matmuls.
+    """The gradient of the small 2-D images in the box of `size` at `start`, by matmuls.
 
     A tile has up to `run` columns from each of `images` images, and they are weighed `group` at a
     time. An image's queries go into several tiles only if `images` is 1.
     """
 
-    box: IndexBox
+    start: Index
+    size: Index
     images: int
     run: int
     group: int
@@ -256,12 +216,14 @@ class Needs(nl.NKIObject):
 
 @dataclass(frozen=True)
 class SampleProgram(nl.NKIObject):
-    """`shares` has an entry for each core.
+    """`shares` has an entry for each core. The largest of the `levels` comes first, so that DMA
+    starts first and the shortest passes fill its gaps.
 
-    A query has `points` samples in each level, and as many again in each further one of `sweeps`.
-    With `rois`, boxes place them. Otherwise coordinates do, which list x first if `x_first`. If
-    `unit_range`, those run from 0 to 1 across an image and not from -1. A sample is NaN if one is
-    NaN, or beyond a `reach` that is not None. Unless `guarded`, all other values are finite.
+    A query takes its samples again in each of `sweeps`. With `rois`, boxes place them. Otherwise
+    coordinates do, which run from 0 to 1 across an image if `unit_range`. A sample is NaN if one is
+    NaN, or beyond a `reach` that is not None. With `spoils_taps`, an infinite one makes it NaN but
+    leaves it its taps. Unless `guarded`, all other values are finite.
+
     If it `attends_apart`, the attention can be infinite, and so is kept out of the taps' weights.
     With `pixels_first`, the points' gradients sum over a window before they meet the result's.
     `result` is the layout of the result and of its gradient. If `static`, the runtime builds the
@@ -269,13 +231,12 @@ class SampleProgram(nl.NKIObject):
     """
 
     levels: tuple
-    points: int
     sweeps: int
     filter: Filter
     rois: Rois
-    x_first: bool
     unit_range: bool
     reach: float
+    spoils_taps: bool
     guarded: bool
     attends_apart: bool
     pixels_first: bool

@@ -9,16 +9,10 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.records import (
-    Index,
-    IndexLayout,
-    LevelAxis,
-    RoiAxis,
-    Rois,
-    SampleProgram,
-)
+from nki_vision.families.sample.kernels.records import LevelAxis, RoiAxis, Rois, SampleProgram
+from nki_vision.families.sample.kernels.samples import Samples
 from nki_vision.families.sample.kernels.tiles import BoxTile, Span
-from nki_vision.families.sample.kernels.transfers import Stored, load, load_values
+from nki_vision.families.sample.kernels.transfers import Stored, in_every_chunk
 from nki_vision.families.sample.kernels.windows import PlacedWindows
 from nki_vision.kernels.arithmetic import (
     cast,
@@ -41,99 +35,123 @@ _RATIO_MAX = 8388608.0
 _JUST_ABOVE_MINUS_ONE = -0.99999994
 
 
-@dataclass(frozen=True)
-class RoiTensors(nl.NKIObject):
-    """`levels` is None if there is only one. `bins` is a table of each bin's row and column."""
+@dataclass
+class Boxes(nl.NKIObject):
+    """`levels_hbm` is None if there is only one. `bins_hbm` has each bin's row and column.
 
-    boxes: nl.NkiTensor
-    levels: nl.NkiTensor
-    bins: nl.NkiTensor
+    A tile's are `loaded` a turn early, or they would wait behind a whole tile's scatter-adds.
+    """
 
+    boxes_hbm: nl.NkiTensor
+    levels_hbm: nl.NkiTensor
+    bins_hbm: nl.NkiTensor
+    loaded: tuple
 
-@dataclass(frozen=True)
-class RoiSamples(nl.NKIObject):
-    """For each sample: its int32 item, its share of the bin's mean, a predicate that is set if its
-    box cannot be served, and its window along each axis."""
+    def read(self, tiles: list, at: int, program: SampleProgram) -> Samples:
+        """The attention is a sample's share of its bin's mean."""
+        number, sweep = divmod(at, program.sweeps)
+        tile, rois, level = tiles[number], program.rois, program.levels[0]
+        if at == 0:
+            self._load(tile, program)
+        boxes_sb, levels_sb, bins_sb = self.loaded
+        if sweep == program.sweeps - 1 and number + 1 < len(tiles):
+            self._load(tiles[number + 1], program)
+        by_box, per_box = [[5, tile.stack.depth]], tile.run * level.points
+        items = view(boxes_sb, by_box)
+        in_batch_sb = within(items, _JUST_ABOVE_MINUS_ONE, rois.last_item)
+        has_level_sb = within(levels_sb, 0.0, len(rois.scales) - 1.0)
+        usable_sb = pairwise(in_batch_sb, nl.multiply, has_level_sb)
+        items_sb = cast(floor(scalar(where(usable_sb, items), nl.maximum, 0.0)), nl.int32)
+        scales_sb, placed, reciprocals = _of_level(levels_sb, rois.scales), [], []
+        for along in range(2):
+            axis = rois.axes[along]
+            low_sb = pairwise(view(boxes_sb, by_box, 2 - along), nl.multiply, scales_sb)
+            high_sb = pairwise(view(boxes_sb, by_box, 4 - along), nl.multiply, scales_sb)
+            bins = _bins(low_sb, high_sb, view(bins_sb, [[2, tile.items]], along), axis, rois)
+            if not axis.serves_all:
+                served_sb = scalar(bins.ratio, nl.less_equal, float(axis.points * axis.sweeps))
+                usable_sb = pairwise(usable_sb, nl.multiply, served_sb)
+            numbers_sb = bins.numbers(along, sweep, rois)
+            placed.append(bins.place(numbers_sb, levels_sb, level.axes[along]))
+            reciprocals.append(bins.reciprocal)
+        share_sb = pairwise(reciprocals[0], nl.multiply, reciprocals[1])
+        shares_sb = cast(repeated(share_sb, per_box), nl.float32)
+        unusable_sb = scalar(repeated(usable_sb, per_box), nl.equal, 0.0, dtype=nl.uint8)
+        return Samples(tile, sweep, shares_sb, unusable_sb, items_sb, None, placed, [])
 
-    items: nl.NkiTensor
-    shares: nl.NkiTensor
-    unusable: nl.NkiTensor
-    placed: list
+    def _load(self, tile: BoxTile, program: SampleProgram) -> None:
+        depth, static = tile.stack.depth, program.static
+        if self.levels_hbm == None:
+            levels_sb = filled(tile.partitions, depth, 0.0, nl.float32)
+        else:
+            levels = in_every_chunk(self.levels_hbm, 1, static)
+            levels_sb = levels.load(tile, [[1, depth]], 0, nl.float32)
+        bins = Stored(self.bins_hbm, program.coordinates, static)
+        bins_sb = bins.load_values(tile, Span(0, 2), nl.float32)
+        boxes = in_every_chunk(self.boxes_hbm, 5, static)
+        self.loaded = (boxes.load(tile, [[1, 5 * depth]], 0, nl.float32), levels_sb, bins_sb)
 
 
 @dataclass(frozen=True)
 class _Bins(nl.NKIObject):
-    """Along one axis, for each box: where the first bin starts, a bin's length and its samples."""
+    """Along one axis: where each bin `starts`, and for each box a bin's length and its samples."""
 
-    low: nl.NkiTensor
+    axis: RoiAxis
+    starts: nl.NkiTensor
     step: nl.NkiTensor
     ratio: nl.NkiTensor
     reciprocal: nl.NkiTensor
 
+    def numbers(self, along: int, sweep: int, rois: Rois) -> nl.NkiTensor:
+        """Which of its bin's samples along this axis each of the sweep's is."""
+        partitions, items = self.starts.shape
+        along_y, along_x = rois.axes
+        first = divmod(sweep, along_x.sweeps)[along] * self.axis.points
+        pairs = [[0, items], [1 - along, along_y.points], [along, along_x.points]]
+        numbers_sb = counting(partitions, pairs, first, nl.float32)
+        if rois.ratio > 0 or not self.axis.serves_all:
+            return numbers_sb
+        # A bin may have more samples than the sweeps take, so they start just before the image.
+        density_sb = reciprocal(pairwise(self.step, nl.multiply, self.reciprocal))
+        distance_sb = scalar(self.starts, nl.multiply, -1.0, nl.subtract, 2.5)
+        before_sb = pairwise(distance_sb, nl.multiply, _stretched(density_sb, items))
+        skipped_sb = cast(where(within(before_sb, 0.0, _RATIO_MAX), before_sb), nl.int32)
+        return pairwise(numbers_sb, nl.add, _stretched(skipped_sb, numbers_sb.shape[1]))
 
-def load_boxes(tile: BoxTile, tensors: RoiTensors, program: SampleProgram) -> RoiTensors:
-    if tensors.levels == None:
-        levels_sb = filled(tile.partitions, tile.depth, 0.0, nl.float32)
-    else:
-        levels_sb = _load_by_box(tile, tensors.levels)
-    bins_sb = load_values(tile, Stored(tensors.bins, program.coordinates), Span(0, 2), nl.float32)
-    return RoiTensors(_load_by_box(tile, tensors.boxes), levels_sb, bins_sb)
-
-
-def place_in_boxes(
-    tile: BoxTile, sweep: int, loaded: RoiTensors, program: SampleProgram
-) -> RoiSamples:
-    rois, per_box = program.rois, tile.run * program.points
-    boxes_sb, levels_sb, bins_sb = loaded.boxes, loaded.levels, loaded.bins
-    items = view(boxes_sb, [[5, tile.depth]])
-    usable_sb = pairwise(
-        within(items, _JUST_ABOVE_MINUS_ONE, rois.last_item),
-        nl.multiply,
-        within(levels_sb, 0.0, len(rois.scales) - 1.0),
-    )
-    items_sb = cast(floor(scalar(where(usable_sb, items), nl.maximum, 0.0)), nl.int32)
-    scales_sb, level = _of_level(levels_sb, rois.scales), program.levels[0]
-    placed, reciprocals = [], []
-    for at in range(2):
-        axis = rois.axes[at]
-        low = pairwise(view(boxes_sb, [[5, tile.depth]], 2 - at), nl.multiply, scales_sb)
-        high = pairwise(view(boxes_sb, [[5, tile.depth]], 4 - at), nl.multiply, scales_sb)
-        bins = _bins(low, high, axis, rois)
-        if not axis.serves_all:
-            served_sb = scalar(bins.ratio, nl.less_equal, float(axis.points * axis.sweeps))
-            usable_sb = pairwise(usable_sb, nl.multiply, served_sb)
-        steps_sb = pairwise(
-            view(bins_sb, [[2, tile.items]], at), nl.multiply, repeated(bins.step, tile.run)
-        )
-        starts_sb = pairwise(repeated(bins.low, tile.run), nl.add, steps_sb)
-        numbers_sb = _numbers(starts_sb, bins, at, sweep, rois)
-        placed.append(_place(starts_sb, numbers_sb, bins, levels_sb, axis, level.axes[at]))
-        reciprocals.append(bins.reciprocal)
-    shares_sb = pairwise(reciprocals[0], nl.multiply, reciprocals[1])
-    return RoiSamples(
-        cast(repeated(items_sb, per_box), nl.int32),
-        cast(repeated(shares_sb, per_box), nl.float32),
-        scalar(repeated(usable_sb, per_box), nl.equal, 0.0, dtype=nl.uint8),
-        placed,
-    )
+    def place(
+        self, numbers_sb: nl.NkiTensor, levels_sb: nl.NkiTensor, in_image: LevelAxis
+    ) -> PlacedWindows:
+        """A sample from -1 to its level's length is clamped into the level. Others have no taps."""
+        partitions, samples = numbers_sb.shape
+        ratios, steps = _stretched(self.ratio, samples), _stretched(self.step, samples)
+        sizes = _stretched(_of_level(levels_sb, self.axis.sizes), samples)
+        scaled_sb = pairwise(scalar(numbers_sb, nl.add, 0.5), nl.multiply, steps)
+        in_bin_sb = quotient(scaled_sb, ratios, _stretched(self.reciprocal, samples))
+        u_sb = pairwise(_stretched(self.starts, samples), nl.add, in_bin_sb)
+        counts_sb = pairwise(u_sb, nl.less_equal, sizes)
+        nisa.scalar_tensor_tensor(counts_sb, u_sb, nl.greater_equal, -1.0, nl.multiply, counts_sb)
+        counts_sb = pairwise(counts_sb, nl.multiply, pairwise(numbers_sb, nl.less, ratios))
+        last_sb = scalar(sizes, nl.subtract, 1.0)
+        u_sb = scalar(pairwise(where(counts_sb, u_sb), nl.minimum, last_sb), nl.maximum, 0.0)
+        floor_sb = floor(u_sb)
+        corners = _stretched(_of_level(levels_sb, self.axis.corners), samples)
+        first_sb = pairwise(floor_sb, nl.add, corners)
+        has_second_sb = pairwise(counts_sb, nl.multiply, pairwise(floor_sb, nl.less, last_sb))
+        are_taps = [counts_sb, has_second_sb]
+        taps_sb = nl.ndarray((partitions, 2 * samples), nl.float32)
+        for tap in range(2):
+            dst = view(taps_sb, [[2, samples]], tap)
+            nisa.scalar_tensor_tensor(dst, first_sb, nl.add, tap + 1.0, nl.multiply, are_taps[tap])
+        taps_sb = scalar(taps_sb, nl.subtract, 1.0)  # So a missing tap is at -1, in no window.
+        start_sb = clamped(cast(first_sb, nl.int32), 0, in_image.size - in_image.window)
+        fraction_sb = pairwise(u_sb, nl.subtract, floor_sb)
+        return PlacedWindows(in_image, start_sb, taps_sb, fraction_sb, None)
 
 
-def _load_by_box(tile: BoxTile, tensor_hbm: nl.NkiTensor) -> nl.NkiTensor:
-    row = tensor_hbm.shape[1]
-    in_every_chunk = Stored(tensor_hbm, IndexLayout(Index(row, 0, 0, 1), Index(0, 0, 0, 0)))
-    return load(tile, in_every_chunk, [[1, tile.depth * row]], 0, nl.float32)
-
-
-def _of_level(levels_sb: nl.NkiTensor, values: tuple) -> nl.NkiTensor:
-    """Each box's entry of `values`, or 0 if it has none."""
-    total_sb = scalar(levels_sb, nl.equal, 0.0, nl.multiply, float(values[0]))
-    for level in range(1, len(values)):
-        entry_sb = scalar(levels_sb, nl.equal, float(level), nl.multiply, float(values[level]))
-        total_sb = pairwise(total_sb, nl.add, entry_sb)
-    return total_sb
-
-
-def _bins(low_sb: nl.NkiTensor, high_sb: nl.NkiTensor, axis: RoiAxis, rois: Rois) -> _Bins:
+def _bins(
+    low_sb: nl.NkiTensor, high_sb: nl.NkiTensor, numbers: nl.NkiTensor, axis: RoiAxis, rois: Rois
+) -> _Bins:
+    """Those with these `numbers` along the axis, in boxes from `low_sb` to `high_sb`."""
     partitions, boxes = low_sb.shape
     if rois.aligned:
         low_sb, high_sb = scalar(low_sb, nl.subtract, 0.5), scalar(high_sb, nl.subtract, 0.5)
@@ -145,67 +163,25 @@ def _bins(low_sb: nl.NkiTensor, high_sb: nl.NkiTensor, axis: RoiAxis, rois: Rois
     step_sb = quotient(length_sb, count_sb, filled(partitions, boxes, 1 / axis.bins, nl.float32))
     if rois.ratio > 0:
         ratio_sb = filled(partitions, boxes, float(rois.ratio), nl.float32)
-        return _Bins(
-            low_sb, step_sb, ratio_sb, filled(partitions, boxes, 1 / rois.ratio, nl.float32)
-        )
-    negated_sb = scalar(where(within(step_sb, 0.0, _RATIO_MAX), step_sb), nl.multiply, -1.0)
-    ratio_sb = scalar(floor(negated_sb), nl.multiply, -1.0)
-    return _Bins(low_sb, step_sb, ratio_sb, reciprocal(scalar(ratio_sb, nl.maximum, 1.0)))
+        reciprocal_sb = filled(partitions, boxes, 1 / rois.ratio, nl.float32)
+    else:
+        negated_sb = scalar(where(within(step_sb, 0.0, _RATIO_MAX), step_sb), nl.multiply, -1.0)
+        ratio_sb = scalar(floor(negated_sb), nl.multiply, -1.0)
+        reciprocal_sb = reciprocal(scalar(ratio_sb, nl.maximum, 1.0))
+    bins = numbers.size // partitions
+    steps_sb = pairwise(numbers, nl.multiply, _stretched(step_sb, bins))
+    starts_sb = pairwise(_stretched(low_sb, bins), nl.add, steps_sb)
+    return _Bins(axis, starts_sb, step_sb, ratio_sb, reciprocal_sb)
 
 
-def _numbers(starts_sb: nl.NkiTensor, bins: _Bins, at: int, sweep: int, rois: Rois) -> nl.NkiTensor:
-    """Which of its bin's samples along axis `at` each of this sweep's is."""
-    partitions, items = starts_sb.shape
-    axis, along_y, along_x = rois.axes[at], rois.axes[0], rois.axes[1]
-    first = divmod(sweep, along_x.sweeps)[at] * axis.points
-    pairs = [[0, items], [1 - at, along_y.points], [at, along_x.points]]
-    numbers_sb = counting(partitions, pairs, first, nl.float32)
-    if rois.ratio > 0 or not axis.serves_all:
-        return numbers_sb
-    # A bin may have more samples than the sweeps take, so they start just before the image.
-    density_sb = reciprocal(pairwise(bins.step, nl.multiply, bins.reciprocal))
-    before_sb = pairwise(
-        scalar(starts_sb, nl.multiply, -1.0, nl.subtract, 2.5),
-        nl.multiply,
-        repeated(density_sb, items // density_sb.shape[1]),
-    )
-    skipped_sb = cast(where(within(before_sb, 0.0, _RATIO_MAX), before_sb), nl.int32)
-    return pairwise(numbers_sb, nl.add, repeated(skipped_sb, along_y.points * along_x.points))
+def _stretched(tile_sb: nl.NkiTensor, size: int) -> nl.NkiTensor:
+    return repeated(tile_sb, size // tile_sb.shape[1])
 
 
-def _place(
-    starts_sb: nl.NkiTensor,
-    numbers_sb: nl.NkiTensor,
-    bins: _Bins,
-    levels_sb: nl.NkiTensor,
-    axis: RoiAxis,
-    in_image: LevelAxis,
-) -> PlacedWindows:
-    """A sample from -1 to its level's length is clamped into the level. Any other has no taps."""
-    partitions, samples = numbers_sb.shape
-    per_box = samples // levels_sb.shape[1]
-    ratios, sizes = (
-        repeated(bins.ratio, per_box),
-        repeated(_of_level(levels_sb, axis.sizes), per_box),
-    )
-    scaled_sb = pairwise(scalar(numbers_sb, nl.add, 0.5), nl.multiply, repeated(bins.step, per_box))
-    in_bin_sb = quotient(scaled_sb, ratios, repeated(bins.reciprocal, per_box))
-    u_sb = pairwise(repeated(starts_sb, samples // starts_sb.shape[1]), nl.add, in_bin_sb)
-    counts_sb = pairwise(u_sb, nl.less_equal, sizes)
-    nisa.scalar_tensor_tensor(counts_sb, u_sb, nl.greater_equal, -1.0, nl.multiply, counts_sb)
-    counts_sb = pairwise(counts_sb, nl.multiply, pairwise(numbers_sb, nl.less, ratios))
-    last_sb = scalar(sizes, nl.subtract, 1.0)
-    u_sb = scalar(pairwise(where(counts_sb, u_sb), nl.minimum, last_sb), nl.maximum, 0.0)
-    floor_sb = floor(u_sb)
-    first_sb = pairwise(floor_sb, nl.add, repeated(_of_level(levels_sb, axis.corners), per_box))
-    has_second_sb = pairwise(counts_sb, nl.multiply, pairwise(floor_sb, nl.less, last_sb))
-    taps_sb, are_taps = (
-        nl.ndarray((partitions, 2 * samples), nl.float32),
-        [counts_sb, has_second_sb],
-    )
-    for tap in range(2):
-        pixels = view(taps_sb, [[2, samples]], tap)
-        nisa.scalar_tensor_tensor(pixels, first_sb, nl.add, tap + 1.0, nl.multiply, are_taps[tap])
-    taps_sb = scalar(taps_sb, nl.subtract, 1.0)  # So a missing tap is at -1, in no window.
-    start_sb = clamped(cast(first_sb, nl.int32), 0, in_image.size - in_image.window)
-    return PlacedWindows(in_image, start_sb, taps_sb, pairwise(u_sb, nl.subtract, floor_sb), None)
+def _of_level(levels_sb: nl.NkiTensor, values: tuple) -> nl.NkiTensor:
+    """Each box's entry of `values`, or 0 if it has none."""
+    total_sb = scalar(levels_sb, nl.equal, 0.0, nl.multiply, float(values[0]))
+    for level in range(1, len(values)):
+        entry_sb = scalar(levels_sb, nl.equal, float(level), nl.multiply, float(values[level]))
+        total_sb = pairwise(total_sb, nl.add, entry_sb)
+    return total_sb

@@ -1,196 +1,155 @@
-"""What forward and backward do alike: prepare a tile's samples, and cut them into groups."""
+"""A tile's samples once they are prepared, and the groups in which the passes take them.
+
+The samples that the partitions hold at one place along their free axis are a column.
+"""
 
 from dataclasses import dataclass
 
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.records import Level, SampleJob, SampleProgram, Source
-from nki_vision.families.sample.kernels.rois import RoiTensors, load_boxes, place_in_boxes
-from nki_vision.families.sample.kernels.rows import (
-    first_pixels,
-    image_numbers,
-    rows_in_hbm,
-    rows_in_partition,
-    rows_of_items,
-)
-from nki_vision.families.sample.kernels.tiles import BoxTile, Span
-from nki_vision.families.sample.kernels.transfers import Stored, load_values
-from nki_vision.families.sample.kernels.windows import (
-    level_view,
-    make_usable,
-    place_windows,
-    weigh_windows,
-)
-from nki_vision.kernels.arithmetic import cast, filled, pairwise
-from nki_vision.kernels.views import view
+from nki_vision.families.sample.kernels.records import Level, LevelAxis
+from nki_vision.families.sample.kernels.tiles import BoxTile, Span, in_order
+from nki_vision.kernels.arithmetic import cast, counting, pairwise, scalar
+from nki_vision.kernels.views import size_of, view
+
+_VANISHING = 1e-9  # A float is unchanged by this share of itself.
 
 
-@dataclass(frozen=True)
-class SampleTensors(nl.NKIObject):
-    """A forward call's tensors, or their gradients. One that is not in use is None."""
+@dataclass
+class Windows(nl.NKIObject):
+    """One level's windows: the rows that they are gathered from, which for matmuls are their first
+    pixels, and those that their gradients are added to. What a job does not need is None.
 
-    image: nl.NkiTensor
-    coordinates: nl.NkiTensor
-    attention: nl.NkiTensor
-    rois: RoiTensors
+    The lists have a `[column, pixel of the window]` tile for each axis: the `weights`, those with
+    a factor in the first axis's, their derivatives by the coordinate, and 1 where a pixel is no
+    tap. Where padding can put taps of both signs on one pixel, `mixed` is 1 at such pixels, and
+    `mixed_slopes` likewise. An infinity that meets both gives NaN, which their sum would not.
+    """
+
+    source_rows: nl.NkiTensor
+    accumulator_rows: nl.NkiTensor
+    weights: list
+    scaled: list
+    slopes: list
+    misses: list
+    mixed: list
+    mixed_slopes: list
 
 
 @dataclass(frozen=True)
 class ColumnGroup(nl.NKIObject):
-    """Some `items` of a part of a tile, their `columns` in the tile, and a block of `channels`."""
+    """In one level: some `items` of a part of a tile, their `columns`, and some `channels`."""
 
-    partitions: int
+    tile: BoxTile
+    level: Level
+    windows: Windows
     items: Span
     columns: Span
     channels: Span
-    level: Level
+
+    def products(self, factors: list, buffer: object) -> nl.NkiTensor:
+        """`[column, pixel of the window]`, from a tile for each axis."""
+        return self._over_window(factors, nl.multiply, nl.float32, buffer)
+
+    def any_of(self, marks: list, dtype: object, buffer: object) -> nl.NkiTensor:
+        return self._over_window(marks, nl.maximum, dtype, buffer)
+
+    def _over_window(
+        self, factors: list, op: object, dtype: object, buffer: object
+    ) -> nl.NkiTensor:
+        axes, columns = self.level.axes, self.columns
+        result, size, first = factors[0], axes[0].window, columns.start
+        for at in range(1, len(factors)):
+            window = axes[at].window
+            outer = view(result, [[size, columns.size], [1, size], [0, window]], first * size)
+            pairs = [[window, columns.size], [0, size], [1, window]]
+            inner = view(factors[at], pairs, columns.start * window)
+            size, first = size * window, 0
+            place = buffer if at == len(factors) - 1 else nl.sbuf
+            result = nl.ndarray((result.shape[0], columns.size * size), dtype, buffer=place)
+            nisa.tensor_tensor(result, outer, inner, op)
+        return result
+
+    def spoiling_shares(self, mixed: list) -> nl.NkiTensor:
+        """`[column, pixel]`. Adding this share of itself to a value turns an infinity into NaN
+        where taps are mixed, and changes nothing else."""
+        mixed_sb = self.any_of(mixed, nl.float32, nl.sbuf)
+        return scalar(mixed_sb, nl.multiply, -2 * _VANISHING, nl.add, _VANISHING)
+
+    def attention(self, attention_sb: nl.NkiTensor, repeats: int) -> nl.NkiTensor:
+        """A view of a whole tile's attention, which has each column's so many times."""
+        level = self.level
+        pairs = [[level.item_samples, self.items.size], [1, level.points], [0, repeats]]
+        item = self.columns.start // level.points
+        return view(attention_sb, pairs, item * level.item_samples + level.first_sample)
+
+    def attend(self, dst: nl.NkiTensor, attention_sb: nl.NkiTensor, dy: nl.NkiTensor) -> None:
+        """Write `[column, channel]`: the attention times the items' gradient."""
+        channels = self.channels.size
+        by_column = view(dy, [[channels, self.items.size], [0, self.level.points], [1, channels]])
+        nisa.tensor_tensor(dst, self.attention(attention_sb, channels), by_column, nl.multiply)
+
+    def indices(self, pairs: list, offset: int) -> nl.NkiTensor:
+        """For `nc_n_gather`: the elements of `pairs`, from `offset` after each column's row."""
+        size, columns = size_of(pairs), self.columns
+        offsets_sb = counting(self.tile.partitions, pairs, offset, nl.float32)
+        starts = view(self.windows.source_rows, [[1, columns.size], [0, size]], columns.start)
+        return pairwise(starts, nl.add, view(offsets_sb, [[0, columns.size], [1, size]]), nl.uint32)
+
+    def in_each_pixel(self, by_item: nl.NkiTensor, planar: bool) -> nl.NkiTensor:
+        """An `[item, channel]` or `[column, channel]` tile, broadcast over its windows."""
+        channels = self.channels.size
+        items = by_item.shape[1] // channels
+        pixels = [[0, self.level.window * self.columns.size // items]]
+        return view(by_item, [[channels, items]] + in_order(pixels, [1, channels], planar))
 
 
 @dataclass(frozen=True)
 class Samples(nl.NKIObject):
     """One sweep of a tile. `attention` and the predicate `unusable` are `[item, level, point]`.
 
-    The lists have an entry for each level: the windows, the rows that they are gathered from, and
-    the rows that their gradients are added to. A level that goes by matmuls has None for what it
-    does not need, and its windows' first pixels for the rows of its dot products.
+    `images` is None, or numbers each partition's images in int32. Points have `coordinates`, and
+    the windows of boxes are `placed` already. `windows` has an entry for each level.
     """
 
     tile: BoxTile
     sweep: int
-    coordinates: nl.NkiTensor
     attention: nl.NkiTensor
     unusable: nl.NkiTensor
+    images: nl.NkiTensor
+    coordinates: nl.NkiTensor
+    placed: list
     windows: list
-    source_rows: list
-    accumulator_rows: list
-    next_boxes: RoiTensors
+
+    def group(self, level: Level, run: Span, items: Span, channels: Span) -> ColumnGroup:
+        """Some `items` of the part that has `run` of each partition's queries."""
+        first = run.start * self.tile.heads + items.start
+        columns = Span(first * level.points, items.size * level.points)
+        return ColumnGroup(self.tile, level, self.windows[level.number], items, columns, channels)
+
+    def usable_attention(self, if_unusable: nl.NkiTensor) -> nl.NkiTensor:
+        attention_sb = cast(self.attention, nl.float32)
+        nisa.tensor_copy_predicated(attention_sb, if_unusable, self.unusable)
+        return attention_sb
+
+    def scale_weights(self, factors_sb: nl.NkiTensor, levels: tuple) -> None:
+        for level in levels:
+            windows = self.windows[level.number]
+            factors = level_view(factors_sb, level, 1, 0, level.axes[0].window)
+            first_sb = pairwise(windows.weights[0], nl.multiply, factors)
+            windows.scaled = [first_sb] + windows.weights[1:]
 
 
-def prepare(
-    tiles: list, prepared: list, operands: SampleTensors, program: SampleProgram, job: SampleJob
-) -> Samples:
-    """The sweep after those `prepared`. Rows come before weights, so that gathers start early."""
-    if program.rois != None:
-        return _prepare_boxes(tiles, prepared, operands.rois, program, job)
-    tile = tiles[len(prepared)]
-    levels = program.levels
-    per_item = len(levels) * program.points
-    coordinates = Stored(operands.coordinates, program.coordinates)
-    coordinates_sb = load_values(
-        tile, coordinates, Span(0, per_item * len(levels[0].axes)), nl.float32
-    )
-    if operands.attention == None:
-        attention_sb = filled(tile.partitions, tile.items * per_item, 1.0, nl.float32)
-    else:
-        attention = Stored(operands.attention, program.attention)
-        attention_sb = load_values(tile, attention, Span(0, per_item), nl.float32)
-    unusable_sb = make_usable(coordinates_sb, program)
-    samples = Samples(tile, 0, coordinates_sb, attention_sb, unusable_sb, [], [], [], None)
-    if len(job.sources) + len(job.accumulators) == 0:
-        return samples
-    images_sb = image_numbers(tile) if tile.images > 1 else None
-    with_slopes = job.of_points and program.needs.coordinates and len(job.sources) > 0
-    for level in range(len(levels)):
-        source = job.sources[level] if len(job.sources) > 0 else None
-        accumulator = job.accumulators[level] if len(job.accumulators) > 0 else None
-        source_sb, accumulator_sb, windows = None, None, None
-        if source != None or accumulator != None or job.of_points:
-            placed = place_windows(coordinates_sb, program, level, with_slopes)
-            pixel_sb = first_pixels(placed)
-            if source == None:
-                source_sb = pixel_sb
-            elif source.on_chip:
-                source_sb = rows_in_partition(tile, pixel_sb, source.layout, 1, 0)
-            else:
-                row = _row_size(source, program)
-                source_sb = rows_in_hbm(tile, images_sb, pixel_sb, source.layout, row)
-            if accumulator != None:
-                layout, row = accumulator.table.layout, accumulator.table.shape[1]
-                accumulator_sb = rows_in_hbm(tile, images_sb, pixel_sb, layout, row)
-            windows = weigh_windows(placed, program, with_slopes)
-        samples.source_rows.append(source_sb)
-        samples.accumulator_rows.append(accumulator_sb)
-        samples.windows.append(windows)
-    return samples
-
-
-def _prepare_boxes(
-    tiles: list, prepared: list, tensors: RoiTensors, program: SampleProgram, job: SampleJob
-) -> Samples:
-    """Boxes are loaded a turn early, or they would wait behind a whole tile's scatter-adds."""
-    at, sweep = divmod(len(prepared), program.sweeps)
-    loaded = (
-        prepared[-1].next_boxes if len(prepared) > 0 else load_boxes(tiles[0], tensors, program)
-    )
-    following = loaded
-    if sweep == program.sweeps - 1 and at + 1 < len(tiles):
-        following = load_boxes(tiles[at + 1], tensors, program)
-    boxes = place_in_boxes(tiles[at], sweep, loaded, program)
-    samples = Samples(tiles[at], sweep, None, boxes.shares, boxes.unusable, [], [], [], following)
-    pixel_sb = first_pixels(boxes.placed)
-    for source in job.sources:
-        row = _row_size(source, program)
-        samples.source_rows.append(rows_of_items(boxes.items, pixel_sb, source.layout, row))
-    for accumulator in job.accumulators:
-        layout, row = accumulator.table.layout, accumulator.table.shape[1]
-        samples.accumulator_rows.append(rows_of_items(boxes.items, pixel_sb, layout, row))
-    samples.windows.append(weigh_windows(boxes.placed, program, False))
-    return samples
-
-
-def _row_size(source: Source, program: SampleProgram) -> int:
-    return program.image_shape[1] if source.table == None else source.table.shape[1]
-
-
-def next_samples(
-    prepared: list,
-    tiles: list,
-    at: int,
-    operands: SampleTensors,
-    program: SampleProgram,
-    job: SampleJob,
-) -> Samples:
-    """Number `at` of the sweeps of all tiles. `prepared` holds the first ones, and grows."""
-    for _ in range(len(prepared), min(at + job.ahead + 1, len(tiles) * program.sweeps)):
-        prepared.append(prepare(tiles, prepared, operands, program, job))
-    return prepared[at]
-
-
-def group_of(
-    tile: BoxTile, run: Span, items: Span, channels: Span, level: int, program: SampleProgram
-) -> ColumnGroup:
-    """Some `items` of the part that has `run` of each partition's queries."""
-    first = run.start * tile.heads + items.start
-    columns = Span(first * program.points, items.size * program.points)
-    return ColumnGroup(tile.partitions, items, columns, channels, program.levels[level])
-
-
-def usable_attention(samples: Samples, if_unusable: nl.NkiTensor) -> nl.NkiTensor:
-    attention_sb = cast(samples.attention, nl.float32)
-    nisa.tensor_copy_predicated(attention_sb, if_unusable, samples.unusable)
-    return attention_sb
-
-
-def attention_of(
-    attention_sb: nl.NkiTensor, program: SampleProgram, level: int, group: ColumnGroup
+def level_view(
+    tile_sb: nl.NkiTensor, level: Level, width: int = 1, at: int = 0, repeats: int = 1
 ) -> nl.NkiTensor:
-    """A view of a group's attention as `[column, channel]`."""
-    points, levels = program.points, len(program.levels)
-    pairs = [[levels * points, group.items.size], [1, points], [0, group.channels.size]]
-    return view(attention_sb, pairs, levels * group.columns.start + level * points)
+    """Number `at` of each of a level's samples, in a tile of `[item, level, point, width]`."""
+    item = level.item_samples * width
+    pairs = [[item, tile_sb.shape[1] // item], [width, level.points], [0, repeats]]
+    return view(tile_sb, pairs, level.first_sample * width + at)
 
 
-def scaled_weights(
-    samples: Samples, program: SampleProgram, factors_sb: nl.NkiTensor, users: tuple
-) -> list:
-    """The weights of each level that has a user, with the factors in those of the first axis."""
-    by_level = []
-    for level in range(len(users)):
-        scaled = None
-        if users[level] != None:
-            weights, window = samples.windows[level].weights, program.levels[level].axes[0].window
-            factors = level_view(factors_sb, program, level, 1, 0, window)
-            scaled = [pairwise(weights[0], nl.multiply, factors)] + weights[1:]
-        by_level.append(scaled)
-    return by_level
+def axis_view(tile_sb: nl.NkiTensor, level: Level, axis: LevelAxis) -> nl.NkiTensor:
+    """A level's coordinates along one axis, or their gradients."""
+    return level_view(tile_sb, level, len(level.axes), axis.coordinate)

@@ -11,49 +11,47 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.families.sample.kernels.flags import (
-    add_infinities,
+    GuardedMatmul,
     flag_terms,
     overflowing,
     take_flags,
 )
-from nki_vision.families.sample.kernels.records import Level, LevelAxis, SampleProgram, Splat
-from nki_vision.families.sample.kernels.tiles import Span, channel_offset, is_planar, spans
+from nki_vision.families.sample.kernels.records import SampleProgram, Splat
+from nki_vision.families.sample.kernels.tiles import Span, in_order, spans
 from nki_vision.families.sample.kernels.transfers import Stored
-from nki_vision.families.sample.kernels.windows import make_usable, position
-from nki_vision.kernels.arithmetic import cast, constant, counting, filled, pairwise, scalar
-from nki_vision.kernels.transfers import descriptors
+from nki_vision.families.sample.kernels.windows import make_usable, positions_of
+from nki_vision.kernels.arithmetic import cast, counting, filled, pairwise, scalar
 from nki_vision.kernels.views import merged, view
-
-_NOWHERE = 2.0  # minus a position whose tent reaches no pixel
 
 
 @dataclass(frozen=True)
-class Columns(nl.NKIObject):
-    """Samples of some images, `run` columns of each: minus their positions, and `dy`.
+class _Columns(nl.NKIObject):
+    """Samples of some images: minus their y and x, which an activation adds to each pixel's number,
+    and the result's gradient as `[column, channel]`, less what any `flags` of it hold."""
 
-    That is the result's gradient, as `[column, channel]`, less what any `flags` of it hold.
-    """
-
-    run: int
-    y: nl.NkiTensor
-    x: nl.NkiTensor
+    positions: list
     dy: nl.NkiTensor
     flags: nl.NkiTensor
 
+    def matmul(self, group: Span, pixels_sb: nl.NkiTensor, program: SampleProgram) -> GuardedMatmul:
+        """For each column, its tents along y by a row of terms in the order of storage."""
+        level, channels = program.levels[0], self.dy.shape[1] // self.positions[0].shape[1]
+        width, planar = level.axes[1].size, level.layout.is_planar()
+        along_y = _tents(group.of(self.positions[0]), pixels_sb, level.axes[0].size)
+        along_x = _tents(group.of(self.positions[1]), pixels_sb, width)
+        in_tents = [[width, group.size]] + in_order([[1, width]], [0, channels], planar)
+        in_dy = [[channels, group.size]] + in_order([[0, width]], [1, channels], planar)
+        dy = view(self.dy, in_dy, group.start * channels)
+        terms_sb = pairwise(view(along_x, in_tents), nl.multiply, dy)
+        if self.flags == None:
+            return GuardedMatmul(along_y, False, terms_sb, [], [])
+        flags = view(self.flags, in_dy, group.start * channels)
+        flags_sb = flag_terms(along_x, nl.less, in_tents, flags)
+        return GuardedMatmul(along_y, False, terms_sb, overflowing(along_y), [None, flags_sb])
+
 
 @dataclass(frozen=True)
-class SplatFactors(nl.NKIObject):
-    """For each column of a group, its tents along y and a row of `terms`. Under the guard, the
-    `patterns` of the first meet the `flags` of the second."""
-
-    tents: nl.NkiTensor
-    terms: nl.NkiTensor
-    patterns: list
-    flags: nl.NkiTensor
-
-
-@dataclass(frozen=True)
-class Patch(nl.NKIObject):
+class _Patch(nl.NKIObject):
     """The part of an image's gradient that one PSUM bank sums: `rows` by `elements` of a row."""
 
     rows: Span
@@ -61,136 +59,83 @@ class Patch(nl.NKIObject):
     psum: nl.NkiTensor
 
 
-def splat(
-    dx_hbm: nl.NkiTensor,
-    dy_hbm: nl.NkiTensor,
-    grid_hbm: nl.NkiTensor,
-    program: SampleProgram,
-    job: Splat,
-) -> None:
-    level, start, size = program.levels[0], job.box.start, job.box.size
-    height, width = level.axes[0].size, level.axes[1].size
-    row, pmax = width * size.channel, nl.tile_size.pmax
+def splat(dx: Stored, dy: Stored, grid: Stored, program: SampleProgram, job: Splat) -> None:
+    along_y, along_x = program.levels[0].axes
+    height, width, pmax = along_y.size, along_x.size, nl.tile_size.pmax
+    channels, row = Span(job.start.channel, job.size.channel), width * job.size.channel
     pixels_sb = counting(pmax, [[1, max(height, width)]], 0, nl.float32)
-    for images in spans(start.batch, size.batch, job.images):
-        bands = spans(0, height, pmax)
-        results = []
+    bands, strides = spans(0, height, pmax), dx.layout.strides
+    for images in spans(job.start.batch, job.size.batch, job.images):
+        results, patches = [], []
         for rows in bands:
-            results.append(nl.ndarray((rows.size, images.size * row), dx_hbm.dtype))
-        patches = []
-        for queries in spans(0, size.position, pmax * job.run):
-            columns = _load_columns(dy_hbm, grid_hbm, program, job, images, queries)
-            for group in spans(0, images.size * columns.run, job.group):
-                factors = _factors(columns, group, pixels_sb, level, size.channel)
+            results.append(nl.ndarray((rows.size, images.size * row), dx.hbm.dtype))
+        for queries in spans(0, job.size.position, pmax * job.run):
+            run = (queries.size - 1) // pmax + 1
+            ends_image = queries.start + queries.size == job.size.position
+            grid_sb = _load(grid, images, queries, Span(0, 2), run)
+            columns = _columns(grid_sb, _load(dy, images, queries, channels, run), program)
+            for group in spans(0, images.size * run, job.group):
+                matmul = columns.matmul(group, pixels_sb, program)
                 for at in range(group.size):
-                    image, column = divmod(group.start + at, columns.run)
-                    first = column == 0 and queries.start == 0
-                    if first:
+                    image, column = divmod(group.start + at, run)
+                    is_first = column == 0 and queries.start == 0
+                    if is_first:
                         patches = _patches(bands, row)
-                    _add_column(patches, factors, at * height, at * row, first)
-                    if column == columns.run - 1 and queries.start + queries.size == size.position:
-                        _keep(results, patches, image * row)
-        for band in range(len(bands)):
-            _store(Stored(dx_hbm, level.layout), results[band], program, job, images, bands[band])
+                    for patch in patches:
+                        tents = Span(at * height + patch.rows.start, patch.rows.size)
+                        terms = Span(at * row + patch.elements.start, patch.elements.size)
+                        matmul.multiply(patch.psum, tents, terms, not is_first)
+                    if column == run - 1 and ends_image:
+                        _keep(results, patches, Span(image * row, row))
+        in_row = dx.layout.with_channels([[strides.position, width]], channels.size)
+        for rows in bands:
+            pattern = [[width * strides.position, rows.size], [strides.batch, images.size]] + in_row
+            offset = dx.layout.offset(images.start, rows.start * width, 0)
+            offset += dx.layout.channel_offset(channels.start)
+            dx.copy(pattern, offset, results[rows.start // pmax], False)
 
 
-def _load_columns(
-    dy_hbm: nl.NkiTensor,
-    grid_hbm: nl.NkiTensor,
-    program: SampleProgram,
-    job: Splat,
-    images: Span,
-    queries: Span,
-) -> Columns:
-    channels = Span(job.box.start.channel, job.box.size.channel)
-    run = (queries.size - 1) // nl.tile_size.pmax + 1
-    grid = Stored(grid_hbm, program.coordinates)
-    grid_sb = _load(grid, images, queries, Span(0, 2), run, program.static)
-    dy_sb = _load(Stored(dy_hbm, program.result), images, queries, channels, run, program.static)
-    if is_planar(program.result):
-        pairs = [[channels.size * run, images.size], [1, run], [run, channels.size]]
-        dy_sb = cast(view(dy_sb, pairs), nl.float32)
-    unusable_sb = make_usable(grid_sb, program)
-    partitions, columns = unusable_sb.shape
-    axes = program.levels[0].axes
-    y_sb = _position(view(grid_sb, [[2, columns]], 1), axes[0], program)
-    x_sb = _position(view(grid_sb, [[2, columns]], 0), axes[1], program)
-    nowhere = constant(partitions, columns, _NOWHERE, nl.float32)
-    nisa.tensor_copy_predicated(y_sb, nowhere, unusable_sb)
-    return Columns(run, y_sb, x_sb, dy_sb, take_flags(dy_sb) if program.guarded else None)
-
-
-def _load(
-    stored: Stored, images: Span, queries: Span, channels: Span, run: int, static: bool
-) -> nl.NkiTensor:
-    """`run` queries of each image in each partition. Zeros fill the last if it is short."""
+def _load(stored: Stored, images: Span, queries: Span, channels: Span, run: int) -> nl.NkiTensor:
+    """`[image, query, channel]`, with `run` queries a partition. Zeros fill a short last one."""
     whole, rest = divmod(queries.size, run)
-    strides, size = stored.layout.strides, run * channels.size
+    layout, strides, size = stored.layout, stored.layout.strides, run * channels.size
+    planar, row = layout.is_planar(), images.size * size
     if rest > 0:
-        tile_sb = filled(whole + 1, images.size * size, 0.0, nl.float32)
+        tile_sb = filled(whole + 1, row, 0.0, nl.float32)
     else:
-        tile_sb = nl.ndarray((whole, images.size * size), nl.float32)
+        tile_sb = nl.ndarray((whole, row), nl.float32)
     for part in spans(0, queries.size, whole * run):
         partitions, length = max(1, part.size // run), min(run, part.size)
-        in_hbm = [[strides.position, length], [1, channels.size]]
-        in_sbuf = [[1, length * channels.size]]
-        if is_planar(stored.layout):
-            in_hbm = [[strides.channel, channels.size], [1, length]]
-            in_sbuf = [[run, channels.size], [1, length]]
-        offset = images.start * strides.batch + (queries.start + part.start) * strides.position
-        offset += channel_offset(stored.layout, channels.start)
-        pattern = merged([[strides.batch, images.size]] + in_hbm)
-        src = stored.hbm.ap([[run * strides.position, partitions]] + pattern, offset=offset)
-        row = tile_sb.shape[1]
-        pattern = merged([[size, images.size]] + in_sbuf)
-        dst = tile_sb.ap([[row, partitions]] + pattern, offset=part.start // run * row)
-        nisa.dma_copy(dst, src, dge_mode=descriptors(static))
-    return tile_sb
+        in_sbuf = [[run, channels.size], [1, length]] if planar else [[1, length * channels.size]]
+        pattern = [[row, partitions]] + merged([[size, images.size]] + in_sbuf)
+        dst = tile_sb.ap(pattern, offset=part.start // run * row)
+        pattern = [[run * strides.position, partitions], [strides.batch, images.size]]
+        pattern = pattern + layout.with_channels([[strides.position, length]], channels.size)
+        offset = layout.offset(images.start, queries.start + part.start, 0)
+        stored.copy(pattern, offset + layout.channel_offset(channels.start), dst, True)
+    if not planar:
+        return tile_sb
+    return cast(view(tile_sb, [[size, images.size], [1, run], [run, channels.size]]), nl.float32)
 
 
-def _position(coordinates: nl.NkiTensor, axis: LevelAxis, program: SampleProgram) -> nl.NkiTensor:
-    """Minus u, which an activation adds to each pixel's number."""
-    u_sb, _ = position(coordinates, axis, program.filter, False)
-    if len(program.filter.weights) == 1:
-        u_sb = cast(cast(u_sb, nl.int32), nl.float32)
-    return scalar(u_sb, nl.multiply, -1.0)
+def _columns(grid_sb: nl.NkiTensor, dy_sb: nl.NkiTensor, program: SampleProgram) -> _Columns:
+    unusable_sb, negated = make_usable(grid_sb, program), []
+    for u_sb in positions_of(grid_sb, unusable_sb, program.levels[0], program.filter):
+        if program.filter.taps == 1:
+            u_sb = cast(cast(u_sb, nl.int32), nl.float32)
+        negated.append(scalar(u_sb, nl.multiply, -1.0))
+    return _Columns(negated, dy_sb, take_flags(dy_sb) if program.guarded else None)
 
 
-def _tents(
-    minus_u_sb: nl.NkiTensor, group: Span, pixels_sb: nl.NkiTensor, size: int
-) -> nl.NkiTensor:
+def _tents(minus_u: nl.NkiTensor, pixels_sb: nl.NkiTensor, size: int) -> nl.NkiTensor:
     """`[column, pixel]`: minus the tents, which takes one instruction less. Two signs cancel."""
-    partitions = minus_u_sb.shape[0]
-    tents_sb = nl.ndarray((partitions, group.size * size), nl.float32)
-    for at in range(group.size):
-        bias = minus_u_sb[:, nl.ds(group.start + at, 1)]
-        nisa.activation(
-            tents_sb[:, nl.ds(at * size, size)], nl.abs, pixels_sb[0:partitions, 0:size], bias=bias
-        )
+    partitions, columns = minus_u.shape
+    tents_sb = nl.ndarray((partitions, columns * size), nl.float32)
+    for column in spans(0, columns, 1):
+        pixels = pixels_sb[0:partitions, 0:size]
+        nisa.activation(column.of(tents_sb, size), nl.abs, pixels, bias=column.of(minus_u))
     nisa.tensor_scalar(tents_sb, tents_sb, nl.subtract, 1.0, op1=nl.minimum, operand1=0.0)
     return tents_sb
-
-
-def _factors(
-    columns: Columns, group: Span, pixels_sb: nl.NkiTensor, level: Level, channels: int
-) -> SplatFactors:
-    """A row of terms is in the order of storage."""
-    width = level.axes[1].size
-    along_y = _tents(columns.y, group, pixels_sb, level.axes[0].size)
-    along_x = _tents(columns.x, group, pixels_sb, width)
-    in_tents, in_dy = [[1, width], [0, channels]], [[0, width], [1, channels]]
-    if is_planar(level.layout):
-        in_tents, in_dy = [in_tents[1], in_tents[0]], [in_dy[1], in_dy[0]]
-    in_tents, in_dy = [[width, group.size]] + in_tents, [[channels, group.size]] + in_dy
-    dy = view(columns.dy, in_dy, group.start * channels)
-    terms_sb = pairwise(view(along_x, in_tents), nl.multiply, dy)
-    if columns.flags == None:
-        return SplatFactors(along_y, terms_sb, [], None)
-    flags_sb = flag_terms(
-        along_x, nl.less, in_tents, view(columns.flags, in_dy, group.start * channels)
-    )
-    patterns = overflowing(along_y)
-    return SplatFactors(along_y, terms_sb, [patterns[1], patterns[0]], flags_sb)
 
 
 def _patches(bands: list, row: int) -> list:
@@ -198,46 +143,11 @@ def _patches(bands: list, row: int) -> list:
     for rows in bands:
         for elements in spans(0, row, nl.tile_size.psum_bank_fmax):
             psum = nl.ndarray((rows.size, elements.size), nl.float32, buffer=nl.psum)
-            patches.append(Patch(rows, elements, psum))
+            patches.append(_Patch(rows, elements, psum))
     return patches
 
 
-def _add_column(
-    patches: list, factors: SplatFactors, tents_at: int, terms_at: int, first: bool
-) -> None:
+def _keep(results: list, patches: list, image: Span) -> None:
     for patch in patches:
-        rows = Span(tents_at + patch.rows.start, patch.rows.size)
-        elements = Span(terms_at + patch.elements.start, patch.elements.size)
-        tents = factors.tents[:, nl.ds(rows.start, rows.size)]
-        terms = factors.terms[:, nl.ds(elements.start, elements.size)]
-        nisa.nc_matmul(patch.psum, tents, terms, accumulate=not first)
-        if factors.flags != None:
-            add_infinities(patch.psum, factors.patterns, rows, factors.flags, elements)
-
-
-def _keep(results: list, patches: list, offset: int) -> None:
-    for patch in patches:
-        result_sb = results[patch.rows.start // nl.tile_size.pmax]
-        dst = result_sb[:, nl.ds(offset + patch.elements.start, patch.elements.size)]
-        nisa.activation(dst, nl.copy, patch.psum)
-
-
-def _store(
-    dx: Stored,
-    result_sb: nl.NkiTensor,
-    program: SampleProgram,
-    job: Splat,
-    images: Span,
-    rows: Span,
-) -> None:
-    strides, width = dx.layout.strides, program.levels[0].axes[1].size
-    channels = job.box.size.channel
-    in_row = [[strides.position, width], [1, channels]]
-    if is_planar(dx.layout):
-        in_row = [[strides.channel, channels], [1, width]]
-    pattern = [[width * strides.position, rows.size]] + merged(
-        [[strides.batch, images.size]] + in_row
-    )
-    offset = images.start * strides.batch + rows.start * width * strides.position
-    dst = dx.hbm.ap(pattern, offset=offset + channel_offset(dx.layout, job.box.start.channel))
-    nisa.dma_copy(dst, result_sb, dge_mode=descriptors(program.static))
+        result = image.of(results[patch.rows.start // nl.tile_size.pmax])
+        nisa.activation(patch.elements.of(result), nl.copy, patch.psum)

@@ -9,27 +9,78 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.records import IndexLayout
-from nki_vision.families.sample.kernels.tiles import (
-    BoxTile,
-    Span,
-    channel_offset,
-    image_offset,
-    image_stride,
-    is_planar,
-    spans,
-    value_pairs,
-)
+from nki_vision.families.sample.kernels.tiles import BoxTile, Index, IndexLayout, Span, spans
 from nki_vision.kernels.transfers import descriptors
 from nki_vision.kernels.views import merged, size_of, view
 
 
 @dataclass(frozen=True)
 class Stored(nl.NKIObject):
-    """A tensor in HBM."""
+    """A tensor in HBM. If `static`, the descriptors of its transfers are built at load."""
 
     hbm: nl.NkiTensor
     layout: IndexLayout
+    static: bool
+
+    def copy(self, pattern: list, offset: int, sbuf: nl.NkiTensor, loads: bool) -> None:
+        """One transfer, whose partitions are the first of the `pattern`."""
+        hbm = self.hbm.ap(pattern[:1] + merged(pattern[1:]), offset=offset)
+        dst, src = (sbuf, hbm) if loads else (hbm, sbuf)
+        nisa.dma_copy(dst, src, dge_mode=descriptors(self.static))
+
+    def move(
+        self, tile: BoxTile, pairs: list, offset: int, sbuf: nl.NkiTensor, loads: bool
+    ) -> None:
+        """Each partition's `pairs`, from `offset` elements after its first position.
+
+        A transfer takes its partitions from one dimension of HBM, so the outer one is a loop.
+        """
+        dims = merged(tile.partition_pairs(self.layout))
+        step, count = dims[0] if len(dims) == 2 else [0, 1]
+        partitions, first = dims[-1][1], self._first(tile) + offset
+        for at in range(count):
+            some = sbuf[nl.ds(at * partitions, partitions), :]
+            self.copy([dims[-1]] + pairs, first + at * step, some, loads)
+
+    def load(self, tile: BoxTile, pairs: list, offset: int, dtype: object) -> nl.NkiTensor:
+        tile_sb = nl.ndarray((tile.partitions, size_of(pairs)), dtype)
+        self.move(tile, pairs, offset, tile_sb, True)
+        return tile_sb
+
+    def load_values(self, tile: BoxTile, channels: Span, dtype: object) -> nl.NkiTensor:
+        """Some channels of the tile's items, in the order of its `item_pairs`."""
+        tile_sb = nl.ndarray((tile.partitions, tile.items * channels.size), dtype)
+        self._move_values(tile, channels, tile_sb, True)
+        return tile_sb
+
+    def store_values(self, tile: BoxTile, channels: Span, tile_sb: nl.NkiTensor) -> None:
+        self._move_values(tile, channels, tile_sb, False)
+
+    def _move_values(self, tile: BoxTile, channels: Span, sbuf: nl.NkiTensor, loads: bool) -> None:
+        layout, transposes = self.layout, tile.tiling.transposes
+        offset = layout.channel_offset(channels.start)
+        if transposes == None or not layout.is_planar():
+            self.move(tile, tile.value_pairs(layout, channels.size), offset, sbuf, loads)
+            return
+        pairs, plane = tile.partition_pairs(layout) + [[1, tile.run]], layout.strides.channel
+        for block in spans(0, channels.size, nl.tile_size.pmax):
+            planes_sb = nl.ndarray((block.size, tile.partitions * tile.run), sbuf.dtype)
+            by_item = _TransposeSide(sbuf, block.start, channels.size, 1, block.size)
+            by_plane = _TransposeSide(planes_sb, 0, 1, tile.run, tile.partitions)
+            if not loads:
+                _transpose(by_plane, by_item, tile.run, transposes)
+            first = self._first(tile) + offset + block.start * plane
+            self.copy([[plane, block.size]] + pairs, first, planes_sb, loads)
+            if loads:
+                _transpose(by_item, by_plane, tile.run, transposes)
+
+    def _first(self, tile: BoxTile) -> int:
+        return self.layout.offset(tile.start.batch, tile.start.position, tile.start.head)
+
+
+def in_every_chunk(tensor_hbm: nl.NkiTensor, item_stride: int, static: bool) -> Stored:
+    """A tensor of which each partition loads its own items of the batch, whatever its positions."""
+    return Stored(tensor_hbm, IndexLayout(Index(item_stride, 0, 0, 0), Index(0, 0, 0, 0)), static)
 
 
 @dataclass(frozen=True)
@@ -43,54 +94,13 @@ class _TransposeSide(nl.NKIObject):
     across: int
     count: int
 
-
-def load(tile: BoxTile, stored: Stored, pairs: list, offset: int, dtype: object) -> nl.NkiTensor:
-    """Each partition's `pairs`, from `offset` elements after its first position."""
-    tile_sb = nl.ndarray((tile.partitions, size_of(pairs)), dtype)
-    _transfer(tile, stored, pairs, offset, tile_sb, True)
-    return tile_sb
-
-
-def store(tile: BoxTile, stored: Stored, pairs: list, offset: int, tile_sb: nl.NkiTensor) -> None:
-    _transfer(tile, stored, pairs, offset, tile_sb, False)
-
-
-def load_values(tile: BoxTile, stored: Stored, channels: Span, dtype: object) -> nl.NkiTensor:
-    """Some channels of the tile's items, in the order of `item_pairs`."""
-    if tile.transposes == None or not is_planar(stored.layout):
-        pairs = value_pairs(tile, stored.layout, tile.run, channels.size)
-        return load(tile, stored, pairs, channel_offset(stored.layout, channels.start), dtype)
-    tile_sb = nl.ndarray((tile.partitions, tile.run * channels.size), dtype)
-    for block in spans(0, channels.size, nl.tile_size.pmax):
-        planes_sb = nl.ndarray((block.size, tile.partitions * tile.run), dtype)
-        planes = _planes(tile, stored, channels.start + block.start, block.size)
-        nisa.dma_copy(planes_sb, planes, dge_mode=descriptors(tile.static))
-        by_item = _TransposeSide(tile_sb, block.start, channels.size, 1, block.size)
-        _transpose(
-            by_item,
-            _TransposeSide(planes_sb, 0, 1, tile.run, tile.partitions),
-            tile.run,
-            tile.transposes,
-        )
-    return tile_sb
-
-
-def store_values(tile: BoxTile, stored: Stored, channels: Span, tile_sb: nl.NkiTensor) -> None:
-    if tile.transposes == None or not is_planar(stored.layout):
-        pairs = value_pairs(tile, stored.layout, tile.run, channels.size)
-        store(tile, stored, pairs, channel_offset(stored.layout, channels.start), tile_sb)
-        return
-    for block in spans(0, channels.size, nl.tile_size.pmax):
-        planes_sb = nl.ndarray((block.size, tile.partitions * tile.run), tile_sb.dtype)
-        by_item = _TransposeSide(tile_sb, block.start, channels.size, 1, block.size)
-        _transpose(
-            _TransposeSide(planes_sb, 0, 1, tile.run, tile.partitions),
-            by_item,
-            tile.run,
-            tile.transposes,
-        )
-        planes = _planes(tile, stored, channels.start + block.start, block.size)
-        nisa.dma_copy(planes, planes_sb, dge_mode=descriptors(tile.static))
+    def in_pieces(self, positions: Span, pieces: int, dtype: object) -> nl.NkiTensor:
+        """`[position, piece, element]`, with each element seen as `pieces` of `dtype`."""
+        partitions, size = self.tile_sb.shape
+        along, across = self.along * pieces, self.across * pieces
+        pairs = merged([[along, positions.size], [1, pieces], [across, self.count]])
+        offset = self.offset * pieces + positions.start * along
+        return self.tile_sb.ap([[size * pieces, partitions]] + pairs, offset=offset, dtype=dtype)
 
 
 def transposed(tile_sb: nl.NkiTensor, items: Span, channels: int, transposes: str) -> nl.NkiTensor:
@@ -98,43 +108,9 @@ def transposed(tile_sb: nl.NkiTensor, items: Span, channels: int, transposes: st
     partitions = tile_sb.shape[0]
     turned_sb = nl.ndarray((channels, items.size * partitions), tile_sb.dtype)
     by_item = _TransposeSide(tile_sb, items.start * channels, channels, 1, channels)
-    _transpose(
-        _TransposeSide(turned_sb, 0, partitions, 1, partitions), by_item, items.size, transposes
-    )
+    by_channel = _TransposeSide(turned_sb, 0, partitions, 1, partitions)
+    _transpose(by_channel, by_item, items.size, transposes)
     return turned_sb
-
-
-def _partition_pairs(tile: BoxTile, layout: IndexLayout) -> list:
-    images = [image_stride(tile, layout), tile.images]
-    chunks = [tile.pitch * layout.strides.position, tile.chunks]
-    return [images, chunks] if tile.images <= tile.chunks else [chunks, images]
-
-
-def _first_element(tile: BoxTile, layout: IndexLayout) -> int:
-    return image_offset(tile, layout) + tile.start.position * layout.strides.position
-
-
-def _transfer(
-    tile: BoxTile, stored: Stored, pairs: list, offset: int, tile_sb: nl.NkiTensor, loads: bool
-) -> None:
-    """A transfer takes its partitions from one dimension of HBM, so the outer one is a loop."""
-    dims = merged(_partition_pairs(tile, stored.layout))
-    step, count = dims[0] if len(dims) == 2 else [0, 1]
-    partitions, first = dims[-1][1], _first_element(tile, stored.layout) + offset
-    for at in range(count):
-        hbm = stored.hbm.ap([dims[-1]] + merged(pairs), offset=first + at * step)
-        sbuf = tile_sb[nl.ds(at * partitions, partitions), :]
-        if loads:
-            nisa.dma_copy(sbuf, hbm, dge_mode=descriptors(tile.static))
-        else:
-            nisa.dma_copy(hbm, sbuf, dge_mode=descriptors(tile.static))
-
-
-def _planes(tile: BoxTile, stored: Stored, first: int, channels: int) -> nl.NkiTensor:
-    layout = stored.layout
-    pairs = merged(_partition_pairs(tile, layout) + [[1, tile.run]])
-    offset = _first_element(tile, layout) + channel_offset(layout, first)
-    return stored.hbm.ap([[layout.strides.channel, channels]] + pairs, offset=offset)
 
 
 def _transpose(dst: _TransposeSide, src: _TransposeSide, positions: int, transposes: str) -> None:
@@ -147,7 +123,7 @@ def _transpose(dst: _TransposeSide, src: _TransposeSide, positions: int, transpo
         squares, side = bank.size * pieces, src
         if as_bits:
             numbers_sb = nl.ndarray((dst.count, squares * src.count), nl.float32)
-            nisa.activation(numbers_sb, nl.copy, _pieces(src, bank, pieces, dtype))
+            nisa.activation(numbers_sb, nl.copy, src.in_pieces(bank, pieces, dtype))
             side = _TransposeSide(numbers_sb, 0, src.count, 1, src.count)
         turned_psum = nl.ndarray((src.count, squares * pmax), side.tile_sb.dtype, buffer=nl.psum)
         for at in range(squares):
@@ -156,15 +132,6 @@ def _transpose(dst: _TransposeSide, src: _TransposeSide, positions: int, transpo
             nisa.nc_transpose(turned_psum[:, nl.ds(at * pmax, dst.count)], square)
         turned = view(turned_psum, [[pmax, squares], [1, dst.count]])
         if as_bits:
-            nisa.tensor_copy(_pieces(dst, bank, pieces, dtype), turned)
+            nisa.tensor_copy(dst.in_pieces(bank, pieces, dtype), turned)
         else:
-            nisa.activation(_pieces(dst, bank, pieces, dtype), nl.copy, turned)
-
-
-def _pieces(side: _TransposeSide, positions: Span, pieces: int, dtype: object) -> nl.NkiTensor:
-    """`[position, piece, element]`, with each element seen as `pieces` of `dtype`."""
-    partitions, size = side.tile_sb.shape
-    pairs = [[side.along * pieces, positions.size], [1, pieces], [side.across * pieces, side.count]]
-    offset = (side.offset + positions.start * side.along) * pieces
-    pattern = [[size * pieces, partitions]] + merged(pairs)
-    return side.tile_sb.ap(pattern, offset=offset, dtype=dtype)
+            nisa.activation(dst.in_pieces(bank, pieces, dtype), nl.copy, turned)

@@ -3,93 +3,111 @@
 A row that holds a whole window needs one scatter-add for a column, and the largest table.
 """
 
-from math import prod
+from collections.abc import Iterator
+from math import ceil, prod
 from typing import NamedTuple
 
 from nki_vision import cost
-from nki_vision.families.sample import records
-from nki_vision.families.sample.plan import tables
-from nki_vision.families.sample.plan.problem import SampleProblem
-from nki_vision.families.sample.plan.sources import MAX_SCRATCH_BYTES, Gathering, indirect_engine_ns
-from nki_vision.hardware import PARTITIONS, Chip
+from nki_vision.families.sample import records, tiles
+from nki_vision.families.sample.plan.planned import MAX_SCRATCH_BYTES
+from nki_vision.families.sample.plan.problem import SampleWork
+from nki_vision.families.sample.plan.sources import Gathering, indirect_engine_ns
+from nki_vision.families.sample.plan.tables import over_tiles, table_of, tiled
+from nki_vision.families.sample.plan.tilings import moving, moving_values
+from nki_vision.hardware import PARTITIONS
 from nki_vision.planning.estimate import Usage
 from nki_vision.planning.patterns import ceil_div
 
+# Runs of 16 KiB reach 98% of the bandwidth.
+_ZEROS_SHARE = 1 / 11
+
 
 class Scattering(NamedTuple):
-    """An accumulator for each level, and the cost of their tables.
+    """An accumulator for each level, and the cost of clearing and folding their tables.
 
     `column` is the cost of the scatter-adds for one column of every level.
     """
 
-    accumulators: tuple[records.Accumulator | None, ...] = ()
+    accumulators: tuple[records.Accumulator, ...] = ()
     tables: Usage = Usage()
+    scratch_bytes: int = 0
     column: Usage = Usage()
 
-    @property
-    def scratch_bytes(self) -> int:
-        return sum(map(_scratch_bytes, filter(None, self.accumulators)))
+
+def accumulators(work: SampleWork, level: records.Level) -> Iterator[Scattering]:
+    """All that one level could have. Planning them once serves every gathering."""
+    for held in range(work.problem.rank + 1):
+        yield from _holding(work, level, held)
 
 
-def _scratch_bytes(accumulator: records.Accumulator) -> int:
-    return 4 * accumulator.copies * prod(accumulator.table.shape)
+def _holding(work: SampleWork, level: records.Level, held: int) -> Iterator[Scattering]:
+    """With one table and with two."""
+    chip, itemsize = work.chip, work.problem.itemsize
+    table = table_of(work, level, held, is_summed=True)
+    elements, row, halo = prod(table.shape), table.shape[1], table.width - 1
+    unwanted_ns = 4 * (row - table.width * table.channels) / chip.dma_engine_bytes_per_ns
+    whole_rows = 0 < unwanted_ns < cost.DMA_RUN_NS
+
+    def reading(tile: tiles.BoxTile) -> Usage:
+        pairs = table.row_pairs(tile, halo, 1, tile.tiling.channels)
+        if whole_rows:
+            pairs = tile.value_pairs(table.layout, row, halo)
+        line = moving(chip, tile.partition_pairs(table.layout), pairs, 4)
+        return line.plus(Usage(instructions=table.width)).times(len(table.lines))
+
+    def folding(tile: tiles.BoxTile) -> Usage:
+        storing = moving_values(chip, tile, level.layout, tile.tiling.channels, itemsize)
+        return storing.plus(reading(tile))
+
+    def item_bytes(channels: int) -> int:
+        return 4 * (row if whole_rows else table.width * channels)
+
+    table, fold = tiled(work, table, item_bytes, folding, may_transpose=True)
+    zeros = min(int(_ZEROS_SHARE * chip.sbuf_bytes) // 4, ceil_div(elements, PARTITIONS))
+    stores = ceil_div(elements, PARTITIONS * zeros)
+    store_ns = cost.dma_engine_ns(chip, PARTITIONS, 4 * zeros, PARTITIONS)
+    clear = Usage(stores * store_ns, instructions=stores + 2, runs=stores * PARTITIONS)
+    apart = level.axes[: len(level.axes) - held]
+    pieces = tuple((axis.stride * work.size.head, axis.window) for axis in apart)
+    second = clear.plus(over_tiles(table.tiling, reading))
+    for copies in 1, 2:
+        accumulator = records.Accumulator(table, copies, pieces, whole_rows, zeros)
+        usage = fold.plus(clear).plus(second, copies - 1)
+        yield Scattering((accumulator,), usage, 4 * copies * elements)
 
 
-class Accumulators:
-    """The accumulators that each level could have. Planning them once serves every gathering."""
-
-    def __init__(self, problem: SampleProblem, box: records.IndexBox, chip: Chip) -> None:
-        self.chip = chip
-        size = box.size
-        samples = size.batch * size.position * size.head * problem.points * problem.sweeps
-        self.columns = ceil_div(samples, PARTITIONS)
-        self.channels = size.channel
-        self.options = [
-            [
-                option
-                for held in range(problem.rank + 1)
-                for option in tables.accumulators(
-                    problem, level, problem.images_of(box), held, chip
-                )
-            ]
-            for level in problem.levels
+def best_scattering(
+    work: SampleWork, options: list[list[Scattering]], channels: int, gathering: Gathering
+) -> Scattering:
+    """Each level's best, for blocks of `channels`. If none fits the scratch left, its smallest."""
+    columns = ceil(work.columns * work.problem.sweeps) * ceil_div(work.size.channel, channels)
+    alternates = bool(gathering.sources) and not gathering.on_chip
+    least = [min(option.scratch_bytes for option in level) for level in options]
+    chosen = Scattering()
+    for at, level in enumerate(options):
+        taken = gathering.scratch_bytes + chosen.scratch_bytes + sum(least[at + 1 :])
+        priced = [
+            option._replace(column=_column(work, option.accumulators[0], channels, alternates))
+            for option in level
+            if option.scratch_bytes <= max(least[at], MAX_SCRATCH_BYTES - taken)
         ]
+        best = min(priced, key=lambda option: option.tables.dma_ns + columns * option.column.dma_ns)
+        chosen = Scattering(
+            chosen.accumulators + best.accumulators,
+            chosen.tables.plus(best.tables),
+            chosen.scratch_bytes + best.scratch_bytes,
+            chosen.column.plus(best.column),
+        )
+    return chosen
 
-    def best(self, channels: int, gathering: Gathering, dense: tuple[int, ...]) -> Scattering:
-        """For blocks of `channels`. If no tables fit the scratch that is left, the smallest.
 
-        The `dense` levels get none.
-        """
-        scratch = MAX_SCRATCH_BYTES - gathering.scratch_bytes
-        alternates = bool(gathering.gathered) and not gathering.on_chip
-        chosen = Scattering()
-        columns = self.columns * ceil_div(self.channels, channels)
-        least = [min(_scratch_bytes(option) for option, _ in options) for options in self.options]
-        for at, options in enumerate(self.options):
-            if at in dense:
-                chosen = chosen._replace(accumulators=(*chosen.accumulators, None))
-                continue
-            room = max(least[at], scratch - chosen.scratch_bytes - sum(least[at + 1 :]))
-            priced = [
-                (accumulator, fixed, self._column(accumulator, channels, alternates))
-                for accumulator, fixed in options
-                if _scratch_bytes(accumulator) <= room
-            ]
-            accumulator, fixed, column = min(
-                priced, key=lambda option: option[1].plus(option[2], columns).dma_ns
-            )
-            chosen = Scattering(
-                (*chosen.accumulators, accumulator),
-                chosen.tables.plus(fixed),
-                chosen.column.plus(column),
-            )
-        return chosen
-
-    def _column(self, accumulator: records.Accumulator, channels: int, alternates: bool) -> Usage:
-        table, pieces = accumulator.table, prod(count for _, count in accumulator.pieces)
-        pattern = (self.channels, len(table.lines) * table.width), (1, channels)
-        # Each byte is read and written.
-        ns = pieces * max(cost.DMA_COMPUTE_ISSUE_NS, indirect_engine_ns(pattern, 2 * 4, self.chip))
-        if accumulator.copies == 1:  # Each waits for the one before, unless a gather is between.
-            ns += (pieces - 1 if alternates else pieces) * cost.DMA_LATENCY_NS
-        return Usage(ns, instructions=pieces)
+def _column(
+    work: SampleWork, accumulator: records.Accumulator, channels: int, alternates: bool
+) -> Usage:
+    table, pieces = accumulator.table, prod(count for _, count in accumulator.pieces)
+    pattern = (table.channels, len(table.lines) * table.width), (1, channels)
+    # Each byte is read and written.
+    ns = pieces * max(cost.DMA_COMPUTE_ISSUE_NS, indirect_engine_ns(pattern, 2 * 4, work.chip))
+    if accumulator.copies == 1:  # Each waits for the one before, unless a gather is between.
+        ns += (pieces - 1 if alternates else pieces) * cost.DMA_LATENCY_NS
+    return Usage(ns, instructions=pieces)

@@ -3,17 +3,15 @@
 So the image's gradient is never split along the queries, nor the points' along the channels.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, reduce
 
-from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.jobs import plan_job
-from nki_vision.families.sample.plan.planned import Offer, Planned, best_offer
-from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork
+from nki_vision.families.sample.plan.planned import Planned, score_of
+from nki_vision.families.sample.plan.problem import ORIGIN, SampleWork
 from nki_vision.families.sample.plan.sources import fits_by_channel
 from nki_vision.families.sample.plan.splat import plan_splat
-from nki_vision.hardware import Chip, Target
 from nki_vision.planning.cores import spans
 
 Split = tuple[tuple[SampleWork, ...], tuple[SampleWork, ...]]  # what each core does
@@ -22,56 +20,48 @@ Split = tuple[tuple[SampleWork, ...], tuple[SampleWork, ...]]  # what each core 
 _ODD_BATCH_MAX = 25
 
 
-def plan_cores(problem: SampleProblem, work: SampleWork, target: Target) -> list[Planned]:
-    chip = target.chip
-    if target.cores == 1:
-        return [_on_one_core(problem, work, chip)]
+def plan_cores(work: SampleWork, cores: int) -> list[Planned]:
+    if cores == 1:
+        return [_on_one_core(work)]
+    planned = cache(_on_one_core)
 
-    @cache
-    def planned(part: SampleWork) -> Planned:
-        return _on_one_core(problem, part, chip)
-
-    def in_turn(parts: tuple[SampleWork, ...]) -> Planned:
+    def in_turn(parts: Iterable[SampleWork]) -> Planned:
         return reduce(Planned.then, map(planned, parts), Planned())
 
-    def at_origin(parts: tuple[SampleWork, ...]) -> Planned:
+    def score(split: Split) -> float:
         """A part costs the same wherever it starts, so equal halves are planned once."""
-        origin = records.Index(0, 0, 0, 0)
-        return in_turn(tuple(part._replace(box=replace(part.box, start=origin)) for part in parts))
+        at_origin = ([part._replace(start=ORIGIN) for part in parts] for parts in split)
+        return score_of(work, list(map(in_turn, at_origin)))
 
-    splits = list(_splits(work) if problem.rois is None else _splits_of_boxes(work))
-    best = best_offer(problem, work, (Offer(list(map(at_origin, split))) for split in splits))
-    return [in_turn(parts) for parts in splits[best]]
+    return list(map(in_turn, min(_splits(work), key=score)))
 
 
-def _on_one_core(problem: SampleProblem, work: SampleWork, chip: Chip) -> Planned:
-    options = [plan_job(problem, work, chip)]
-    splat = plan_splat(problem, work.box, chip) if work.of_image else None
-    if splat is not None and work.of_points:
-        options.append(plan_job(problem, work._replace(of_image=False), chip).then(splat))
-    elif splat is not None:
-        options.append(splat)
-    if work.is_forward and fits_by_channel(problem, work.box, chip):
-        channels = (
-            _part(work, "channel", range(at, at + 1)) for at in range(work.box.size.channel)
-        )
-        options.append(reduce(Planned.then, (plan_job(problem, part, chip) for part in channels)))
-    return options[best_offer(problem, work, (Offer([option]) for option in options))]
+def _on_one_core(work: SampleWork) -> Planned:
+    options = [plan_job(work)]
+    if work.of_image and (splat := plan_splat(work)):
+        of_points = plan_job(work._replace(of_image=False)) if work.of_points else Planned()
+        options.append(of_points.then(splat))
+    if work.is_forward and fits_by_channel(work):
+        channels = (_part(work, "channel", range(at, at + 1)) for at in range(work.size.channel))
+        options.append(reduce(Planned.then, map(plan_job, channels)))
+    return min(options, key=lambda option: score_of(work, [option]))
 
 
 def _splits(work: SampleWork) -> Iterator[Split]:
-    size = work.box.size
-    if size.batch % 2 == 0 or size.batch > _ODD_BATCH_MAX:  # The cores then repeat no work.
-        yield _halves(work, "batch")
+    size, has_boxes = work.size, work.problem.rois is not None
+    if not has_boxes and (size.batch % 2 == 0 or size.batch > _ODD_BATCH_MAX):
+        yield _halves(work, "batch")  # The cores then repeat no work.
         return
     yield (work,), ()
-    axes = ["batch", "head"]
-    if not work.of_image:
-        axes.append("position")
-    if not work.of_points:
-        axes.append("channel")
-    yield from (_halves(work, axis) for axis in axes if getattr(size, axis) > 1)
-    if size.batch > 1:
+    may_split = {
+        "batch": not (work.of_image and has_boxes),  # Any box may lie in any image.
+        "head": True,
+        "position": not work.of_image,
+        "channel": not work.of_points,
+    }
+    axes = [axis for axis in may_split if may_split[axis] and getattr(size, axis) > 1]
+    yield from (_halves(work, axis) for axis in axes)
+    if size.batch > 1 and not has_boxes:
         first, second = _halves(_part(work, "batch", range(size.batch - 1)), "batch")
         for last in _splits(_part(work, "batch", range(size.batch - 1, size.batch))):
             yield first + last[0], second + last[1]
@@ -83,19 +73,11 @@ def _splits(work: SampleWork) -> Iterator[Split]:
             yield channels[0] + queries[0], channels[1] + queries[1]
 
 
-def _splits_of_boxes(work: SampleWork) -> Iterator[Split]:
-    """Any box may lie in any image, so the images' gradient is split along the channels alone."""
-    yield (work,), ()
-    axes = ["channel"] if work.of_image else ["batch", "position", "channel"]
-    yield from (_halves(work, axis) for axis in axes if getattr(work.box.size, axis) > 1)
-
-
 def _halves(work: SampleWork, axis: str) -> Split:
-    first, second = spans(getattr(work.box.size, axis), 2)
+    first, second = spans(getattr(work.size, axis), 2)
     return (_part(work, axis, first),), (_part(work, axis, second),)
 
 
 def _part(work: SampleWork, axis: str, span: range) -> SampleWork:
-    start, size = work.box.start, work.box.size
-    start = replace(start, **{axis: getattr(start, axis) + span.start})
-    return work._replace(box=records.IndexBox(start, replace(size, **{axis: len(span)})))
+    start = replace(work.start, **{axis: getattr(work.start, axis) + span.start})
+    return work._replace(start=start, size=replace(work.size, **{axis: len(span)}))

@@ -4,23 +4,14 @@ from collections.abc import Iterator
 from itertools import chain, product
 
 from nki_vision.families.sample import records
-from nki_vision.families.sample.plan.accumulators import Accumulators, Scattering
-from nki_vision.families.sample.plan.dense import DenseLevels, dense_choices, largest_first
-from nki_vision.families.sample.plan.estimate import Estimate
-from nki_vision.families.sample.plan.planned import Offer, Planned, best_offer
-from nki_vision.families.sample.plan.problem import SampleProblem, SampleWork, is_planar
+from nki_vision.families.sample.plan.accumulators import Scattering, accumulators, best_scattering
+from nki_vision.families.sample.plan.dense import DenseLevels, dense_choices
+from nki_vision.families.sample.plan.estimate import JobEstimate
+from nki_vision.families.sample.plan.planned import Planned, score_of
+from nki_vision.families.sample.plan.problem import SampleWork
 from nki_vision.families.sample.plan.sizes import BUFFERS, sizes_of
-from nki_vision.families.sample.plan.sources import (
-    NO_GATHERING,
-    Gathering,
-    gatherings,
-)
-from nki_vision.families.sample.plan.tilings import (
-    TRANSPOSED_CHANNELS_MIN,
-    tilings,
-    transposed_as,
-)
-from nki_vision.hardware import Chip
+from nki_vision.families.sample.plan.sources import NO_GATHERING, Gathering, gatherings
+from nki_vision.families.sample.plan.tilings import TRANSPOSED_CHANNELS_MIN, tilings, transposed_as
 from nki_vision.planning.limits import SizeLimitError
 
 # One trn1 user reports wrong data from a gather that runs past a row of its base, although AWS's
@@ -32,86 +23,66 @@ _TILE_DIVISORS = (1, 3)
 _BY_PIXEL_CHANNELS_MIN = 48
 
 
-def plan_job(problem: SampleProblem, work: SampleWork, chip: Chip) -> Planned:
-    if sizes_of(DenseLevels(problem, work, chip), NO_GATHERING, False) is None:  # before any table
-        raise _too_many_samples(problem, chip)
-    gathers = work.is_forward or (work.of_points and problem.taps > 1)
-    accumulators = Accumulators(problem, work.box, chip) if work.of_image else None
-    sources = list(gatherings(problem, work.box, chip)) if gathers else [NO_GATHERING]
-    offers = [
-        Offer([planned], 1 if gathering.in_rows else _IN_ROWS_PREMIUM)
-        for dense in dense_choices(problem, work, chip)
-        for gathering in dict.fromkeys(source.without(dense.sampled) for source in sources)
-        for planned in _jobs(dense, gathering, accumulators)
-    ]
+def plan_job(work: SampleWork) -> Planned:
+    levels, offers = work.problem.levels, []
+    if sizes_of(DenseLevels(work), NO_GATHERING, False):  # before any table is planned
+        options = [list(accumulators(work, level)) for level in levels] if work.of_image else []
+        sources = list(gatherings(work)) if work.reads_image else [NO_GATHERING]
+        offers = [
+            (score_of(work, [planned], 1 if gathering.in_rows else _IN_ROWS_PREMIUM), planned)
+            for dense in dense_choices(work)
+            for gathering in dict.fromkeys(source.without_last(dense.sampled) for source in sources)
+            for planned in _jobs(dense, gathering, options[: len(levels) - dense.summed])
+        ]
     if not offers:
-        raise _too_many_samples(problem, chip)
-    return offers[best_offer(problem, work, offers)].cores[0]
-
-
-def _too_many_samples(problem: SampleProblem, chip: Chip) -> SizeLimitError:
-    return SizeLimitError(
-        f"a query has {len(problem.levels) * problem.points:,} samples in each head, which do not "
-        f"fit the SBUF of a {chip.name} core; split the levels or the points over several calls, "
-        "and add the results."
-    )
-
-
-def _styles(
-    problem: SampleProblem, work: SampleWork, gathering: Gathering
-) -> Iterator[tuple[bool, bool]]:
-    """Whether to transpose the result or its gradient, and whether to sum pixel by pixel."""
-    channels = work.box.size.channel
-    transposable = is_planar(problem.result.layout) and channels >= TRANSPOSED_CHANNELS_MIN
-    sums_windows = work.is_forward or (work.of_points and problem.pixels_first)
-    by_pixel = sums_windows and channels >= _BY_PIXEL_CHANNELS_MIN
-    by_pixel = by_pixel and any(not is_planar(source.layout) for source in gathering.gathered)
-    return product(sorted({False, transposable}), sorted({False, by_pixel}))
-
-
-def _methods(dense: DenseLevels, gathering: Gathering) -> frozenset[str]:
-    methods = {gathering.name} if gathering.gathered else set()
-    if dense.work.of_image and len(dense.summed) < len(dense.problem.levels):
-        methods.add("scatter")
-    if dense:
-        methods.add("dense")
-    return frozenset(methods or {"zeros"})
+        raise SizeLimitError(
+            f"a query has {levels[0].item_samples:,} samples in each head, which do not fit the "
+            f"SBUF of a {work.chip.name} core; split the levels or the points over several calls, "
+            "and add the results."
+        )
+    return min(offers, key=lambda offer: offer[0])[1]
 
 
 def _jobs(
-    dense: DenseLevels, gathering: Gathering, accumulators: Accumulators | None
+    dense: DenseLevels, gathering: Gathering, options: list[list[Scattering]]
 ) -> Iterator[Planned]:
-    problem, work, chip, methods = dense.problem, dense.work, dense.chip, _methods(dense, gathering)
-    for transposes, by_pixel in _styles(problem, work, gathering):
+    """`options` has the accumulators that each scattered level could have."""
+    work, problem, size = dense.work, dense.work.problem, dense.work.size
+    in_use = {gathering.name: gathering.sources, "scatter": options, "dense": dense}
+    methods = tuple(name for name in in_use if in_use[name]) or ("zeros",)
+    may_transpose = problem.result.layout.is_planar() and size.channel >= TRANSPOSED_CHANNELS_MIN
+    has_rows = any(not source.layout.is_planar() for source in gathering.sources)
+    may_go_by_pixel = work.sums_windows and has_rows and size.channel >= _BY_PIXEL_CHANNELS_MIN
+    styles = product(sorted({False, may_transpose}), sorted({False, may_go_by_pixel}))
+    for transposes, by_pixel in styles:
         sizes = sizes_of(dense, gathering, transposes)
         if sizes is None:
             continue
-        scattering = Scattering()
-        if accumulators is not None:
-            scattering = accumulators.best(sizes.channels, gathering, dense.summed)
-        estimate = Estimate(problem, work, gathering, scattering, sizes, by_pixel, dense, chip)
+        channels = sizes.channels
+        scattering = best_scattering(work, options, channels, gathering)
         # Several images in a partition move together, so they must fit one part.
-        depth = min(gathering.depth, sizes.part // (work.box.size.position * work.box.size.head))
-        style = dense.style(sizes.group * problem.points) if dense else None
-        carried = transposed_as(chip) if transposes else None
+        depth = min(gathering.depth, sizes.part // (size.position * size.head))
+        carried = transposed_as(work.chip) if transposes else None
         lengths = (max(1, sizes.tile // divisor) for divisor in _TILE_DIVISORS)
-        options = (tilings(work.box, sizes.channels, items, depth, carried) for items in lengths)
-        for tiling in dict.fromkeys(chain(*options)):
-            if estimate.part(tiling) > 0 and (not dense or dense.suits(tiling)):
-                job = records.SampleJob(
-                    tiling=tiling,
-                    part=estimate.part(tiling),
-                    group=sizes.group,
-                    buffers=BUFFERS if gathering.gathered else 0,
-                    # Indirect DMA must not pause for a tile's rows. On chip, preparing ahead would
-                    # only keep Vector from the indices that GpSimd waits for.
-                    ahead=0 if gathering.on_chip and not work.of_image else 1,
-                    sources=gathering.sources,
-                    accumulators=scattering.accumulators,
-                    of_points=work.of_points,
-                    by_pixel=by_pixel,
-                    order=largest_first(problem),
-                    dense=style,  # type: ignore[arg-type]
-                )
+        ways = (tilings(work.start, size, channels, items, depth, carried) for items in lengths)
+        for tiling in dict.fromkeys(chain(*ways)):
+            job = records.SampleJob(
+                tiling=tiling,
+                part=sizes.part // (1 if tiling.across_heads else size.head),
+                group=sizes.group,
+                buffers=BUFFERS if gathering.sources else 0,
+                # Indirect DMA must not pause for a tile's rows. On chip, preparing ahead would
+                # only keep Vector from the indices that GpSimd waits for.
+                ahead=0 if gathering.on_chip and not work.of_image else 1,
+                reads_image=work.reads_image,
+                of_image=work.of_image,
+                of_points=work.of_points,
+                sources=gathering.sources,
+                accumulators=scattering.accumulators,
+                by_pixel=by_pixel,
+                dense=dense.style(sizes.group * problem.points) if dense else None,  # type: ignore[arg-type]
+            )
+            if job.part > 0 and (not dense or dense.suits(tiling)):
+                ns, usage = JobEstimate(work, job, gathering, scattering, dense).cost()
                 scratch_bytes = gathering.scratch_bytes + scattering.scratch_bytes
-                yield Planned((job,), (), methods, *estimate.cost(tiling), scratch_bytes)
+                yield Planned((job,), (), methods, ns, usage, scratch_bytes)

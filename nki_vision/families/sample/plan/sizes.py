@@ -38,34 +38,32 @@ class Sizes(NamedTuple):
 
 def sizes_of(dense: DenseLevels, gathering: Gathering, transposes: bool) -> Sizes | None:
     """None if not even one query fits."""
-    room = dense.chip.sbuf_bytes - gathering.sbuf_bytes
-    attempts = (_sizes(dense, gathering, transposes, room, scale) for scale in _SHARE_SCALES)
+    attempts = (_sizes(dense, gathering, transposes, scale) for scale in _SHARE_SCALES)
     return next(filter(None, attempts), None)
 
 
 def _sizes(
-    dense: DenseLevels, gathering: Gathering, transposes: bool, room: int, scale: float
+    dense: DenseLevels, gathering: Gathering, transposes: bool, scale: float
 ) -> Sizes | None:
-    problem, work = dense.problem, dense.work
+    problem, work = dense.work.problem, dense.work
     points, window = problem.points, problem.window
+    room = work.chip.sbuf_bytes - gathering.sbuf_bytes
     elements = int(scale * _GROUP_SHARE * room) // 4
     channels = min(elements // (points * window), _PSUM_ELEMENTS)
-    channels = balanced(work.box.size.channel, max(1, channels))
+    channels = balanced(work.size.channel, max(1, channels))
     columns = _ON_CHIP_GROUP_COLUMNS if gathering.on_chip else _GROUP_COLUMNS
     columns = min(columns, elements // (window * channels), _PSUM_ELEMENTS // window)
     if dense:
         columns = min(columns, _DENSE_GROUP_COLUMNS)
-    size = work.box.size
-    in_job = size.batch * size.position * size.head * points // PARTITIONS
     if not gathering.on_chip:
-        columns = min(columns, max(_GROUP_COLUMNS_MIN, in_job // _GROUPS_MIN))
+        columns = min(columns, max(_GROUP_COLUMNS_MIN, int(work.columns) // _GROUPS_MIN))
     if work.of_image:
         columns = min(columns, 4 * elements // _COMPARISON_BYTES)
     group = max(1, min(columns // points, _PSUM_ELEMENTS // channels))
 
-    buffers = BUFFERS * problem.itemsize if gathering.gathered else 0
+    buffers = BUFFERS * problem.itemsize if gathering.sources else 0
     live = group * points * window * (channels * (buffers + 4) + 3 * 4)
-    if work.is_forward or (work.of_points and problem.pixels_first):
+    if work.sums_windows:
         live += group * points * window * channels * 4
     if work.of_image:
         live += (group * points + 1) * _COMPARISON_BYTES + 4 * window * channels
@@ -87,7 +85,7 @@ def _sizes(
     left = int(_LIVE_SHARE * room) - live - part * item_bytes
     if work.of_image and problem.rois:  # the next tile's first part
         left -= part * channels * problem.itemsize
-    totals_bytes = 4 * size.channel if work.is_forward and problem.sweeps > 1 else 0
+    totals_bytes = 4 * work.size.channel if work.is_forward and problem.sweeps > 1 else 0
     tile = min(tile, left // (points * _column_bytes(dense) + totals_bytes))
     if transposes:  # Only a whole tile lies in long runs.
         tile = min(tile, part)
@@ -101,7 +99,7 @@ def _column_bytes(dense: DenseLevels) -> int:
 
     The terms count the kernel's float32 tiles at their fullest.
     """
-    problem, work = dense.problem, dense.work
+    problem, work = dense.work.problem, dense.work
     rank, taps = problem.rank, problem.taps
     kept = 4 + (3 if work.of_points else 2) * rank * taps
     if problem.guarded and problem.filter.pads_taps:
@@ -109,7 +107,5 @@ def _column_bytes(dense: DenseLevels) -> int:
     in_use = 1 + taps + (2 * problem.window + 2 * rank if work.of_points else 0)
     loaded = 3 * rank
     passing = max(2 * taps * taps + 8 * taps + 8 + rank * (taps + 3), 3 * problem.window)
-    return (
-        4 * (len(problem.levels) * (2 * kept + max(in_use, loaded)) + passing)
-        + dense.column_bytes()
-    )
+    words = len(problem.levels) * (2 * kept + max(in_use, loaded)) + passing
+    return 4 * words + dense.column_bytes()

@@ -1,20 +1,21 @@
 """Where a job can gather its windows from."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
 from nki_vision import cost
-from nki_vision.families.sample import records
-from nki_vision.families.sample.plan import tables
-from nki_vision.families.sample.plan.problem import SampleProblem, is_planar, pixels_of
+from nki_vision.families.sample import records, tiles
+from nki_vision.families.sample.plan.planned import MAX_SCRATCH_BYTES
+from nki_vision.families.sample.plan.problem import SampleWork
+from nki_vision.families.sample.plan.tables import table_of, tiled
+from nki_vision.families.sample.plan.tilings import moving, moving_values
 from nki_vision.hardware import INDIRECT_ROW_DIMS_MAX, MAX_FREE_COUNT, PARTITIONS, Chip
 from nki_vision.planning import transfers
 from nki_vision.planning.estimate import Usage
-from nki_vision.planning.patterns import Pattern, merged_pairs, packed_strides
+from nki_vision.planning.patterns import Pattern, merged_pairs
 
-# A table's elements are then counted in 31 bits, and the tensors keep most of the HBM.
-MAX_SCRATCH_BYTES = 4 << 30
 # An image that each partition copies may take this share of SBUF. The rest suffices for its tiles.
 _IMAGE_SHARE = 0.7
 # Several images take only this much, so that the next ones can load meanwhile.
@@ -31,7 +32,7 @@ class Gathering(NamedTuple):
     """
 
     name: str
-    sources: tuple[records.Source | None, ...]
+    sources: tuple[records.Source, ...]
     tables: tuple[Usage, ...]
     in_rows: bool
     depth: int = PARTITIONS
@@ -39,98 +40,87 @@ class Gathering(NamedTuple):
     scratch_bytes: int = 0
 
     @property
-    def gathered(self) -> list[records.Source]:
-        return list(filter(None, self.sources))
-
-    @property
     def on_chip(self) -> bool:
-        return any(source.on_chip for source in self.gathered)
+        return self.name == "on-chip"
 
-    def without(self, levels: tuple[int, ...]) -> "Gathering":
-        """With None for the sources of those levels, which go by matmuls."""
-        sources = tuple(None if at in levels else source for at, source in enumerate(self.sources))
-        tables = tuple(table for at, table in enumerate(self.tables) if at not in levels)
-        return (self if any(sources) else NO_GATHERING)._replace(sources=sources, tables=tables)
+    def without_last(self, levels: int) -> "Gathering":
+        kept = len(self.sources) - levels
+        shorter = self._replace(sources=self.sources[:kept], tables=self.tables[:kept])
+        return shorter if kept else NO_GATHERING
 
 
 NO_GATHERING = Gathering("", (), (), in_rows=True)
 
 
-def gatherings(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Iterator[Gathering]:
-    levels, planar = problem.levels, is_planar(problem.image.layout)
-    single = problem.window == 1
-    direct = tuple(_source(level, level.layout) for level in levels)
+def gatherings(work: SampleWork) -> Iterator[Gathering]:
+    problem = work.problem
+    planar, single = problem.image.layout.is_planar(), problem.window == 1
+    row = problem.image.spec.shape[1]
+    direct = tuple(_in_image(level, level.layout, row) for level in problem.levels)
     yield Gathering("direct", direct, (), in_rows=single and not planar)
     for name, held, helps in ("channels-last", 0, planar), ("windows", problem.rank, not single):
-        gathering = _from_tables(name, problem, box, held, chip) if helps else None
-        if gathering is not None and gathering.scratch_bytes < MAX_SCRATCH_BYTES:
-            yield gathering
-    if _fits_on_chip(problem, box.size.channel, chip):
-        yield _on_chip(problem, box, chip)
+        if helps:
+            sources, tables = zip(*(_in_table(work, level, held) for level in problem.levels))
+            nbytes = sum(prod(source.table.shape) for source in sources) * problem.itemsize
+            if nbytes < MAX_SCRATCH_BYTES:
+                yield Gathering(name, sources, tables, held > 0 or single, scratch_bytes=nbytes)
+    if _fits_on_chip(work, work.size.channel):
+        yield _on_chip(work, problem.levels[0])
 
 
-def _fits_on_chip(problem: SampleProblem, channels: int, chip: Chip) -> bool:
-    room = min(MAX_FREE_COUNT, _IMAGE_SHARE * chip.sbuf_bytes / problem.itemsize)
-    return problem.units == "grid" and pixels_of(problem.levels[0]) * channels <= room
-
-
-def fits_by_channel(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> bool:
-    """Whether a pass for each channel would let a few planes be gathered on chip."""
-    channels = box.size.channel
-    if channels > _PASSES_MAX or not is_planar(problem.image.layout):
-        return False
-    return _fits_on_chip(problem, 1, chip) and not _fits_on_chip(problem, channels, chip)
-
-
-def _on_chip(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Gathering:
-    pixels, channels = pixels_of(problem.levels[0]), box.size.channel
-    nbytes = pixels * channels * problem.itemsize
-    strides = records.Index(pixels * channels, channels, 0, 1)
-    if is_planar(problem.image.layout):
-        strides = records.Index(pixels * channels, 1, 0, pixels)
-    layout = records.IndexLayout(strides, records.Index(0, 0, 0, box.start.channel))
-    source = _source(problem.levels[0], layout, on_chip=True)
-    depth = min(int(_IMAGES_SHARE * chip.sbuf_bytes) // nbytes, box.size.batch // PARTITIONS)
-    depth = max(1, depth)
+def _on_chip(work: SampleWork, level: records.Level) -> Gathering:
+    elements, room = level.pixels * work.size.channel, int(_IMAGES_SHARE * work.chip.sbuf_bytes)
+    strides = tiles.Index(elements, work.size.channel, 0, 1)
+    if level.layout.is_planar():
+        strides = tiles.Index(elements, 1, 0, level.pixels)
+    layout = tiles.IndexLayout(strides, tiles.Index(0, 0, 0, work.start.channel))
+    source, nbytes = _in_image(level, layout, 1, on_chip=True), elements * work.problem.itemsize
+    depth = max(1, min(room // nbytes, work.size.batch // PARTITIONS))
     return Gathering("on-chip", (source,), (), True, depth, depth * nbytes)
 
 
-def _source(
-    level: records.Level,
-    layout: records.IndexLayout,
-    table: records.ScratchTable | None = None,
-    on_chip: bool = False,
+def _fits_on_chip(work: SampleWork, channels: int) -> bool:
+    room = min(MAX_FREE_COUNT, _IMAGE_SHARE * work.chip.sbuf_bytes / work.problem.itemsize)
+    return work.problem.units == "grid" and work.problem.levels[0].pixels * channels <= room
+
+
+def fits_by_channel(work: SampleWork) -> bool:
+    """Whether a pass for each channel would let a few planes be gathered on chip."""
+    few_planes = work.size.channel <= _PASSES_MAX and work.problem.image.layout.is_planar()
+    return few_planes and _fits_on_chip(work, 1) and not _fits_on_chip(work, work.size.channel)
+
+
+def _in_image(
+    level: records.Level, layout: tiles.IndexLayout, row: int, on_chip: bool = False
 ) -> records.Source:
-    windows = [axis.window for axis in level.axes]
-    strides = [axis.stride * layout.strides.position for axis in level.axes]
-    if table is not None and len(table.lines) * table.width > 1:
-        strides = [stride * table.tiling.box.size.channel for stride in packed_strides(windows)]
-    return records.Source(table, on_chip, layout, tuple(zip(strides, windows)))
+    window = tuple((axis.stride * layout.strides.position, axis.window) for axis in level.axes)
+    return records.Source(None, on_chip, layout, row, window)
 
 
-def _from_tables(
-    name: str, problem: SampleProblem, box: records.IndexBox, held: int, chip: Chip
-) -> Gathering:
-    sources, buildings, scratch_bytes = [], [], 0
-    for level in problem.levels:
-        table, building = tables.window_table(problem, level, problem.images_of(box), held, chip)
-        sources.append(_source(level, table.layout, table))
-        buildings.append(building)
-        scratch_bytes += prod(table.shape) * problem.itemsize
-    in_rows = held > 0 or problem.window == 1
-    return Gathering(name, tuple(sources), tuple(buildings), in_rows, scratch_bytes=scratch_bytes)
+def _in_table(work: SampleWork, level: records.Level, held: int) -> tuple[records.Source, Usage]:
+    """With no axis `held`, the table is the image with its channels last."""
+    chip, itemsize = work.chip, work.problem.itemsize
+    table = table_of(work, level, held, is_summed=False)
+    lines, pixels = len(table.lines), len(table.lines) * table.width
+
+    def copying(tile: tiles.BoxTile) -> Usage:
+        channels, partitions = tile.tiling.channels, tile.partition_pairs(table.layout)
+        line = moving_values(chip, tile, level.layout, channels, itemsize, table.width - 1)
+        rows = moving(chip, partitions, table.row_pairs(tile, 0, lines, channels), itemsize)
+        return rows.plus(line.plus(Usage(instructions=1)), lines)
+
+    table, usage = tiled(work, table, lambda block: block * pixels * itemsize, copying, pixels == 1)
+    source = replace(_in_image(level, table.layout, table.shape[1]), table=table)
+    return replace(source, window=((table.channels, pixels),)) if held else source, usage
 
 
-def gather_ns(problem: SampleProblem, source: records.Source, channels: int, chip: Chip) -> float:
+def gather_ns(work: SampleWork, source: records.Source, channels: int) -> float:
     """For one column, on DMA or, on chip, on GpSimd."""
-    in_channels = ((source.layout.strides.channel, channels),)
-    pattern = (
-        in_channels + source.window if is_planar(source.layout) else source.window + in_channels
-    )
+    pattern = merged_pairs(source.layout.with_channels(list(source.window), channels))
     if source.on_chip:
-        return cost.GATHER_CYCLES * prod(count for _, count in pattern) / chip.gpsimd_ghz
-    pieces = prod(count for _, count in merged_pairs(pattern)[:-INDIRECT_ROW_DIMS_MAX])
-    engine_ns = indirect_engine_ns(pattern, problem.itemsize, chip)
+        return cost.GATHER_CYCLES * prod(count for _, count in pattern) / work.chip.gpsimd_ghz
+    pieces = prod(count for _, count in pattern[:-INDIRECT_ROW_DIMS_MAX])
+    engine_ns = indirect_engine_ns(pattern, work.problem.itemsize, work.chip)
     return max(pieces * cost.DMA_INDIRECT_ISSUE_NS, engine_ns)
 
 

@@ -3,16 +3,9 @@
 from nki_vision import cost
 from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.planned import Planned
-from nki_vision.families.sample.plan.problem import SampleProblem, StoredSpec, is_planar
-from nki_vision.hardware import (
-    FLOAT32,
-    MATMUL_MOVING_MAX,
-    MAX_FREE_STRIDE,
-    PARTITIONS,
-    PSUM_BANKS,
-    Chip,
-)
-from nki_vision.planning import transfers
+from nki_vision.families.sample.plan.problem import SampleWork, StoredSpec
+from nki_vision.families.sample.plan.tilings import moving
+from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, MAX_FREE_STRIDE, PARTITIONS, PSUM_BANKS
 from nki_vision.planning.estimate import Usage, overlapped_ns
 from nki_vision.planning.patterns import balanced, ceil_div
 
@@ -26,12 +19,12 @@ _GROUP_COLUMNS, _GROUP_INSTRUCTIONS = 8, 3
 _POSITION_BYTES = 64
 
 
-def plan_splat(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Planned | None:
+def plan_splat(work: SampleWork) -> Planned | None:
     """None unless the weights are tents and an image's gradient fits PSUM."""
+    problem, chip, size = work.problem, work.chip, work.size
     if problem.units != "grid" or problem.rank != 2 or problem.taps > 2:
         return None
-    height, width = (axis.size for axis in problem.levels[0].axes)
-    size = box.size
+    height, width = problem.shapes[0]
     row, bands = width * size.channel, ceil_div(height, PARTITIONS)
     patches = bands * ceil_div(row, MATMUL_MOVING_MAX)
     column_bytes = (8 if problem.guarded else 4) * (height + width + row)
@@ -45,19 +38,22 @@ def plan_splat(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Pla
     images = balanced(size.batch, max(1, min(images, run // columns, MAX_FREE_STRIDE // row)))
     run = balanced(columns, run)
 
+    def transfer(stored: StoredSpec, partitions: int, length: int, channels: int) -> Usage:
+        """Of `length` positions from each of the images in each partition."""
+        strides = stored.layout.strides
+        itemsize = problem.itemsize if stored is problem.image else 4
+        pairs = stored.layout.with_channels([[strides.position, length]], channels)
+        return moving(chip, [[1, partitions]], [[strides.batch, images], *pairs], itemsize)
+
     stacks, tiles = ceil_div(size.batch, images), ceil_div(columns, run)
-    partitions = min(size.position, PARTITIONS)
-    dma = Usage()
-    for operand, channels in ((problem.coordinates, 2), (problem.result, size.channel)):
-        dma = dma.plus(_moving(chip, operand, partitions, images, run, channels, 4), stacks * tiles)
-    rows = min(height, PARTITIONS)
-    stores = _moving(chip, problem.image, rows, images, width, size.channel, problem.itemsize)
-    dma = dma.plus(stores, stacks * bands)
+    partitions, rows = min(size.position, PARTITIONS), min(height, PARTITIONS)
+    dma = transfer(problem.image, rows, width, size.channel).times(stacks * bands)
+    for stored, channels in (problem.coordinates, 2), (problem.result, size.channel):
+        dma = dma.plus(transfer(stored, partitions, run, channels), stacks * tiles)
 
     tensor_ns = patches * cost.matmul_cycles(FLOAT32, rows, row * bands / patches) / chip.tensor_ghz
-    vector_ns = cost.compute_ns(
-        chip, "vector", height + width + row * cost.two_input_rate(chip, False)
-    )
+    terms_cycles = row * cost.two_input_rate(chip, False)
+    vector_ns = cost.compute_ns(chip, "vector", height + width + terms_cycles)
     scalar_ns = cost.compute_ns(chip, "scalar", height) + cost.compute_ns(chip, "scalar", width)
     scalar_ns += patches * cost.compute_ns(chip, "scalar", row * bands / patches) / columns
     column = Usage(tensor_ns=tensor_ns, vector_ns=vector_ns, scalar_ns=scalar_ns)
@@ -65,29 +61,10 @@ def plan_splat(problem: SampleProblem, box: records.IndexBox, chip: Chip) -> Pla
     if problem.guarded:  # Flags take two matmuls in bfloat16, at four times the rate.
         flags_ns = cost.compute_ns(chip, "vector", width + row)
         patterns_ns = cost.compute_ns(chip, "scalar", 2 * height)
-        column = column.plus(
-            Usage(0, tensor_ns / 2, flags_ns, patterns_ns, instructions=2 * patches + 4 / group)
-        )
+        guard = Usage(0, tensor_ns / 2, flags_ns, patterns_ns, instructions=2 * patches + 4 / group)
+        column = column.plus(guard)
     usage = dma.plus(column, size.batch * columns)
     usage = usage.plus(Usage(instructions=instructions + stacks * tiles * _TILE_INSTRUCTIONS))
     ns = overlapped_ns(usage.dma_ns, usage.compute_ns(chip), ramp_ns=0, exposed=0)
-    return Planned((), (records.Splat(box, images, run, group),), frozenset({"splat"}), ns, usage)
-
-
-def _moving(
-    chip: Chip,
-    operand: StoredSpec,
-    partitions: int,
-    images: int,
-    length: int,
-    channels: int,
-    itemsize: int,
-) -> Usage:
-    """A transfer of `length` positions from each of `images` images in each partition."""
-    run = channels
-    if is_planar(operand.layout):
-        run = length
-    elif channels == operand.layout.strides.position:
-        run = length * channels
-    traffic = transfers.price(chip, ((1, partitions),), images * length * channels, run, itemsize)
-    return Usage(traffic.ns, instructions=traffic.transfers, runs=traffic.runs)
+    splat = records.Splat(work.start, size, images, run, group)
+    return Planned((), (splat,), ("splat",), ns, usage)

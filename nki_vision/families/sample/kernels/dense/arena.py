@@ -6,7 +6,11 @@ to wait for whatever had its room before, such as a scatter-add.
 
 from dataclasses import dataclass
 
+import nki.isa as nisa
 import nki.language as nl
+
+from nki_vision.families.sample.kernels.tiles import Span, spans
+from nki_vision.kernels.views import view
 
 
 @dataclass
@@ -22,6 +26,20 @@ class Arena(nl.NKIObject):
         first = self.used if self.used + words <= self.words_sb.shape[1] else 0
         self.used = first + words
         return self.words_sb.view(dtype)[0:partitions, nl.ds(first * per_word, size)]
+
+    def weights(self, stationary: list, moving: nl.NkiTensor, dtype: object) -> list:
+        """relu of each product, of features and selector in either order. Two share a pass."""
+        bank, size, weights = nl.tile_size.psum_bank_fmax, moving.shape[1], []
+        for pair in spans(0, len(stationary), 2):
+            partitions = stationary[0].shape[1]
+            products_psum = nl.ndarray((partitions, pair.size * bank), nl.float32, buffer=nl.psum)
+            pair_sb = self.take(partitions, pair.size * size, dtype)
+            for at in range(pair.size):
+                product = products_psum[:, nl.ds(at * bank, size)]
+                nisa.nc_matmul(product, stationary[pair.start + at], moving, accumulate=False)
+                weights.append(Span(at, 1).of(pair_sb, size))
+            nisa.activation(pair_sb, nl.relu, view(products_psum, [[bank, pair.size], [1, size]]))
+        return weights
 
 
 def make_arena(words: int) -> Arena:

@@ -7,44 +7,27 @@ sums the first and counts the others.
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.records import Level
-from nki_vision.families.sample.kernels.tiles import (
-    BoxTile,
-    Span,
-    channel_offset,
-    image_offset,
-    spans,
-)
+from nki_vision.families.sample.kernels.tiles import BoxTile, Span, spans
+from nki_vision.families.sample.kernels.transfers import Stored
 from nki_vision.kernels.guard import HUGE, clear, flag, patch
-from nki_vision.kernels.transfers import descriptors
-from nki_vision.kernels.views import merged, view
+from nki_vision.kernels.views import view
 
 PLANES = 3
 
 
-def move_lines(
-    image_hbm: nl.NkiTensor,
-    plane_sb: nl.NkiTensor,
-    level: Level,
-    lines: Span,
-    tile: BoxTile,
-    channels: int,
-    loads: bool,
+def move_pixels(
+    image: Stored, pixels: Span, tile: BoxTile, plane_sb: nl.NkiTensor, loads: bool
 ) -> None:
-    """Load or store some lines of the tile's image: the whole chunks, and then a short one."""
-    pmax, strides, width = nl.tile_size.pmax, level.layout.strides, level.axes[1].size
-    first = image_offset(tile, level.layout) + channel_offset(level.layout, tile.start.channel)
-    pixels, row = lines.size * width, tile.heads * channels
-    for part in spans(0, pixels, max(1, pixels // pmax) * pmax):
+    """Load or store some pixels of the tile's image: the whole chunks, and then a short one."""
+    pmax, layout, strides = nl.tile_size.pmax, image.layout, image.layout.strides
+    in_pixel = [[strides.head, tile.heads], [1, tile.tiling.channels]]
+    row = tile.heads * tile.tiling.channels
+    for part in spans(0, pixels.size, max(1, pixels.size // pmax) * pmax):
         partitions, chunks = min(pmax, part.size), max(1, part.size // pmax)
-        pairs = [[pmax * strides.position, chunks], [strides.head, tile.heads], [1, channels]]
-        offset = first + (lines.start * width + part.start) * strides.position
-        hbm = image_hbm.ap([[strides.position, partitions]] + merged(pairs), offset=offset)
+        pattern = [[strides.position, partitions], [pmax * strides.position, chunks]] + in_pixel
+        offset = layout.offset(tile.start.batch, pixels.start + part.start, tile.start.head)
         sbuf = plane_sb[0:partitions, nl.ds(part.start // pmax * row, chunks * row)]
-        if loads:
-            nisa.dma_copy(sbuf, hbm, dge_mode=descriptors(tile.static))
-        else:
-            nisa.dma_copy(hbm, sbuf, dge_mode=descriptors(tile.static))
+        image.copy(pattern, offset + layout.channel_offset(tile.start.channel), sbuf, loads)
 
 
 def split_planes(planes_sb: nl.NkiTensor, flag_size: float) -> None:
