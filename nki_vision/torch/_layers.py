@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -11,11 +11,12 @@ from nki_vision.torch.routing.boxes import of_a_pyramid, roi_align
 from nki_vision.torch.routing.deformable import deform_conv2d
 from nki_vision.torch.routing.router import run_directly
 
-Stock = TypeVar("Stock", bound=nn.Module)
 
+def layer(stock: type[nn.Module], function: Callable[..., Any]) -> Any:
+    """A subclass that calls `function` with its attributes that are named as the options.
 
-def layer(stock: type[Stock], function: Callable[..., Any]) -> type[Stock]:
-    """A subclass that calls `function` with its attributes that are named as the options."""
+    Typed as `stock`, it would have a checker refuse `assume_finite`.
+    """
     _, *parameters = inspect.signature(function).parameters
     options = tuple(name for name in parameters if name != "antialias")
 
