@@ -8,14 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nki_vision.hardware import (
-    BFLOAT16,
-    DMA_ENGINES,
-    FLOAT16,
-    FLOAT32,
-    PARTITIONS,
-    Chip,
-)
+from nki_vision.hardware import BFLOAT16, DMA_ENGINES, FLOAT16, FLOAT32, PARTITIONS, Chip
 
 Amount = Any  # a number, or an array of them
 

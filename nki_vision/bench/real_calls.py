@@ -89,7 +89,7 @@ METHOD_CALLS = (
     real_call("interpolate", (12, 1, 20011), size=13001, mode="linear"),
     real_call("interpolate", (2, 64, 40, 40), form="bfloat16 step", size=97, mode="bilinear"),
     real_call("interpolate", (2, 3, 150, 150), size=200, mode="bicubic"),
-    real_call("interpolate", (2, 3, 200, 200), form=f"uint8 {_LAST}", size=140, mode="bilinear"),
+    real_call("interpolate", (2, 3, 300, 300), form=f"uint8 {_LAST}", size=140, mode="bilinear"),
     real_call("interpolate", (2, 256, 19, 19), form=f"backward {_LAST}", size=32, mode="bilinear"),
     real_call("avg_pool1d", (3, 2, 9000), form=_LAST, kernel_size=101, stride=1, padding=50),
     real_call("interpolate", (2, 3, 1500), form="bfloat16 step", size=48000, mode="linear"),

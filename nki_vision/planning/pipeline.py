@@ -13,6 +13,7 @@ class JobCost(NamedTuple):
     """One job's times in ns, its instructions and static DMA runs, and its share of SBUF.
 
     `compute` is the busiest engine's time; `drain` is how long after that the stores can start.
+    A job in several `parts` starts on the first while it loads the others, and stores likewise.
     """
 
     load: float
@@ -22,6 +23,7 @@ class JobCost(NamedTuple):
     instructions: float
     runs: float
     sbuf_share: float
+    parts: int = 1
 
     def scaled(self, share: float) -> "JobCost":
         """For a job with this share of the outputs, which loads as much."""
@@ -46,12 +48,13 @@ def jobs_ns(tables: TableTime, costs: Sequence[tuple[float, JobCost]], cores: in
     stores = share * sum(count * cost.store for count, cost in costs)
     first, last = costs[0][1], costs[-1][1]
     # Loads, compute and stores each wait for the rest of the first job and of the last.
+    before_compute, after_compute = first.load / first.parts, last.drain + last.store / last.parts
     busiest = max(loads + stores, compute)
     slowest = max(
         loads + stores - DMA_LATENCY_NS,
-        first.load + compute + last.drain + last.store,
-        loads + last.compute + last.drain + last.store,
-        first.load + first.compute + first.drain + stores,
+        before_compute + compute + after_compute,
+        loads + last.compute / last.parts + after_compute,
+        before_compute + first.compute / first.parts + first.drain + stores,
     )
     ramp_ns = tables.first_ns + 2 * DMA_LATENCY_NS + slowest - busiest
     return overlapped_ns(loads + stores, compute, ramp_ns, exposed_share(first.sbuf_share))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from nki_vision import cost
 from nki_vision.hardware import STATIC_RUNS_MAX, Chip
 from nki_vision.planning import records
+from nki_vision.planning.estimate import Usage
 from nki_vision.planning.patterns import Pattern, merged_pairs
 
 
@@ -18,13 +19,6 @@ class Traffic(NamedTuple):
     ns: float = 0
     transfers: float = 0
     runs: float = 0
-
-    def plus(self, other: "Traffic", times: float = 1) -> "Traffic":
-        return Traffic(
-            self.ns + times * other.ns,
-            self.transfers + times * other.transfers,
-            self.runs + times * other.runs,
-        )
 
 
 def is_static(runs: float) -> bool:
@@ -63,19 +57,13 @@ def price(
     """What `split` costs for `elements` in each partition, in runs of `run`, without making it."""
     *outer, (_, count) = merged_pairs(grid) or ((1, 1),)
     pieces = prod(length for _, length in outer)
-    return price_pieces(chip, pieces, count, elements / run, run * itemsize, static)
-
-
-def price_pieces(
-    chip: Chip, pieces: int, partitions: int, runs: float, run_bytes: int, static: bool = True
-) -> Traffic:
-    """`price_ranges` for `pieces` ranges of `partitions` each."""
-    return price_ranges(chip, (partitions,) * pieces, runs, run_bytes, static)
+    usage = price_ranges(chip, (count,) * pieces, elements / run, run * itemsize, static)
+    return Traffic(usage.dma_ns, usage.instructions, usage.runs)
 
 
 def price_ranges(
     chip: Chip, ranges: tuple[int, ...], runs: float, run_bytes: int, static: bool = True
-) -> Traffic:
+) -> Usage:
     """A transfer to each of consecutive ranges of so many partitions, with `runs` in a partition.
 
     They overlap, but start one after another, and two that share an engine take turns at it.
@@ -84,7 +72,9 @@ def price_ranges(
     partition_ns = runs * (cost.DMA_RUN_NS + run_bytes / chip.dma_engine_bytes_per_ns)
     # Other transfers fill about half of the gaps that the staggered starts leave.
     busy_ns = _busiest_engine(ranges) * partition_ns + (len(ranges) - 1) * issue_ns / 2
-    return Traffic(max(len(ranges) * issue_ns, busy_ns), len(ranges), sum(ranges) * runs)
+    return Usage(
+        max(len(ranges) * issue_ns, busy_ns), instructions=len(ranges), runs=sum(ranges) * runs
+    )
 
 
 @lru_cache(maxsize=4096)

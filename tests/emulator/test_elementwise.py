@@ -5,16 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nki_vision.hardware import TRN1, TRN2, TRN3
-from tests.emulator.harness import (
-    assert_refused,
-    compute,
-    cost,
-    nisa,
-    nl,
-    normal,
-    row,
-    sbuf,
-)
+from tests.emulator.harness import assert_refused, compute, cost, nisa, nl, normal, row, sbuf
 
 A, B, COLUMN = normal(3, 2, 4), normal(3, 2, 4, seed=1), normal(3, 1, seed=2)
 PER_ROW = COLUMN[:, :, None]

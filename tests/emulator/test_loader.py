@@ -39,11 +39,7 @@ def load_entry(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "imports",
-    [
-        "from {package}.helpers import copy",
-        "from .helpers import copy",
-    ],
+    "imports", ["from {package}.helpers import copy", "from .helpers import copy"]
 )
 def test_siblings_get_the_stand_in_too(load_entry, imports):
     module = load_entry(f"import nki\n{imports}\n@nki.jit\ndef kernel(x): return copy(x)")

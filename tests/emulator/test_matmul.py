@@ -79,12 +79,7 @@ class TestMatmul:
         return body
 
     @pytest.mark.parametrize(
-        "steps",
-        [
-            [(0, True)],
-            [(0, "memset"), (0, True)],
-            [(0, False), (3, "memset"), (0, True)],
-        ],
+        "steps", [[(0, True)], [(0, "memset"), (0, True)], [(0, False), (3, "memset"), (0, True)]]
     )
     def test_adds_only_onto_a_running_sum(self, steps):
         assert_refused(self.sums(*steps), "nc_matmul: .*not a running sum")
@@ -135,10 +130,7 @@ class TestMatmul:
         [(half, 128, 512, 512), (sbuf, 128, 512, 2048), (sbuf, 128, 8, 256), (sbuf, 20, 8, 80)],
     )
     def test_price(self, make, m, n, cycles):
-        assert cost(lambda: matmul(psum(m, n), make(7, m), make(7, n))) == (
-            "tensor",
-            cycles,
-        )
+        assert cost(lambda: matmul(psum(m, n), make(7, m), make(7, n))) == ("tensor", cycles)
 
 
 class TestTranspose:

@@ -136,11 +136,7 @@ def random_program(rng):
         buffers = {dst.buffer, src.buffer}
         choices = [] if nl.psum in buffers else [nisa.dma_copy]
         if nl.shared_hbm not in buffers:
-            choices += [
-                nisa.tensor_copy,
-                on_scalar,
-                lambda d, s: nisa.tensor_copy(d, d),
-            ]
+            choices += [nisa.tensor_copy, on_scalar, lambda d, s: nisa.tensor_copy(d, d)]
         if buffers == {nl.sbuf}:
             choices.append(lambda d, s: nisa.tensor_copy(d, s, nisa.engine.gpsimd))
         if choices:

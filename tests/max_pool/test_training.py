@@ -102,8 +102,7 @@ def twice_through_one_graph(function, x):
 
 
 @pytest.mark.parametrize(
-    "use",
-    [second_derivative, batched_gradients, compiled, exported, twice_through_one_graph],
+    "use", [second_derivative, batched_gradients, compiled, exported, twice_through_one_graph]
 )
 def test_other_uses_of_autograd_give_stocks_results(use):
     x = whole_numbers(*SHAPE)

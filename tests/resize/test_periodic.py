@@ -1,7 +1,6 @@
 """Long axes whose taps repeat: the search for stretches, and the kernel that walks them."""
 
 from contextlib import contextmanager
-from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -14,7 +13,7 @@ import nki_vision as nv
 from nki_vision import runtime
 from nki_vision.families.resize.plan import planner
 from nki_vision.families.resize.plan.modes import Area, Average, Linear, Nearest
-from nki_vision.families.resize.plan.periodic import periods, stretches
+from nki_vision.families.resize.plan.periodic import stretches
 from nki_vision.families.resize.plan.periodic.patterns import Period, RepeatedTaps
 from nki_vision.families.resize.plan.problem import ResizeRequest
 from nki_vision.hardware import FLOAT32, TRN1, Target
@@ -162,7 +161,7 @@ def test_a_mean_of_ones_is_exactly_one(problem, dtype):
 def test_a_weight_that_drifts_from_zero_loses_no_infinity(dtype):
     """In float32, x 41 gives some of its whole coordinates a neighbour with a tiny weight."""
     with (
-        mock.patch.object(periods, "_FEW_PATTERNS", 256),
+        mock.patch.object(stretches, "_FEW_PATTERNS", 256),
         periodic_only(),
         emulating("trn2", 1) as plans,
     ):
@@ -193,9 +192,7 @@ def window(length, size, stride):
 )
 def test_the_search_agrees_with_a_look_at_every_output(rule, period, slack):
     assert period in stretches.periods(rule)
-    found = stretches.repeating(
-        rule, period, partial(RepeatedTaps.at, rule, period, slack=slack, keeps_signs=True), 256
-    )
+    found = stretches.repeating(RepeatedTaps(rule, period, 0, slack, keeps_signs=True), 256)
     assert sum(stretch.length for stretch in found) > 0.99 * rule.out_len
     for start, end, _, pattern in found:
         for low in range(start, end, 1 << 15):

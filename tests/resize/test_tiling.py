@@ -32,11 +32,7 @@ METHODS = [
     (resize((3, 3, 150, 170), size=(233, 97), mode="bicubic"), LAST, "matmul"),
     (resize((3, 256, 9, 11), size=(16, 17), mode="bicubic"), LAST, "rows"),
     (resize((3, 1, 20_011), size=13_001, mode="area"), FIRST, "segments"),
-    (
-        Problem("adaptive_avg_pool1d", (3, 1, 100_003), {"output_size": 1}),
-        FIRST,
-        "strided+strided",
-    ),
+    (Problem("adaptive_avg_pool1d", (3, 1, 100_003), {"output_size": 1}), FIRST, "strided+strided"),
 ]
 # For each method, calls that it can run: awkward sizes, both directions of change, unused inputs.
 RUNNABLE = {
@@ -177,6 +173,22 @@ def test_narrow_data_goes_through_a_16_bit_matmul(dtype, taps_dtype):
     assert {(plan.strategy, plan.tables[1].dtype.name) for plan in plans} == {
         ("matmul", taps_dtype)
     }
+
+
+@pytest.mark.parametrize("target", [("trn1", 1), ("trn2", 2)], ids=str)
+@pytest.mark.parametrize(
+    "problem",
+    [
+        resize((1, 96, 7, 9), size=(50, 61), mode="bilinear"),
+        resize((1, 3, 200), size=30_000, mode="linear"),
+    ],
+    ids=label,
+)
+def test_few_inputs_share_a_matmul_with_their_positive_flags(problem, target):
+    with emulating(*target) as plans:
+        check_with_holes(problem, "bfloat16", LAST)
+    stages = (stage for program in plans[0].program.programs for stage in program.stages)
+    assert any(stage.work.split.flags_at for stage in stages if stage.method != "strided")
 
 
 @pytest.mark.parametrize("layout", DATA_FORMATS)

@@ -144,8 +144,7 @@ def test_every_query_of_attention_on_one_pixel():
 
 
 @pytest.mark.parametrize(
-    ("needs", "absent", "unread"),
-    [(OF_INPUT, "nc_n_gather", (1,)), (OF_GRID, "dma_compute", ())],
+    ("needs", "absent", "unread"), [(OF_INPUT, "nc_n_gather", (1,)), (OF_GRID, "dma_compute", ())]
 )
 def test_only_the_gradient_that_is_asked_for_is_computed(needs, absent, unread):
     problem = grid_problem((2, 1, 4, 8, 8), 1000)

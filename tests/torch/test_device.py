@@ -13,15 +13,7 @@ from torch import nn
 import nki_vision.torch as nvt
 from nki_vision import runtime
 from nki_vision.runtime import host
-from tests.torch.helpers import (
-    IMAGE,
-    ONE_OF_EACH,
-    assert_close,
-    left,
-    noise,
-    ran,
-    with_gradient,
-)
+from tests.torch.helpers import IMAGE, ONE_OF_EACH, assert_close, left, noise, ran, with_gradient
 
 pytestmark = pytest.mark.skipif(not host.devices(), reason="needs a Neuron device")
 

@@ -4,8 +4,12 @@ import nki
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.resize.kernels.matmul import both_sides, rows_only
-from nki_vision.families.resize.kernels.periodic import segment_products
+from nki_vision.families.resize.kernels.matmul import (
+    TensorStage,
+    along_segments,
+    both_sides,
+    rows_only,
+)
 from nki_vision.families.resize.kernels.records import (
     IndirectTransfer,
     Resize,
@@ -13,7 +17,7 @@ from nki_vision.families.resize.kernels.records import (
     ResizeStage,
     TableSection,
 )
-from nki_vision.families.resize.kernels.strided import strided
+from nki_vision.families.resize.kernels.strided import strided, widen
 from nki_vision.kernels.launch import Launch
 from nki_vision.kernels.tiles import dtype_named, pairs, view
 from nki_vision.kernels.transfers import load, store
@@ -74,7 +78,7 @@ def _run_section(
             job, tile_sb = section.jobs[at - section.lead], tiles[at - section.lead]
             program = plan.programs[job.program]
             for stage in program.stages:
-                tile_sb = _stage_result(tile_sb, tables, job.taps_columns, stage)
+                tile_sb = _stage_result(tile_sb, tables, job.columns, stage)
             store(dst_hbm, job.dst_base, tile_sb, program.stores, plan.static)
             for scatter in program.scatters:
                 src = view(tile_sb, scatter.partitions, scatter.sbuf_offset, scatter.sbuf_pattern)
@@ -93,9 +97,6 @@ def _loaded(
     program = plan.programs[job.program]
     shape = (program.partitions, program.length)
     tile_sb = nl.ndarray(shape, dtype=dtype_named(program.dtype), buffer=nl.sbuf)
-    if program.filled < program.length:
-        # A matmul multiplies these by zeros, which would not hide a NaN.
-        nisa.memset(dst=tile_sb[:, program.filled : program.length], value=0)
     load(tile_sb, src_hbm, job.src_base, program.loads, plan.static)
     for gather in program.gathers:
         dst = view(tile_sb, gather.partitions, gather.sbuf_offset, gather.sbuf_pattern)
@@ -110,12 +111,13 @@ def _stage_result(
     y_sb = nl.ndarray((partitions, stage.length), dtype=dtype_named(stage.dtype), buffer=nl.sbuf)
     if stage.method == "strided":
         strided(y_sb, x_sb, tables[0], columns, stage.work)
-    elif stage.method == "matmul":
-        both_sides(y_sb, x_sb, tables, columns, stage.work)
-    elif stage.method == "rows":
-        rows_only(y_sb, x_sb, tables, columns, stage.work)
+    elif stage.method == "widen":
+        widen(y_sb, x_sb)
     else:
-        segment_products(y_sb, x_sb, tables, columns, stage.work)
+        products = {"rows": rows_only, "matmul": both_sides, "periodic": along_segments}[
+            stage.method
+        ]
+        products(y_sb, x_sb, TensorStage(stage.work, tables, columns, stage.method != "rows", 0.0))
     return y_sb
 
 
@@ -126,7 +128,7 @@ def _indexed(
     job: ResizeJob,
     transfer: IndirectTransfer,
 ) -> nl.NkiTensor:
-    column = job.index_columns[transfer.offsets]
+    column = job.columns[transfer.offsets]
     return tensor_hbm.ap(
         pattern=pairs([[1, transfer.partitions]], list(transfer.hbm_pattern)),
         offset=base + transfer.hbm_offset,

@@ -1,7 +1,9 @@
-"""Resizing a tile on the Tensor engine. Rows lie on partitions, in slots side by side.
+"""Resizing a tile on the Tensor engine, which sums over partitions.
 
-A sum of several matmuls has a PSUM tile to itself: real chips lose terms otherwise.
+A tile whose data is the stationary operand comes out transposed.
 """
+
+from dataclasses import dataclass
 
 import nki.isa as nisa
 import nki.language as nl
@@ -13,157 +15,135 @@ from nki_vision.families.resize.kernels.planes import (
     scaled,
 )
 from nki_vision.families.resize.kernels.records import (
-    ColumnBox,
-    RowBank,
-    RowProducts,
-    SlotBank,
-    TwoProducts,
+    ColumnWindow,
+    Products,
+    ProductTerm,
+    TransposedGroup,
 )
-from nki_vision.kernels.tiles import pairs, view
+from nki_vision.kernels.tiles import dtype_named, view
+from nki_vision.kernels.views import size_of
+
+_GUARD_LEAD = 2  # groups that are transposed ahead, or PSUM would stand idle while they are split
 
 
-def rows_only(
-    y_sb: nl.NkiTensor, x_sb: nl.NkiTensor, tables: list, columns: tuple, work: RowProducts
-) -> None:
+@dataclass
+class TensorStage(nl.NKIObject):
+    """One run of `work`. `credit` is how many elements Vector is behind its share of PSUM."""
+
+    work: Products
+    tables: list
+    columns: tuple
+    taps_move: bool
+    credit: float
+
+    def fill(self, dst_sb: nl.NkiTensor, banks: tuple, tiles: list, scale: float) -> None:
+        """Each of the `tiles` is a list of the (plane, table) pairs that a term sums over."""
+        for bank in banks:
+            width, done = size_of(bank.pattern), 0
+            sums_psum = nl.ndarray((bank.height, width), dtype=nl.float32, buffer=nl.psum)
+            for factor in range(len(tiles[0])):
+                for term in bank.terms:
+                    data, taps = self.operands(tiles[term.tile][factor], term, bank.height)
+                    nisa.nc_matmul(
+                        dst=sums_psum[:, done % width : done % width + term.width],
+                        stationary=data if self.taps_move else taps,
+                        moving=taps if self.taps_move else data,
+                        accumulate=done >= width,
+                    )
+                    done += term.width
+            self.copy_out(view(dst_sb, bank.height, bank.offset, bank.pattern), sums_psum, scale)
+
+    def operands(self, factor: tuple, term: ProductTerm, bank_height: int) -> tuple:
+        plane_sb, table_sb = factor
+        split, column = self.work.split, self.columns[term.matrix]
+        height = plane_sb.shape[0] if split != None and split.flags_at > 0 else term.height
+        data_len = bank_height if self.taps_move else term.width
+        taps_len = term.width if self.taps_move else bank_height
+        data = view(plane_sb, height, term.offset, [(term.step, data_len)])
+        return data, table_sb[0:height, column : column + taps_len]
+
+    def copy_out(self, dst: nl.NkiTensor, src_psum: nl.NkiTensor, scale: float) -> None:
+        length = src_psum.size // src_psum.shape[0]
+        self.credit = self.credit + self.work.vector_share * length
+        on_vector = 2 * self.credit > length
+        scaled(dst, src_psum, scale, on_vector)
+        if on_vector:
+            self.credit = self.credit - length
+
+
+def rows_only(y_sb: nl.NkiTensor, x_sb: nl.NkiTensor, stage: TensorStage) -> None:
     """The rows alone, with the taps stationary. No column meets another."""
-    credit, factors = 0.0, last_factors(planes_of(x_sb, work.split), tables)
-    for bank in work.banks:
-        for start in range(0, work.slot_len, work.chunk):
-            width = min(work.chunk, work.slot_len - start)
-            shape = (bank.height, len(bank.slots), width)
-            sums_psum = nl.ndarray(shape, dtype=nl.float32, buffer=nl.psum)
-            for slot in range(len(bank.slots)):
-                accumulate = False
-                for factor in factors:
-                    plane_sb, table_sb = factor
-                    for part in bank.slots[slot]:
-                        column, first = columns[part.matrix], part.slot * work.slot_len + start
-                        nisa.nc_matmul(
-                            dst=sums_psum[:, slot, :],
-                            stationary=table_sb[0 : part.height, column : column + bank.height],
-                            moving=plane_sb[0 : part.height, first : first + width],
-                            accumulate=accumulate,
-                        )
-                        accumulate = True
-            pattern = [(work.slot_len, len(bank.slots)), (1, width)]
-            dst = view(y_sb, bank.height, bank.first_slot * work.slot_len + start, pattern)
-            credit = _copy_out(dst, sums_psum, 1.0, work.vector_share, credit)
+    factors = last_factors(planes_of(x_sb, stage.work.split), stage.tables)
+    stage.fill(y_sb, stage.work.groups, [factors], stage.work.scale)
 
 
-def both_sides(
-    y_sb: nl.NkiTensor, x_sb: nl.NkiTensor, tables: list, columns: tuple, work: TwoProducts
-) -> None:
-    """Rows and then columns, a box of columns at a time.
-
-    The image is the stationary operand of both products, so each also transposes it. Boxes that
-    read the same inputs share the first.
-    """
-    credit, planes, made = 0.0, None, None
-    for box in work.boxes:
-        if box.src_offset != made:
-            slots, offset = [(work.src_len, work.src_slots), box.src_pattern[0]], box.src_offset
-            if len(box.src_pattern) > 1:
-                packed_sb = _packed(x_sb, work, box)
-                planes, reads = (
-                    planes_of(packed_sb, work.split),
-                    packed_sb.shape[1] // work.src_slots,
-                )
-                slots, offset = [(reads, work.src_slots), (1, reads)], 0
-            elif planes == None:
-                planes = planes_of(x_sb, work.split)
-            inputs = []
-            for plane_sb in planes:
-                inputs.append(view(plane_sb, x_sb.shape[0], offset, slots))
-            made = box.src_offset
-            transposed, credit = _first_product(inputs, tables, columns, work, box, credit)
-        factors = last_factors(transposed, tables)
-        for bank in work.slot_banks:
-            sums_psum = _resized_columns(factors, columns, box, bank)
-            pattern = pairs([[work.dst_len, len(bank.slots)]], box.dst_pattern)
-            dst = view(y_sb, bank.height, bank.first_slot * work.dst_len + box.dst_offset, pattern)
-            credit = _copy_out(dst, sums_psum, work.scale, work.vector_share, credit)
+def both_sides(y_sb: nl.NkiTensor, x_sb: nl.NkiTensor, stage: TensorStage) -> None:
+    """Rows and then columns, a window of columns at a time. The second product transposes back."""
+    work, planes = stage.work, None
+    for window in work.groups:
+        if len(window.packing) > 0:
+            planes = planes_of(_packed(x_sb, window), work.split)
+        elif planes == None:
+            planes = planes_of(x_sb, work.split)
+        between: list = []
+        for factors in factors_by_plane(planes, stage.tables):
+            dtype = nl.bfloat16 if len(between) < len(planes) - 1 else x_sb.dtype
+            between.append(nl.ndarray((nl.tile_size.pmax, window.length), dtype, buffer=nl.sbuf))
+            stage.fill(between[-1], window.row_banks, [factors], 1.0)
+        stage.fill(y_sb, window.banks, [last_factors(between, stage.tables)], work.scale)
 
 
-def _first_product(
-    inputs: list, tables: list, columns: tuple, work: TwoProducts, box: ColumnBox, credit: float
-) -> tuple:
-    """A tile of [a box's inputs, parts, output rows] for each plane, and the new `credit`."""
-    transposed, by_plane = [], factors_by_plane(inputs, tables)
-    for plane in range(len(by_plane)):
-        factors = by_plane[plane]
-        dtype = nl.bfloat16 if plane < len(by_plane) - 1 else tables[0].dtype
-        plane_sb = nl.ndarray((nl.tile_size.pmax, len(box.parts), work.rows), dtype, buffer=nl.sbuf)
-        for at in range(len(box.parts)):
-            part = box.parts[at]
-            for bank in work.row_banks:
-                sums_psum = _resized_rows(factors, columns, part.start, part.length, bank)
-                dst = plane_sb[0 : part.length, at, bank.start : bank.start + bank.length]
-                credit = _copy_out(dst, sums_psum, 1.0, work.vector_share, credit)
-        transposed.append(plane_sb)
-    return transposed, credit
-
-
-def _copy_out(
-    dst: nl.NkiTensor, sums_psum: nl.NkiTensor, scale: float, vector_share: float, credit: float
-) -> float:
-    """Empty a PSUM tile. `credit` is how many elements Vector is behind its share; returns it."""
-    length = sums_psum.size // sums_psum.shape[0]
-    credit = credit + vector_share * length
-    on_vector = 2 * credit > length
-    scaled(dst, sums_psum, scale, on_vector)
-    return credit - length if on_vector else credit
-
-
-def _packed(x_sb: nl.NkiTensor, work: TwoProducts, box: ColumnBox) -> nl.NkiTensor:
-    """A box's inputs in each slot, side by side, as a stationary operand must be evenly spaced."""
-    pattern = pairs([[work.src_len, work.src_slots]], list(box.src_pattern))
-    src = view(x_sb, x_sb.shape[0], box.src_offset, pattern)
-    shape = (x_sb.shape[0], src.size // x_sb.shape[0])
-    packed_sb = nl.ndarray(shape, dtype=x_sb.dtype, buffer=nl.sbuf)
+def _packed(x_sb: nl.NkiTensor, window: ColumnWindow) -> nl.NkiTensor:
+    """A stationary operand must be evenly spaced."""
+    partitions, pattern = x_sb.shape[0], list(window.packing)
+    packed_sb = nl.ndarray((partitions, size_of(pattern)), dtype=x_sb.dtype, buffer=nl.sbuf)
+    src = view(x_sb, partitions, window.offset, pattern)
     nisa.tensor_copy(dst=packed_sb, src=src, engine=nisa.engine.vector)
     return packed_sb
 
 
-def _resized_rows(
-    factors: list, columns: tuple, first: int, count: int, bank: RowBank
-) -> nl.NkiTensor:
-    """`count` columns of [input rows, slots, columns] become [columns, output rows]."""
-    sums_psum = nl.ndarray((count, bank.length), dtype=nl.float32, buffer=nl.psum)
-    start = 0
-    for one_sum in bank.sums:
-        accumulate = False
-        for factor in factors:
-            plane_sb, table_sb = factor
-            for part in one_sum.parts:
-                column = columns[part.matrix]
-                nisa.nc_matmul(
-                    dst=sums_psum[:, start : start + one_sum.length],
-                    stationary=plane_sb[0 : part.height, part.slot, first : first + count],
-                    moving=table_sb[0 : part.height, column : column + one_sum.length],
-                    accumulate=accumulate,
-                )
-                accumulate = True
-        start += one_sum.length
-    return sums_psum
+def along_segments(y_sb: nl.NkiTensor, x_sb: nl.NkiTensor, stage: TensorStage) -> None:
+    """The free axis alone. Blocks of it are transposed, and their products transpose them back."""
+    work, tiles = stage.work, []
+    lead = 0 if work.split == None else _GUARD_LEAD
+    for at in range(len(work.groups) + lead):
+        if at < len(work.groups):
+            planes = planes_of(_transposed(x_sb, work.groups[at], stage), work.split)
+            tiles.append(last_factors(planes, stage.tables))
+        if at >= lead:
+            stage.fill(y_sb, work.groups[at - lead].banks, tiles, work.scale)
 
 
-def _resized_columns(factors: list, columns: tuple, box: ColumnBox, bank: SlotBank) -> nl.NkiTensor:
-    """[input columns, parts, rows] becomes [rows, (slots, output columns)]."""
-    shape = (bank.height, len(bank.slots) * box.width)
-    sums_psum = nl.ndarray(shape, dtype=nl.float32, buffer=nl.psum)
-    for slot in range(len(bank.slots)):
-        rows, accumulate = bank.slots[slot], False
-        end = rows.start + rows.step * (bank.height - 1) + 1
-        for factor in factors:
-            plane_sb, table_sb = factor
-            for at in range(len(box.parts)):
-                part = box.parts[at]
-                column = columns[part.matrix]
-                nisa.nc_matmul(
-                    dst=sums_psum[:, slot * box.width : (slot + 1) * box.width],
-                    stationary=plane_sb[0 : part.length, at, rows.start : end : rows.step],
-                    moving=table_sb[0 : part.length, column : column + box.width],
-                    accumulate=accumulate,
-                )
-                accumulate = True
-    return sums_psum
+def _transposed(x_sb: nl.NkiTensor, group: TransposedGroup, stage: TensorStage) -> nl.NkiTensor:
+    """[segments, positions] becomes [a block's positions, (blocks, segments)]."""
+    partitions, count, words = x_sb.shape[0], len(group.starts), max(group.words, 1)
+    blocks_sb = nl.ndarray((group.size, count * partitions), dtype=x_sb.dtype, buffer=nl.sbuf)
+    pitch = partitions + partitions % 2  # so that 16-bit results start at a whole word of PSUM
+    dtype = dtype_named(group.psum_dtype)
+    for word in range(words):
+        blocks_psum = nl.ndarray((group.size, count * pitch), dtype=dtype, buffer=nl.psum)
+        for at in range(count):
+            nisa.nc_transpose(
+                dst=blocks_psum[:, at * pitch : at * pitch + partitions],
+                data=_block(x_sb, group.starts[at], word, group),
+                engine=nisa.engine.tensor,
+            )
+        dst = blocks_sb
+        if group.words > 0:
+            dst = blocks_sb.view(nl.uint16)[:, word : count * partitions * words : words]
+        stage.copy_out(
+            dst, view(blocks_psum, group.size, 0, [(pitch, count), (1, partitions)]), 1.0
+        )
+    return blocks_sb
+
+
+def _block(x_sb: nl.NkiTensor, start: int, word: int, group: TransposedGroup) -> nl.NkiTensor:
+    """trn1 transposes by a matmul, which spreads NaN. But 16 bits as an integer are finite."""
+    partitions, words = x_sb.shape[0], group.words
+    if words == 0:
+        return view(x_sb, partitions, start, [(group.stride, group.size)])
+    pattern = [[x_sb.shape[1] * words, partitions], [group.stride * words, group.size]]
+    bits = x_sb.ap(pattern=pattern, offset=start * words + word, dtype=nl.uint16)
+    words_sb = nl.ndarray((partitions, group.size), dtype=nl.float32, buffer=nl.sbuf)
+    nisa.activation(dst=words_sb, op=nl.copy, data=bits)
+    return words_sb

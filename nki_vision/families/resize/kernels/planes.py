@@ -33,7 +33,20 @@ def planes_of(x_sb: nl.NkiTensor, split: GuardSplit) -> list:
             tame_on_scalar(x_sb[:, start:middle], largest_sb)
         if middle < end:
             tame_on_vector(x_sb[:, middle:end], nl.uint16 if length % 2 else nl.uint32)
+    if split.flags_at > 0:
+        return [neg_sb, _stacked(x_sb, pos_sb, split.flags_at)]
     return [pos_sb, neg_sb, x_sb]
+
+
+def _stacked(x_sb: nl.NkiTensor, pos_sb: nl.NkiTensor, flags_at: int) -> nl.NkiTensor:
+    """Both planes in one tile, for one matmul. Vector can write to other partitions."""
+    height, length = x_sb.shape
+    both_sb = nl.ndarray((flags_at + height, length), dtype=x_sb.dtype, buffer=nl.sbuf)
+    if height < flags_at:
+        nisa.memset(dst=both_sb, value=0, engine=nisa.engine.gpsimd)
+    scaled(both_sb[0:height, :], x_sb, 1.0, on_vector=True)
+    scaled(both_sb[flags_at : flags_at + height, :], pos_sb, 1.0, on_vector=True)
+    return both_sb
 
 
 def factors_by_plane(planes: list, tables: list) -> list:
@@ -43,7 +56,7 @@ def factors_by_plane(planes: list, tables: list) -> list:
     """
     flags, by_plane = len(planes) - 1, []
     for at in range(flags):
-        by_plane.append([(planes[at], tables[min(len(tables) - 1, 1)])])
+        by_plane.append([(planes[at], tables[1])])
         if len(tables) == 3:
             by_plane[at].append((planes[1 - at], tables[2]))
     by_plane.append([(planes[flags], tables[0])])

@@ -55,20 +55,15 @@ class ResizeJob(nl.NKIObject):
     dst_base: int
     index_loads: tuple
     taps_loads: tuple
-    index_columns: tuple
-    taps_columns: tuple
+    columns: tuple
 
 
 @dataclass(frozen=True)
 class ResizeProgram(nl.NKIObject):
-    """Fills a tile, passes it through `stages`, and stores the last one's result.
-
-    The loads may leave some of the tile's elements from `filled` on, which must then be zeros.
-    """
+    """Fills a tile, passes it through `stages`, and stores the last one's result."""
 
     partitions: int
     length: int
-    filled: int
     dtype: str
     loads: tuple
     gathers: tuple
@@ -131,148 +126,82 @@ class StridedStep(nl.NKIObject):
 
 @dataclass(frozen=True)
 class GuardSplit(nl.NKIObject):
-    """A tile is split `chunk` elements at a time. Vector makes `vector_share` of them finite."""
+    """A tile is split `chunk` elements at a time. Vector makes `vector_share` of them finite.
+
+    With `flags_at` other than 0, the positive flags join the finite part from that partition on.
+    """
 
     chunk: int
     vector_share: float
+    flags_at: int
 
 
 @dataclass(frozen=True)
-class RowPart(nl.NKIObject):
-    """The first `height` partitions of an input slot, and the matrix that they meet."""
+class Products(nl.NKIObject):
+    """A stage's matmuls, in `groups` of its method's kind. Its results are multiplied by `scale`.
 
-    slot: int
-    height: int
-    matrix: int
-
-
-@dataclass(frozen=True)
-class RowProducts(nl.NKIObject):
-    """Slots of `slot_len` columns, `chunk` at a time. Vector empties `vector_share` of PSUM."""
-
-    slot_len: int
-    chunk: int
-    banks: tuple
-    vector_share: float
-    split: GuardSplit
-
-
-@dataclass(frozen=True)
-class SlotBank(nl.NKIObject):
-    """Output slots of one height that share a PSUM bank.
-
-    Each is a tuple of `RowPart` in the method "rows", and a `RowRange` in the method "matmul".
-    """
-
-    first_slot: int
-    height: int
-    slots: tuple
-
-
-@dataclass(frozen=True)
-class RowRange(nl.NKIObject):
-    """Every `step`-th of a job's output rows, from `start` on."""
-
-    start: int
-    step: int
-
-
-@dataclass(frozen=True)
-class TwoProducts(nl.NKIObject):
-    """`src_slots` slots of `src_len` columns become `rows` rows of `dst_len`.
-
-    The results are multiplied by `scale`.
-    """
-
-    src_slots: int
-    src_len: int
-    dst_len: int
-    rows: int
-    row_banks: tuple
-    boxes: tuple
-    slot_banks: tuple
-    scale: float
-    vector_share: float
-    split: GuardSplit
-
-
-@dataclass(frozen=True)
-class RowBank(nl.NKIObject):
-    """`length` of a job's output rows, from `start` on, whose `RowSum`s share a PSUM bank."""
-
-    start: int
-    length: int
-    sums: tuple
-
-
-@dataclass(frozen=True)
-class RowSum(nl.NKIObject):
-    """The next `length` output rows: a sum over `RowPart`s."""
-
-    length: int
-    parts: tuple
-
-
-@dataclass(frozen=True)
-class ColumnBox(nl.NKIObject):
-    """Some input columns of each slot, in `ColumnPart`s, and the `width` outputs that they make."""
-
-    src_offset: int
-    src_pattern: tuple
-    parts: tuple
-    width: int
-    dst_offset: int
-    dst_pattern: tuple
-
-
-@dataclass(frozen=True)
-class ColumnPart(nl.NKIObject):
-    """`length` of a box's inputs, from `start` on, and the matrix that they meet."""
-
-    start: int
-    length: int
-    matrix: int
-
-
-@dataclass(frozen=True)
-class SegmentProducts(nl.NKIObject):
-    """A segment of a long axis in `TransposedGroup`s, whose results are multiplied by `scale`.
-
-    The elements of a block, and of a sum, lie `stride` apart. If `words` is not 0, an element is
-    transposed as that many 16-bit integers.
+    Vector empties `vector_share` of PSUM, and Scalar the rest.
     """
 
     groups: tuple
-    stride: int
     scale: float
-    words: int
-    is_trn1: bool
+    vector_share: float
     split: GuardSplit
+
+
+@dataclass(frozen=True)
+class SumBank(nl.NKIObject):
+    """`height` partitions of a PSUM bank, and where they go in a tile.
+
+    It holds one sum of `terms` or, side by side, single products. Real chips lose terms of a sum
+    that shares its tile.
+    """
+
+    height: int
+    terms: tuple
+    offset: int
+    pattern: tuple
+
+
+@dataclass(frozen=True)
+class ProductTerm(nl.NKIObject):
+    """A matrix meets `height` partitions of a tile, at every `step`-th element from `offset` on.
+
+    Their product takes the next `width` columns of the bank, or adds to all of them.
+    """
+
+    matrix: int
+    height: int
+    offset: int
+    step: int
+    width: int
+    tile: int = 0
+
+
+@dataclass(frozen=True)
+class ColumnWindow(nl.NKIObject):
+    """Some input columns become a tile of `length` by `row_banks`, and results by `banks`.
+
+    If they are not evenly spaced, `packing` from `offset` on first copies them side by side.
+    """
+
+    offset: int
+    packing: tuple
+    length: int
+    row_banks: tuple
+    banks: tuple
 
 
 @dataclass(frozen=True)
 class TransposedGroup(nl.NKIObject):
-    """Blocks of `size` inputs that share a PSUM bank, and `BlockSum`s that need no later one."""
+    """Blocks of `size` inputs, `stride` apart, that make one tile; and `banks` that need no later.
+
+    They are transposed into `psum_dtype`. If `words` is not 0, each is that many 16-bit integers.
+    """
 
     starts: tuple
     size: int
-    on_vector: bool
-    sums: tuple
-
-
-@dataclass(frozen=True)
-class BlockSum(nl.NKIObject):
-    """`count` results from `start` on: a sum over `BlockTerm`s."""
-
-    start: int
-    count: int
-    terms: tuple
-    on_vector: bool
-
-
-@dataclass(frozen=True)
-class BlockTerm(nl.NKIObject):
-    """A transposed block of the input, and the matrix that it meets."""
-
-    block: int
-    matrix: int
+    stride: int
+    words: int
+    psum_dtype: str
+    banks: tuple

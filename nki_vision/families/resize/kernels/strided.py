@@ -27,6 +27,13 @@ def strided(
         _apply(tiles, taps_column, step)
 
 
+def widen(y_sb: nl.NkiTensor, x_sb: nl.NkiTensor) -> None:
+    """Bytes become floats. Two engines take half each."""
+    half = x_sb.shape[1] // 2
+    scaled(y_sb[:, :half], x_sb[:, :half], 1.0, on_vector=False)
+    scaled(y_sb[:, half:], x_sb[:, half:], 1.0, on_vector=True)
+
+
 def _apply(tiles: dict, taps_column: int, step: StridedStep) -> None:
     dst, src = _view(tiles, step.dst), _view(tiles, step.src)
     if step.op == "copy":

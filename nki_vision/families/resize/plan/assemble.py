@@ -1,15 +1,17 @@
 """Writing the chosen passes out as the tables and records that the kernel walks."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Iterable
+from itertools import accumulate, chain
+from typing import Any
 
 import numpy as np
 
 from nki_vision.families.resize import records
 from nki_vision.families.resize.plan.jobs import PassShare, PlannedJob, PlannedProgram
 from nki_vision.families.resize.plan.problem import PassProblem
-from nki_vision.families.resize.plan.tables import PackedTable, TapsFormat
-from nki_vision.hardware import BFLOAT16, INT32, MAX_KERNEL_INT, PARTITIONS, Target, TensorSpec
+from nki_vision.families.resize.plan.tables import INDICES, TableFormat, TapMatrix
+from nki_vision.hardware import BFLOAT16, FLOAT32, MAX_KERNEL_INT, PARTITIONS, Target, TensorSpec
 from nki_vision.planning.estimate import launch_us
 from nki_vision.planning.limits import SizeLimitError
 from nki_vision.planning.plan import Plan
@@ -17,40 +19,48 @@ from nki_vision.planning.transfers import split
 
 # A table is loaded as its jobs need it, but in pieces that outlast the issue of a transfer.
 _FEWEST_TABLE_BYTES = 1024
-# Up to this width a section has its own copy of each matrix, which takes fewer transfers.
-_MOST_COLUMNS_WITH_COPIES = 1 << 15
+
+_Piece = list[TapMatrix]
 
 
-class _MatrixPlaces(NamedTuple):
-    """Where a program's matrices lie in one table, and how far the table then reached."""
-
-    starts: tuple[int, ...]
-    end: int
+def _width(matrices: Iterable[TapMatrix]) -> int:
+    return sum(matrix.width for matrix in matrices)
 
 
 class _Residents:
-    """The jobs of a section, whose matrices fit on chip together. Pairs are of indices and taps."""
+    """Jobs whose matrices fit on chip together, where they lie in the order of their first use.
 
-    def __init__(self, share: PassShare) -> None:
-        self.formats, self.tables = (TapsFormat(INT32), share.taps), (PackedTable(), PackedTable())
-        self.columns: dict[PlannedProgram, list[_MatrixPlaces]] = {}
+    A program's first job loads the `pieces` that it opened, one for each format at most.
+    """
+
+    def __init__(self) -> None:
         self.jobs: list[PlannedJob] = []
+        self.columns: dict[TapMatrix, int] = {}
+        self.widths = Counter[TableFormat]()
+        self.pieces: dict[PlannedProgram, dict[TableFormat, _Piece]] = {}
+        self._open: dict[TableFormat, _Piece] = {}
 
-    def nbytes(self, widths: Sequence[int]) -> int:
-        return sum(width * form.column_bytes for width, form in zip(widths, self.formats))
+    def lacks(self, program: PlannedProgram) -> list[TapMatrix]:
+        matrices = () if program in self.pieces else program.matrices
+        return [matrix for matrix in matrices if matrix not in self.columns]
 
     def has_room(self, program: PlannedProgram, room: int) -> bool:
-        if program in self.columns:
-            return True
-        widths = list(map(PackedTable.width_with, self.tables, program.written.matrices))
-        return self.nbytes(widths) <= room or widths == [table.width for table in self.tables]
+        """The indices may take `room` bytes, and so may the taps."""
+        added = Counter[TableFormat]()
+        for matrix in self.lacks(program):
+            added[matrix.format] += matrix.width
+        return all((self.widths[form] + added[form]) * form.column_bytes <= room for form in added)
 
     def add(self, job: PlannedJob) -> None:
-        if job.program not in self.columns:
-            self.columns[job.program] = [
-                _MatrixPlaces(tuple(map(table.column_of, matrices)), table.width)
-                for table, matrices in zip(self.tables, job.program.written.matrices)
-            ]
+        new, own = self.lacks(job.program), self.pieces.setdefault(job.program, {})
+        for matrix in new:
+            form = matrix.format
+            open_bytes = _width(self._open.get(form, ())) * form.dtype.itemsize
+            if form not in own and not 0 < open_bytes < _FEWEST_TABLE_BYTES:
+                own[form] = self._open[form] = []
+            self._open[form].append(matrix)
+            self.columns[matrix] = self.widths[form]
+            self.widths[form] += matrix.width
         self.jobs.append(job)
 
 
@@ -58,74 +68,63 @@ def _sections(share: PassShare) -> list[_Residents]:
     sections: list[_Residents] = []
     for job in share.jobs:
         if not sections or not sections[-1].has_room(job.program, share.problem.table_bytes):
-            sections.append(_Residents(share))
+            sections.append(_Residents())
         sections[-1].add(job)
     return sections
 
 
 class _LaunchTable:
-    """The indices of all sections, or their taps, as they lie in HBM."""
+    """The indices of all sections, or their taps, as they lie in HBM: each distinct piece once."""
 
-    def __init__(self, sections: Sequence[_Residents], which: int) -> None:
-        self._which, self._packed = which, PackedTable()
-        self._formats = [one.formats[which] for one in sections if one.tables[which].width]
-        copies = sum(one.tables[which].width for one in sections) <= _MOST_COLUMNS_WITH_COPIES
-        self._sources: dict[_Residents, np.ndarray] = {}  # for each column on chip, that in HBM
-        for section in sections:
-            owner = section if copies else section.formats[which]
-            self._sources[section] = sources = np.arange(section.tables[which].width)
-            for start, matrix in section.tables[which].placed.values():
-                column = self._packed.column_of(matrix._replace(key=(owner, matrix.key)))
-                sources[start : start + matrix.width] += column - start
+    def __init__(self, pieces: Iterable[_Piece]) -> None:
+        distinct = dict.fromkeys(map(tuple, pieces))
+        *starts, self._width = accumulate(map(_width, distinct), initial=0)
+        self._starts = dict(zip(distinct, starts))
 
-    def contents(self) -> list[np.ndarray]:
-        """The values, in the widest of the sections' dtypes, and then any tables of signs."""
-        if not self._formats:
-            return []
-        dtypes = [max((form.dtype for form in self._formats), key=lambda dtype: dtype.itemsize)]
-        dtypes += [BFLOAT16] * max(form.signs for form in self._formats)
-        tables = [np.zeros((PARTITIONS, self._packed.width), dtype) for dtype in dtypes]
-        for start, matrix in self._packed.placed.values():
+    def contents(self, count: int) -> list[np.ndarray | None]:
+        """The values in their widest dtype, any tables of signs, and None up to `count` in all."""
+        if not (formats := [piece[0].format for piece in self._starts]):
+            return [None] * count
+        dtypes = [max((form.dtype for form in formats), key=lambda dtype: dtype.itemsize)]
+        dtypes += [BFLOAT16] * max(form.signs for form in formats)
+        tables, start = [np.zeros((PARTITIONS, self._width), dtype) for dtype in dtypes], 0
+        for matrix in chain(*self._starts):
             for table, values in zip(tables, matrix.make()):
                 table[: len(values), start : start + matrix.width] = values
-        return tables
+            start += matrix.width
+        return [*tables, *[None] * (count - len(tables))]
 
-    def loads(self, section: _Residents) -> Iterator[tuple[Any, ...]]:
-        """For each job, the transfers of the columns that it is the first to need."""
-        sources, done = self._sources[section], 0
-        fewest = _FEWEST_TABLE_BYTES // section.formats[self._which].dtype.itemsize
-        for job in section.jobs:
-            transfers: list[Any] = []
-            if (end := section.columns[job.program][self._which].end) > done:
-                wanted = sources[done : max(end, done + fewest)]
-                for run in np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1):
-                    grid, columns = ((self._packed.width, PARTITIONS),), ((1, len(run)),)
-                    transfers += split(grid, run[0], columns, done, columns)
-                    done += len(run)
-            yield tuple(transfers)
+    def loads(self, piece: _Piece | None, section: _Residents) -> tuple[Any, ...]:
+        if piece is None:
+            return ()
+        grid, run = ((self._width, PARTITIONS),), ((1, _width(piece)),)
+        return split(grid, self._starts[tuple(piece)], run, section.columns[piece[0]], run)
 
 
 def assemble(problem: PassProblem, cores: list[list[PassShare]], target: Target) -> Plan:
-    sections = {share: _sections(share) for shares in cores for share in shares}
-    every_section = [section for own in sections.values() for section in own]
-    indices, taps = _LaunchTable(every_section, 0), _LaunchTable(every_section, 1)
-    programs: dict[PlannedProgram, int] = {}
+    programs = dict.fromkeys(job.program for share in chain(*cores) for job in share.jobs)
+    for program in programs:
+        program.write()
+    numbers = {program: number for number, program in enumerate(programs)}
+    sections = {share: _sections(share) for share in chain(*cores)}
+    owned = [own for section in chain(*sections.values()) for own in section.pieces.values()]
+    pieces = [piece for own in owned for piece in own.values()]
+    indices = _LaunchTable(piece for piece in pieces if piece[0].format == INDICES)
+    taps = _LaunchTable(piece for piece in pieces if piece[0].format != INDICES)
 
     def section_record(section: _Residents) -> Any:
-        jobs = tuple(
-            records.ResizeJob(
-                programs.setdefault(job.program, len(programs)),
-                job.src_base,
-                job.dst_base,
-                *loads,
-                *(columns.starts for columns in section.columns[job.program]),
-            )
-            for job, *loads in zip(section.jobs, indices.loads(section), taps.loads(section))
-        )
-        widths, (dtype, signs) = [table.width for table in section.tables], section.formats[1]
-        jobs_bytes = 2 * max(program.nbytes for program in section.columns)
-        lead = 1 if section.nbytes(widths) + jobs_bytes <= target.chip.sbuf_bytes else 0
-        return records.TableSection(*widths, dtype.name, signs, lead, jobs)
+        form = next((form for form in section.widths if form != INDICES), TableFormat(FLOAT32))
+        unloaded, jobs = dict(section.pieces), []
+        columns = {one: tuple(map(section.columns.get, one.matrices)) for one in unloaded}
+        for program, *bases in section.jobs:
+            own = unloaded.pop(program, {})
+            loads = indices.loads(own.get(INDICES), section), taps.loads(own.get(form), section)
+            jobs.append(records.ResizeJob(numbers[program], *bases, *loads, columns[program]))
+        jobs_bytes = 2 * max(program.nbytes for program in section.pieces)
+        tables_bytes = sum(width * kind.column_bytes for kind, width in section.widths.items())
+        lead = 1 if tables_bytes + jobs_bytes <= target.chip.sbuf_bytes else 0
+        widths = section.widths[INDICES], section.widths[form]
+        return records.TableSection(*widths, form.dtype.name, form.signs, lead, tuple(jobs))
 
     def pass_record(share: PassShare, is_last: bool) -> Any:
         size = 0 if is_last else share.problem.dst_size
@@ -138,18 +137,14 @@ def assemble(problem: PassProblem, cores: list[list[PassShare]], target: Target)
         return records.ResizePass(size, dtype, tuple(map(section_record, sections[share])))
 
     passes = tuple(tuple(pass_record(share, share is own[-1]) for share in own) for own in cores)
-    written = tuple(program.written.record for program in programs)
+    written = tuple(program.record for program in programs)
     return Plan(
         kernel="resize.kernel.resize",
         target=target,
         inputs=(TensorSpec((problem.src_size, 1), problem.src_dtype),),
         outputs=(TensorSpec((problem.dst_size, 1), problem.dst_dtype),),
-        tables=(*_padded(indices.contents(), 1), *_padded(taps.contents(), 3)),
+        tables=(*indices.contents(1), *taps.contents(3)),
         program=records.Resize(problem.dst_size, problem.static, written, passes),
         strategy="+".join(share.method for share in cores[0]),
         estimate_us=launch_us(sum(share.estimate_ns for share in own) for own in cores),
     )
-
-
-def _padded(tables: list[np.ndarray], count: int) -> list[np.ndarray | None]:
-    return [*tables, *[None] * (count - len(tables))]

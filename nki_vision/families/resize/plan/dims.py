@@ -18,7 +18,7 @@ SINGLE = TileDim(1, 1, 1)
 
 
 def merged(dims: Iterable[TileDim]) -> list[TileDim]:
-    """The same elements in as few dimensions as possible."""
+    """The same elements in as few dimensions as possible, but at least one."""
     out: list[TileDim] = []
     for dim in dims:
         if dim.length == 1:
@@ -27,7 +27,7 @@ def merged(dims: Iterable[TileDim]) -> list[TileDim]:
             out[-1] = TileDim(out[-1].length * dim.length, dim.stride, dim.tile_stride)
         else:
             out.append(dim)
-    return out
+    return out or [SINGLE]
 
 
 def box(lengths: Sequence[int], strides: Sequence[int]) -> list[TileDim]:

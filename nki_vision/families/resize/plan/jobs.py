@@ -4,90 +4,87 @@ A *job* loads one tile, passes it through a few *stages* and stores the result. 
 only in where they read and write share a *program*.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from nki_vision.families.resize import records
 from nki_vision.families.resize.plan.problem import Dtype, PassProblem
-from nki_vision.families.resize.plan.tables import Numbering, TapMatrix, TapsFormat
-from nki_vision.families.resize.plan.work import StageWork, total
+from nki_vision.families.resize.plan.tables import Numbering
+from nki_vision.families.resize.plan.transfers import Transfers
 from nki_vision.planning.pipeline import JobCost
-from nki_vision.planning.transfers import Traffic
 
 
-class PlannedStage(Protocol):
-    """Makes a tile of `length` elements. Its price is quick to find, and its record is not."""
+class StageWork(NamedTuple):
+    """Instructions on chip: each engine's time, their time from first to last, and their tiles."""
 
-    length: int
-    work: StageWork
+    tensor_ns: float = 0
+    vector_ns: float = 0
+    scalar_ns: float = 0
+    serial_ns: float = 0
+    instructions: float = 0
+    nbytes: float = 0
 
-    def record(self, number: Numbering) -> Any: ...
+    def times(self, count: float) -> "StageWork":
+        return StageWork(*[count * amount for amount in self])
+
+    @property
+    def busiest_ns(self) -> float:
+        return max(self.tensor_ns, self.vector_ns, self.scalar_ns)
 
 
-class PlannedTransfers(Protocol):
-    """A job's loads, or its stores. The records are the plain ones and the indirect ones."""
-
-    traffic: Traffic
-    is_indirect: bool
-
-    def records(self, number: Numbering) -> tuple[tuple[Any, ...], tuple[Any, ...]]: ...
+def total(works: Iterable[StageWork]) -> StageWork:
+    return StageWork(*map(sum, zip(*works)))
 
 
-class LoadedTile(NamedTuple):
-    """The loads may leave out some of its last `spare` elements."""
+@dataclass(eq=False)
+class PlannedStage:
+    """Makes a tile of `length` elements. Its price is quick to find, and its `record` is not."""
 
-    partitions: int
+    method: str
     length: int
     dtype: Dtype
-    spare: int = 0
-
-
-class WrittenProgram(NamedTuple):
-    """A program as the kernel reads it, with the indices and the taps that it numbers."""
-
-    record: Any
-    matrices: tuple[list[TapMatrix], list[TapMatrix]]
+    work: StageWork
+    record: Callable[[Numbering], Any]
 
 
 class PlannedProgram:
+    """`loads` fill a tile of `shape`."""
+
     def __init__(
         self,
         problem: PassProblem,
-        tile: LoadedTile,
-        loads: PlannedTransfers,
+        shape: tuple[int, int],
+        loads: Transfers,
         stages: Sequence[PlannedStage],
-        stores: PlannedTransfers,
+        stores: Transfers,
     ) -> None:
-        self.tile, self.loads, self.stages, self.stores = tile, loads, stages, stores
-        work = total(stage.work for stage in stages)
-        self.nbytes = tile.length * tile.dtype.itemsize + work.nbytes
-        longest = max([tile.length, *(stage.length for stage in stages)])
+        self.shape, self.loads, self.stages, self.stores = shape, loads, stages, stores
+        work, dma = total(stage.work for stage in stages), loads.usage.plus(stores.usage)
+        self.nbytes = shape[1] * loads.dtype.itemsize + work.nbytes
+        longest = max([shape[1], *(stage.length for stage in stages)])
         self.overflow = problem.overflow(self.nbytes, longest)
         self.cost = JobCost(
-            loads.traffic.ns,
+            loads.usage.dma_ns,
             work.busiest_ns,
             work.serial_ns - work.busiest_ns,
-            stores.traffic.ns,
-            loads.traffic.transfers + work.instructions + stores.traffic.transfers,
-            loads.traffic.runs + stores.traffic.runs,
+            stores.usage.dma_ns,
+            work.instructions + dma.instructions,
+            dma.runs,
             self.nbytes / problem.chip.sbuf_bytes,
         )
 
-    @cached_property
-    def written(self) -> WrittenProgram:
-        indices, taps, tile = Numbering(), Numbering(), self.tile
-        record = records.ResizeProgram(
-            tile.partitions,
-            tile.length,
-            tile.length - tile.spare,
-            tile.dtype.name,
-            *self.loads.records(indices),
-            tuple(stage.record(taps) for stage in self.stages),
-            *self.stores.records(indices),
+    def write(self) -> None:
+        """Make its `record` and the `matrices` that this numbers, once a tiling is chosen."""
+        number = self.matrices = Numbering()
+        loads, stores = self.loads.records(number), self.stores.records(number)
+        stages = tuple(
+            records.ResizeStage(stage.method, stage.length, stage.dtype.name, stage.record(number))
+            for stage in self.stages
         )
-        return WrittenProgram(record, (indices.matrices, taps.matrices))
+        self.record = records.ResizeProgram(
+            *self.shape, self.loads.dtype.name, *loads, stages, *stores
+        )
 
 
 class PlannedJob(NamedTuple):
@@ -108,7 +105,6 @@ class PassShare:
 
     problem: PassProblem
     method: str
-    taps: TapsFormat
     jobs: list[PlannedJob]
     estimate_ns: float
 

@@ -19,9 +19,9 @@ def best_pass(problem: PassProblem) -> list[PassShare] | None:
     """Build the few tilings with the best rough price, and keep the best by the closer one."""
     search = TilingSearch(problem)
     # The likelier winner goes first, as its price spares the others most of their search.
-    is_plain = problem.averages or all(taps.is_unweighted for taps in problem.tables)
-    for method in (strided, matmul, segments) if is_plain else (matmul, strided, segments):
+    for method in (strided, matmul) if problem.only_adds else (matmul, strided):
         method.add_tilings(search)
+    segments.add_tilings(search)
     by_score = {candidate.score: candidate for candidate in search.ranked()}
     if not by_score:
         return None

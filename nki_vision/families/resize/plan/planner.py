@@ -5,8 +5,6 @@ from dataclasses import replace
 from itertools import pairwise
 from math import inf, prod
 
-import numpy as np
-
 from nki_vision.families.resize.plan.assemble import assemble
 from nki_vision.families.resize.plan.jobs import PassShare, PlannedJob
 from nki_vision.families.resize.plan.modes import BoxRule, Nearest
@@ -14,6 +12,7 @@ from nki_vision.families.resize.plan.passes import best_pass
 from nki_vision.families.resize.plan.periodic.sections import periodic_pass
 from nki_vision.families.resize.plan.problem import Dtype, PassProblem, ResizeRequest
 from nki_vision.families.resize.plan.search import allowance
+from nki_vision.families.resize.plan.taps.cuts import places
 from nki_vision.hardware import BFLOAT16, FLOAT16, FLOAT32, UINT8, Target
 from nki_vision.planning.cache import cached_plans
 from nki_vision.planning.estimate import launch_us
@@ -170,12 +169,10 @@ def _in_passes(problem: PassProblem) -> Iterator[Schedule]:
 
 def _parts(problem: PassProblem) -> Iterator[tuple[PassProblem, int, int]]:
     """Scratch is private, so each core takes a part of the outermost axis, at two offsets."""
-    axis, alone = (
-        problem.axes([problem.outer])[0 if problem.outer > 1 else 1],
-        replace(problem, cores=1),
-    )
+    axis = problem.axes([problem.outer])[0 if problem.outer > 1 else 1]
+    alone = replace(problem, cores=1)
     cut = axis.cut(ceil_div(axis.out_len, problem.cores), even=1 if axis.taps else 0)
-    for src, dst, kind in zip(*(array.tolist() for array in cut.locate(np.arange(cut.blocks)))):
+    for src, dst, (kind,) in places([cut]):
         if axis.taps:
             yield replace(alone, tables=(cut.table(kind), *problem.tables[1:])), src, dst
         else:

@@ -75,6 +75,11 @@ class PassProblem:
         """Whether ones must give exactly 1."""
         return self.averages and not self.backward
 
+    @property
+    def only_adds(self) -> bool:
+        """Whether results are plain sums, which may be divided afterwards."""
+        return self.averages or all(taps.is_unweighted for taps in self.tables)
+
     @cached_property
     def signs(self) -> int:
         """How many tables of signs the guard of a matmul reads."""
@@ -102,9 +107,9 @@ class PassProblem:
     def headroom(self, tables: Sequence[Taps]) -> float:
         """The power of two that divides a filter's `tables`, if their results must not overflow.
 
-        Averages add first, as PyTorch's do, and float16 has `middle_dtype`.
+        Plain sums overflow on the way as PyTorch's do, and float16 has `middle_dtype`.
         """
-        if not self.guarded or self.averages or self.keeps_bits or self.src_dtype == FLOAT16:
+        if not self.guarded or self.only_adds or self.src_dtype == FLOAT16:
             return 1
         return prod(power_of_two_from(taps.gain) for taps in tables if taps.amplifies)
 

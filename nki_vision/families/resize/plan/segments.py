@@ -13,34 +13,23 @@ import numpy as np
 
 from nki_vision import cost
 from nki_vision.families.resize import records
-from nki_vision.families.resize.plan.dims import (
-    SINGLE,
-    TileDim,
-    merged,
-    pattern,
-    tile_pattern,
-    unrolled,
-)
-from nki_vision.families.resize.plan.jobs import (
-    LoadedTile,
-    PlannedJob,
-    PlannedProgram,
-    PlannedStage,
-)
+from nki_vision.families.resize.plan.dims import TileDim, merged, pattern, tile_pattern, unrolled
+from nki_vision.families.resize.plan.jobs import PlannedJob, PlannedProgram, PlannedStage, StageWork
 from nki_vision.families.resize.plan.problem import Dtype, PassProblem
-from nki_vision.families.resize.plan.search import TapsLoad, TilingSearch
-from nki_vision.families.resize.plan.strided.grids import Grid, covers
+from nki_vision.families.resize.plan.search import TilingSearch
+from nki_vision.families.resize.plan.strided.grids import Grid, grid_covers
 from nki_vision.families.resize.plan.strided.stages import StridedStages
 from nki_vision.families.resize.plan.strided.steps import whole_words
-from nki_vision.families.resize.plan.tables import Numbering, TapMatrix, TapsFormat
+from nki_vision.families.resize.plan.tables import Numbering, TableFormat, TapMatrix
 from nki_vision.families.resize.plan.taps.cuts import TapCut
 from nki_vision.families.resize.plan.taps.rounding import on_a_grid
 from nki_vision.families.resize.plan.taps.table import Taps
 from nki_vision.families.resize.plan.transfers import HbmStrip, Transfers
-from nki_vision.families.resize.plan.work import StageWork
 from nki_vision.hardware import FLOAT32, PARTITIONS
 from nki_vision.planning.patterns import ceil_div, offsets_of
 from nki_vision.planning.search import ladder
+
+_WEIGHTS = TableFormat(FLOAT32)
 
 
 def add_tilings(search: TilingSearch) -> None:
@@ -74,12 +63,12 @@ class _SegmentTiling:
         problem, count, typical = self.problem, len(self.groups), []
         # Rounding blurs the pace most at the end of the axis, where the last group may be small.
         group = self.groups[max(count - 2, 0)]
-        for times, some in [(count, group), *zip([1], self.short)]:
+        for times, some in [(count, group), *((1, short) for short in self.short)]:
             rows = min(PARTITIONS // len(some), problem.outer)
             typical.append((times * ceil_div(problem.outer, rows), self._program(some, rows)))
         width = _WindowTerms(problem, self.cut, group, 1).matrix.width
         if width * FLOAT32.itemsize <= problem.table_bytes:
-            taps = TapsLoad(TapsFormat(FLOAT32), width, width * ceil_div(count, problem.cores))
+            taps = _WEIGHTS.time(problem.chip, width, width * ceil_div(count, problem.cores))
             search.add("segments", typical, taps, self._jobs)
 
     def _jobs(self) -> list[PlannedJob]:
@@ -108,14 +97,14 @@ class _SegmentTiling:
 
         return PlannedProgram(
             problem,
-            LoadedTile(rows * len(group), cut.window * inner, terms.loaded),
+            (rows * len(group), cut.window * inner),
             transfers(cut.in_start, self.outer.src_stride, cut.window, terms.loaded),
             stages,
             transfers(cut.out_start, self.outer.dst_stride, terms.outputs, problem.dst_dtype),
         )
 
 
-class _WindowTerms:
+class _WindowTerms(PlannedStage):
     """The stage that makes each output's terms, from a matrix of the same [output, tap, inner].
 
     Weights that are all 0 or 1 select, which spreads no NaN; under the guard, so do others before
@@ -136,29 +125,33 @@ class _WindowTerms:
         self.layers = 2 if taps.terms[outs, taps.width :].any() else 1
         self._span = self.layers * self.width * self._inner
         make = partial(self._weights, outs, first - starts, rows, problem.takes_means)
-        self.matrix = TapMatrix((cut, group, rows), self.outputs * self._span, make)
+        self.matrix = TapMatrix((cut, group, rows), self.outputs * self._span, _WEIGHTS, make)
 
         selects = taps.is_unweighted
         self.picks = taps.is_copy and problem.src_dtype == problem.dst_dtype
         self._ops = ["select"] if selects or problem.guarded else []
         if not selects:
             self._ops.append("multiply")
-        self.dtype: Dtype = problem.src_dtype if selects else FLOAT32
-        self.loaded = self.dtype if problem.guarded else problem.src_dtype
+        dtype = problem.src_dtype if selects else FLOAT32
+        self.loaded = dtype if problem.guarded else problem.src_dtype
         self._zeroed = "select" in self._ops and not (self.picks and count.all())
         self._filled = self.matrix.width // (self.width if self.picks else 1)
-        self.length = whole_words(self._filled)
-        self._views = min(map(self._views_of, covers(list(enumerate(starts.tolist())))), key=len)
+        length = whole_words(self._filled)
+        self._views = min(
+            map(self._views_of, grid_covers(list(enumerate(starts.tolist())))), key=len
+        )
         rate, ns = cost.two_input_rate(chip, from_psum=False), 0.0
         for _, _, held in self._views:
             cycles = rate * prod(dim.length for dim in held)
             ns += cost.compute_ns(chip, "vector", cycles, max(held[-1][1:]) * FLOAT32.itemsize)
         steps = len(self._views)
         if len(self._ops) > 1:
-            ns += cost.compute_ns(chip, "vector", (rate + (1 if chip.is_trn1 else 0)) * self.length)
+            ns += cost.compute_ns(chip, "vector", (rate + (1 if chip.is_trn1 else 0)) * length)
             steps += 2
-        nbytes = self.length * self.dtype.itemsize
-        self.work = StageWork(0, ns, 0, ns + cost.result_ns(chip, "vector"), steps, nbytes)
+        work = StageWork(
+            0, ns, 0, ns + cost.result_ns(chip, "vector"), steps, length * dtype.itemsize
+        )
+        super().__init__("strided", length, dtype, work, self._record)
 
     def _weights(
         self, outs: np.ndarray, shifts: np.ndarray, rows: int, means: bool
@@ -183,12 +176,12 @@ class _WindowTerms:
             span, loop, run = inner, TileDim(self.width, inner, self._filled), TileDim(inner, 1, 1)
         for grid in grids:
             dims = [TileDim(length, src * inner, out * span) for length, src, out in grid.dims]
-            held = merged([*dims, run]) or [SINGLE]
+            held = merged([*dims, run])
             for src, at in unrolled([loop]):
                 views.append((grid.src * inner + src, grid.out * span + at, held))
         return views
 
-    def record(self, number: Numbering) -> Any:
+    def _record(self, number: Numbering) -> Any:
         operand, steps = records.StepOperand, []
         for src, at, held in self._views:
             dst = operand("output", at % self._filled, tile_pattern(held))
@@ -197,5 +190,4 @@ class _WindowTerms:
         if len(self._ops) > 1:
             dst, weights = (operand(tile, 0, ((1, self._filled),)) for tile in ("output", "taps"))
             steps.append(records.StridedStep("multiply", dst, dst, weights, 1.0))
-        work = records.StridedSteps(self._zeroed, False, number(self.matrix), tuple(steps))
-        return records.ResizeStage("strided", self.length, self.dtype.name, work)
+        return records.StridedSteps(self._zeroed, False, number(self.matrix), tuple(steps))

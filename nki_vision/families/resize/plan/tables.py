@@ -1,29 +1,21 @@
 """The tables that a launch carries: small matrices, packed side by side in 128 partitions."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from nki_vision.families.resize.plan.problem import Dtype
-from nki_vision.hardware import BFLOAT16
+from nki_vision.hardware import BFLOAT16, INT32, PARTITIONS, Chip
+from nki_vision.planning.pipeline import TableTime
+from nki_vision.planning.transfers import price_ranges
 
 MOST_TABLE_BYTES = 64 << 20  # a quarter of the cache of plans
 
 
-class TapMatrix(NamedTuple):
-    """`width` columns of a table, made only once a tiling is chosen. Equal keys mean equal ones.
-
-    `make` gives its values, and then the same columns of any tables of signs.
-    """
-
-    key: Hashable
-    width: int
-    make: Callable[[], Sequence[np.ndarray]]
-
-
-class TapsFormat(NamedTuple):
-    """The dtype of a method's weights, and how many tables of signs go with them."""
+class TableFormat(NamedTuple):
+    """The dtype of some matrices, and how many tables of signs go with them."""
 
     dtype: Dtype
     signs: int = 0
@@ -32,34 +24,35 @@ class TapsFormat(NamedTuple):
     def column_bytes(self) -> int:
         return self.dtype.itemsize + self.signs * BFLOAT16.itemsize
 
+    def load_ns(self, chip: Chip, columns: float) -> float:
+        dtypes = [self.dtype, *[BFLOAT16] * self.signs] if columns else []
+        widths = (int(columns * dtype.itemsize) for dtype in dtypes)
+        return sum(price_ranges(chip, (PARTITIONS,), 1, width).dma_ns for width in widths)
 
-class Numbering:
+    def time(self, chip: Chip, first_columns: float, columns: float) -> TableTime:
+        """For a core that loads `columns` in all, of which its first job needs some."""
+        first_ns = self.load_ns(chip, first_columns)
+        return TableTime(first_ns, max(self.load_ns(chip, columns) - first_ns, 0))
+
+
+INDICES = TableFormat(INT32)
+
+
+@dataclass(frozen=True)
+class TapMatrix:
+    """`width` columns of a table, made only once a tiling is chosen. Equal keys mean equal ones.
+
+    `make` gives its values, and then the same columns of any tables of signs.
+    """
+
+    key: Hashable
+    width: int
+    format: TableFormat
+    make: Callable[[], Sequence[np.ndarray]] = field(compare=False)
+
+
+class Numbering(dict[TapMatrix, int]):
     """Numbers the distinct matrices that a program reads."""
 
-    def __init__(self) -> None:
-        self.matrices: list[TapMatrix] = []
-        self._numbers: dict[Hashable, int] = {}
-
     def __call__(self, matrix: TapMatrix) -> int:
-        if matrix.key not in self._numbers:
-            self._numbers[matrix.key] = len(self.matrices)
-            self.matrices.append(matrix)
-        return self._numbers[matrix.key]
-
-
-class PackedTable:
-    """Distinct matrices side by side, in the order of their first use."""
-
-    def __init__(self) -> None:
-        self.width = 0
-        self.placed: dict[Hashable, tuple[int, TapMatrix]] = {}
-
-    def width_with(self, matrices: Sequence[TapMatrix]) -> int:
-        return self.width + sum(new.width for new in matrices if new.key not in self.placed)
-
-    def column_of(self, matrix: TapMatrix) -> int:
-        """Where it starts, after adding it if it is new."""
-        if matrix.key not in self.placed:
-            self.placed[matrix.key] = self.width, matrix
-            self.width += matrix.width
-        return self.placed[matrix.key][0]
+        return self.setdefault(matrix, len(self))

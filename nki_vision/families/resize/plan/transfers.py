@@ -22,10 +22,11 @@ from nki_vision.families.resize.plan.dims import (
     unrolled,
 )
 from nki_vision.families.resize.plan.problem import Dtype, PassProblem
-from nki_vision.families.resize.plan.tables import Numbering, TapMatrix
+from nki_vision.families.resize.plan.tables import INDICES, Numbering, TapMatrix
 from nki_vision.hardware import Chip
+from nki_vision.planning.estimate import Usage, total
 from nki_vision.planning.records import transfers as dma
-from nki_vision.planning.transfers import Traffic, price_ranges
+from nki_vision.planning.transfers import price_ranges
 
 _PLAIN_DIMS = 4  # of a view's five; the first steps the partitions
 _INDIRECT_DIMS = 2  # of which the innermost is contiguous: no kernel of AWS's uses more
@@ -34,7 +35,8 @@ _INDIRECT_DIMS = 2  # of which the innermost is contiguous: no kernel of AWS's u
 class HbmStrip(NamedTuple):
     """Some partitions of one slot: `offsets` (int32) from `start` in HBM, one for each.
 
-    The strip is repeated along `repeats`, whose tile strides count slots.
+    The strip is repeated along `repeats`, whose tile strides count slots. If the slot is one run,
+    only a `part` of it may move.
     """
 
     first_partition: int
@@ -42,6 +44,7 @@ class HbmStrip(NamedTuple):
     start: int
     offsets: bytes
     repeats: tuple[TileDim, ...] = ()
+    part: range | None = None
 
     @classmethod
     def at(cls, offsets: np.ndarray, slot: int = 0, first_partition: int = 0) -> "HbmStrip":
@@ -107,7 +110,7 @@ def _ranges(offsets: bytes) -> _Ranges:
 class _StripRoute(NamedTuple):
     """How a strip moves: a transfer of the dimensions `held` for each element of `looped`."""
 
-    traffic: Traffic
+    usage: Usage
     is_indirect: bool
     looped: list[TileDim]
     held: list[TileDim]
@@ -117,20 +120,17 @@ class _StripRoute(NamedTuple):
 def _route(
     chip: Chip, static: bool, counts: tuple[int, ...], every_dim: tuple[TileDim, ...], itemsize: int
 ) -> _StripRoute:
-    dims = merged(every_dim) or [SINGLE]
+    dims = merged(every_dim)
     run = dims[-1].length if dims[-1][1:] == (1, 1) else 1
 
     def routed(looped: list[TileDim], held: list[TileDim], is_indirect: bool) -> _StripRoute:
-        runs, ranges = (
-            prod(dim.length for dim in held) // run,
-            (sum(counts),) if is_indirect else counts,
+        runs = prod(dim.length for dim in held) // run
+        one = price_ranges(
+            chip, (sum(counts),) if is_indirect else counts, runs, run * itemsize, static
         )
-        one = price_ranges(chip, ranges, runs, run * itemsize, static)
         if is_indirect:
-            one = Traffic(max(one.ns, cost.DMA_INDIRECT_ISSUE_NS), 1)
-        return _StripRoute(
-            Traffic().plus(one, prod(d.length for d in looped)), is_indirect, looped, held
-        )
+            one = Usage(max(one.dma_ns, cost.DMA_INDIRECT_ISSUE_NS), instructions=1)
+        return _StripRoute(one.times(prod(dim.length for dim in looped)), is_indirect, looped, held)
 
     plain = routed(dims[:-_PLAIN_DIMS], dims[-_PLAIN_DIMS:], False)
     if len(counts) == 1:
@@ -138,7 +138,7 @@ def _route(
     if dims[-1][1:] != (1, 1):
         dims = [*dims, SINGLE]
     indirect = routed(dims[:-_INDIRECT_DIMS], dims[-_INDIRECT_DIMS:], True)
-    return min(plain, indirect, key=lambda route: route.traffic.ns)
+    return min(plain, indirect, key=lambda route: route.usage.dma_ns)
 
 
 class Transfers:
@@ -151,29 +151,29 @@ class Transfers:
         dims: Sequence[TileDim],
         dtype: Dtype,
     ) -> None:
-        self.strips, self._routes = strips, []
-        self.slot_len = prod([dim.length for dim in dims])
-        self.traffic, self.is_indirect = Traffic(), False
+        self.strips, self.dtype, self.slot_len = strips, dtype, prod([dim.length for dim in dims])
+        self._routes = []
         for strip in strips:
             slots = [TileDim(n, stride, step * self.slot_len) for n, stride, step in strip.repeats]
+            moved = (TileDim(len(strip.part), 1, 1),) if strip.part else (*slots, *dims)
             counts = _ranges(strip.offsets).counts
-            route = _route(problem.chip, problem.static, counts, (*slots, *dims), dtype.itemsize)
-            self._routes.append(route)
-            self.traffic = self.traffic.plus(route.traffic)
-            self.is_indirect |= route.is_indirect
+            self._routes.append(_route(problem.chip, problem.static, counts, moved, dtype.itemsize))
+        self.usage = total(route.usage for route in self._routes)
+        self.is_indirect = any(route.is_indirect for route in self._routes)
 
     def records(self, number: Numbering) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """The plain transfers, and the indirect ones."""
         plain, indirect = [], []
         for strip, route in zip(self.strips, self._routes):
+            part_start = strip.part.start if strip.part else 0
             hbm, sbuf, ranges = (
                 pattern(route.held),
                 tile_pattern(route.held),
                 _ranges(strip.offsets),
             )
             for hbm_offset, sbuf_offset in unrolled(route.looped):
-                hbm_offset += strip.start
-                sbuf_offset += strip.slot * self.slot_len
+                hbm_offset += part_start + strip.start
+                sbuf_offset += part_start + strip.slot * self.slot_len
                 if route.is_indirect:
                     ends = number(_column(strip.offsets)), hbm_offset, hbm, sbuf_offset, sbuf
                     indirect.append(records.IndirectTransfer(sum(ranges.counts), *ends))
@@ -187,4 +187,4 @@ class Transfers:
 
 
 def _column(offsets: bytes) -> TapMatrix:
-    return TapMatrix(offsets, 1, lambda: [np.frombuffer(offsets, np.int32)[:, None]])
+    return TapMatrix(offsets, 1, INDICES, lambda: [np.frombuffer(offsets, np.int32)[:, None]])

@@ -68,6 +68,7 @@ def _in_order(slots: list[Slot]) -> tuple[list[Slot], list[HbmStrip]]:
 class RowBand(NamedTuple):
     """For each box its kinds and output rows; the two tiles' slots, and their strips in HBM."""
 
+    boxes: Boxes
     kinds: list[Kinds]
     lengths: list[int]
     inputs: list[Slot]
@@ -113,4 +114,5 @@ class RowBands:
                 outputs += [Slot(box, dst, *slot[2:]) for slot in slots]
         if layout.flat:
             outputs = _slots(np.concatenate(offsets), layout.out_depth)
-        return RowBand(kinds, list(map(len, offsets)), *_in_order(inputs), *_in_order(outputs))
+        lengths = list(map(len, offsets))
+        return RowBand(self.boxes, kinds, lengths, *_in_order(inputs), *_in_order(outputs))

@@ -1,7 +1,7 @@
 """Several axes taken as one side of a matmul: their table is the Kronecker product of theirs."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial, reduce
+from functools import cached_property, lru_cache, partial
 from math import prod
 
 import numpy as np
@@ -22,13 +22,12 @@ class Boxes:
         self.count = prod(cut.blocks for cut in cuts)
         self.longest = prod(cut.longest for cut in cuts)
         self.outputs = prod(cut.axis.out_len for cut in cuts)
-        self._layers: dict[tuple[Kinds, GuardedProduct], list[np.ndarray]] = {}
+        self._layers = lru_cache(1)(self._layers_of)  # A box's matrices are made one after another.
 
     @property
-    def sharing(self) -> int:
-        """How many boxes of columns in a row read the same inputs."""
-        *_, last, inner = self.cuts
-        return last.blocks if last.window == last.axis.in_len and inner.blocks == 1 else 1
+    def input_parts(self) -> list[range]:
+        step = ceil_div(self.reads, self.parts)
+        return [range(self.reads)[at : at + step] for at in range(0, self.reads, step)]
 
     @cached_property
     def table_width(self) -> int:
@@ -50,25 +49,23 @@ class Boxes:
     ) -> list[TapMatrix]:
         """The taps of each part of a box's inputs, for some of its outputs."""
         tables = [cut.table(kind) for cut, kind in zip(self.cuts, kinds)]
-        name = (
-            product[1:],
-            *(taps.key for taps in tables if taps.in_len > 1 or not taps.is_identity),
-        )
+        keys = (taps.key for taps in tables if taps.in_len > 1 or not taps.is_identity)
+        name, make = (product[1:], *keys), partial(self._taps, kinds, product, outs)
         return [
-            TapMatrix((name, ins, outs), len(outs), partial(self._taps, kinds, product, ins, outs))
+            TapMatrix((name, ins, outs), len(outs), product.format, partial(make, ins))
             for ins in parts
         ]
 
-    def _taps(self, kinds: Kinds, product: GuardedProduct, *ranges: range) -> list[np.ndarray]:
-        if (kinds, product) not in self._layers:  # A box's matrices are made one after another.
-            tables = [cut.table(kind) for cut, kind in zip(self.cuts, kinds)]
-            weights = product.rounded(reduce(np.kron, [taps.dense() for taps in tables]))
-            signs = reduce(_kron_of_signs, [taps.dense_signs() for taps in tables])
-            self._layers = {(kinds, product): product.layers(weights, signs)}
-        part = tuple(slice(span.start, span.stop, span.step) for span in ranges)
-        return [layer[part] for layer in self._layers[kinds, product]]
+    def _taps(
+        self, kinds: Kinds, product: GuardedProduct, outs: range, ins: range
+    ) -> list[np.ndarray]:
+        rows, columns = (slice(span.start, span.stop, span.step) for span in (ins, outs))
+        return product.tables(self._layers(kinds, product)[:, rows, columns])
 
-
-def _kron_of_signs(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """A product is positive where its factors' signs agree."""
-    return np.kron(left[:1], right) | np.kron(left[1:], right[::-1])
+    def _layers_of(self, kinds: Kinds, product: GuardedProduct) -> np.ndarray:
+        first, *others = (cut.table(kind).dense() for cut, kind in zip(self.cuts, kinds))
+        weights, signs = first[0], first[1:] > 0
+        for other in others:  # A product is positive where its factors' signs agree.
+            weights = np.kron(weights, other[0])
+            signs = np.kron(signs[:1], other[1:] > 0) | np.kron(signs[1:], other[:0:-1] > 0)
+        return np.stack([product.rounded(weights), *signs], dtype=np.float32)

@@ -1,219 +1,179 @@
-"""The stages that run on the Tensor engine: their matmuls, and what those cost."""
+"""The stages that resize rows on the Tensor engine: their matmuls, and what those cost."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import chain, groupby, product
 from math import prod
 from typing import Any
 
 from nki_vision import cost
 from nki_vision.families.resize import records
-from nki_vision.families.resize.plan.dims import SINGLE, box, pattern
-from nki_vision.families.resize.plan.guard import GuardedProduct, planned_split
+from nki_vision.families.resize.plan.dims import box, pattern
+from nki_vision.families.resize.plan.guard import GuardedProduct
+from nki_vision.families.resize.plan.jobs import PlannedStage, StageWork, total
 from nki_vision.families.resize.plan.matmul.bands import RowBand, Slot
 from nki_vision.families.resize.plan.matmul.boxes import Boxes
-from nki_vision.families.resize.plan.problem import Dtype
+from nki_vision.families.resize.plan.problem import Dtype, PassProblem
 from nki_vision.families.resize.plan.tables import Numbering
-from nki_vision.families.resize.plan.taps.cuts import Cut, Kinds, TapAxis, locate
-from nki_vision.families.resize.plan.work import StageWork, total
-from nki_vision.hardware import MATMUL_MOVING_MAX, PARTITIONS, PSUM_BANKS
-from nki_vision.planning.patterns import balanced, ceil_div, packed_strides
+from nki_vision.families.resize.plan.taps.cuts import Cut, Kinds, TapAxis, box_dims, places
+from nki_vision.hardware import MATMUL_MOVING_MAX
+from nki_vision.planning.patterns import Pattern, balanced, ceil_div, packed_strides
+
+_RowParts = list[tuple[int, int, int]]  # for each term, its matrix, height and input slot
 
 
-def _shared_out(
-    side: GuardedProduct,
-    matmuls: StageWork,
-    banks: float,
-    elements: float,
-    split: tuple[int, int],
-    others: StageWork,
-) -> tuple[StageWork, float, Any]:
-    """`matmuls` with the copies that empty their `banks`, and the guard's `split` of some tiles.
-
-    Gives also Vector's share of the copies and the guard's record, which even out the two engines,
-    counting the job's `others`. On trn1 they cannot both read PSUM.
-    """
-    chip = side.problem.chip
-    vector_ns, scalar_ns = (
-        banks * cost.compute_ns(chip, engine, elements / banks) for engine in ("vector", "scalar")
-    )
-    lead = scalar_ns + others.scalar_ns - others.vector_ns - matmuls.vector_ns
-    guard = planned_split(side, *split, lead)
-    lead += guard.work.scalar_ns - guard.work.vector_ns
-    share = 0 if chip.is_trn1 or banks < 2 else min(max(lead / (vector_ns + scalar_ns), 0), 1)
-    times = matmuls.tensor_ns, matmuls.vector_ns + share * vector_ns, (1 - share) * scalar_ns
-    # The engines overlap but for about one bank's work.
-    serial_ns = max(times) + (sum(times) - max(times)) / min(banks, PSUM_BANKS)
-    serial_ns += cost.result_ns(chip, "tensor") + cost.result_ns(chip, "scalar")
-    work = StageWork(*times, serial_ns, matmuls.instructions + banks, matmuls.nbytes)
-    return total([guard.work, work]), round(share, 2), guard.record
+def widening(problem: PassProblem, length: int) -> PlannedStage:
+    """DMA can widen bytes too, but at the price of the wider dtype."""
+    chip, dtype = problem.chip, problem.operand_dtype
+    times = [cost.compute_ns(chip, engine, length / 2) for engine in ("vector", "scalar")]
+    serial_ns = max(times) + cost.result_ns(chip, "vector")
+    work = StageWork(0, times[0], times[1], serial_ns, 2, length * dtype.itemsize)
+    return PlannedStage("widen", length, dtype, work, lambda number: None)
 
 
-def _slot_banks(slots: Sequence[Slot], width: int, terms: int) -> Iterator[range]:
-    """Output slots that share a PSUM bank. A sum of several `terms` must have one to itself."""
+def _slot_banks(slots: Sequence[Slot], width: int, terms: int) -> Iterator[tuple[int, list[Slot]]]:
+    """The first's number, and the slots that share a PSUM bank. Several `terms` need their own."""
     most, first = MATMUL_MOVING_MAX // width if terms == 1 else 1, 0
-    for _, alike in groupby(slots, key=lambda slot: len(slot.rows)):
-        end = first + len(list(alike))
-        yield from (range(at, min(at + most, end)) for at in range(first, end, most))
-        first = end
+    for _, group in groupby(slots, key=lambda slot: len(slot.rows)):
+        alike = list(group)
+        yield from ((first + at, alike[at : at + most]) for at in range(0, len(alike), most))
+        first += len(alike)
 
 
 def _row_parts(
-    rows: Boxes, band: RowBand, at: int, outs: range, side: GuardedProduct, number: Numbering
-) -> tuple[Any, ...]:
+    band: RowBand, at: int, outs: range, side: GuardedProduct, number: Numbering
+) -> _RowParts:
     """The terms of some output rows of the band's box `at`."""
-    own = [(index, slot.rows) for index, slot in enumerate(band.inputs) if slot.box == at]
-    matrices = rows.matrices(band.kinds[at], [ins for _, ins in own], outs, side)
-    return tuple(
-        records.RowPart(slot, len(ins), number(matrix))
-        for (slot, ins), matrix in zip(own, matrices)
-    )
+    own = {index: slot.rows for index, slot in enumerate(band.inputs) if slot.box == at}
+    matrices = band.boxes.matrices(band.kinds[at], list(own.values()), outs, side)
+    return [(number(matrix), len(own[slot]), slot) for slot, matrix in zip(own, matrices)]
 
 
-class RowsStage:
+def rows_stage(
+    side: GuardedProduct, band: RowBand, slot_len: int, dtype: Dtype, others: StageWork
+) -> PlannedStage:
     """Resizes the rows of slots of `slot_len` columns, with the taps stationary."""
+    length, terms = len(band.outputs) * slot_len, band.boxes.parts * side.matmuls
+    chunk = balanced(slot_len, MATMUL_MOVING_MAX)
+    chunks, banks = ceil_div(slot_len, chunk), list(_slot_banks(band.outputs, chunk, terms))
+    sums, height = len(band.outputs) * chunks, len(band.outputs[0].rows)
+    tensor_ns = sums * band.boxes.parts * side.ns(height, slot_len / chunks)
+    matmuls = StageWork(tensor_ns, instructions=sums * terms, nbytes=length * dtype.itemsize)
+    tiles = 1, len(band.inputs) * slot_len
+    work, products = side.shared_out(matmuls, chunks * len(banks), length, tiles, others)
 
-    def __init__(
-        self,
-        side: GuardedProduct,
-        rows: Boxes,
-        band: RowBand,
-        slot_len: int,
-        dtype: Dtype,
-        others: StageWork,
-    ) -> None:
-        self._rows, self._band, self._slot_len, self._dtype = rows, band, slot_len, dtype
-        self._side, self.length = side, len(band.outputs) * slot_len
-        terms = rows.parts * side.matmuls
-        self._chunk = balanced(slot_len, MATMUL_MOVING_MAX)
-        self._banks = list(_slot_banks(band.outputs, self._chunk, terms))
-        chunks, height = ceil_div(slot_len, self._chunk), len(band.outputs[0].rows)
-        sums = len(band.outputs) * chunks
-        tensor_ns = sums * rows.parts * side.ns(height, slot_len / chunks)
-        matmuls = StageWork(
-            tensor_ns, instructions=sums * terms, nbytes=self.length * dtype.itemsize
-        )
-        banks, split = chunks * len(self._banks), (1, len(band.inputs) * slot_len)
-        self.work, *self._shares = _shared_out(side, matmuls, banks, self.length, split, others)
+    def record(number: Numbering) -> Any:
+        found = []
+        for first, slots in banks:
+            parts = [_row_parts(band, slot.box, slot.rows, side, number) for slot in slots]
+            for start in range(0, slot_len, chunk):
+                width = min(chunk, slot_len - start)
+                own = tuple(
+                    records.ProductTerm(matrix, rows, slot * slot_len + start, 1, width)
+                    for matrix, rows, slot in chain(*parts)
+                )
+                dst = first * slot_len + start, ((slot_len, len(slots)), (1, width))
+                found.append(records.SumBank(len(slots[0].rows), own, *dst))
+        return products(tuple(found), 1.0)
 
-    def record(self, number: Numbering) -> Any:
-        band, banks = self._band, []
-        for bank in self._banks:
-            slots = band.outputs[bank.start : bank.stop]
-            sums = tuple(
-                _row_parts(self._rows, band, slot.box, slot.rows, self._side, number)
-                for slot in slots
-            )
-            banks.append(records.SlotBank(bank.start, len(slots[0].rows), sums))
-        work = records.RowProducts(self._slot_len, self._chunk, tuple(banks), *self._shares)
-        return records.ResizeStage("rows", self.length, self._dtype.name, work)
+    return PlannedStage("rows", length, dtype, work, record)
 
 
-class BothSidesStage:
+class BothSidesStage(PlannedStage):
     """Resizes the rows of a band, and then one span of the columns, in boxes like `columns`."""
 
     def __init__(
         self,
         products: Sequence[GuardedProduct],
-        rows: Boxes,
         band: RowBand,
         columns: Boxes,
-        spans: Sequence[Cut],
-        kinds: Kinds,
+        span: Sequence[tuple[Cut, int]],
         others: StageWork,
     ) -> None:
-        self._products, self._rows, self._band, self._columns = products, rows, band, columns
-        first, second = products
-        self._span, self._dtype = list(zip(spans, kinds)), first.problem.dst_dtype
-        in_lens, out_lens = zip(*(cut.lengths[kind] for cut, kind in self._span))
+        self._products, self._band, self._columns, self._span = products, band, columns, span
+        (first, second), rows = products, band.boxes
+        in_lens, out_lens = zip(*(cut.lengths[kind] for cut, kind in span))
         self._src_len, self._dst_len = prod(in_lens), prod(out_lens)
-        self.length = len(band.outputs) * self._dst_len
-        accumulates = rows.parts > 1 or first.matmuls > second.planes
+        length, dst_dtype = len(band.outputs) * self._dst_len, first.problem.dst_dtype
+        accumulates = rows.parts > 1 or first.matmuls > first.planes
         self._per_bank = 1 if accumulates else MATMUL_MOVING_MAX // rows.longest
-        self._banks = list(
-            _slot_banks(band.outputs, columns.longest, columns.parts * second.matmuls)
-        )
+        terms = columns.parts * second.matmuls
+        self._banks = list(_slot_banks(band.outputs, columns.longest, terms))
 
         chip, dtype, cuts = first.problem.chip, first.format.dtype, columns.cuts
-        inputs = box([cut.window for cut in cuts], packed_strides(in_lens)) or [SINGLE]
-        outputs = box([cut.longest for cut in cuts], packed_strides(out_lens)) or [SINGLE]
-        boxes = prod(ceil_div(length, cut.longest) for length, cut in zip(out_lens, cuts))
-        windows = ceil_div(boxes, columns.sharing)
-        parts, all_rows, slots = windows * columns.parts, sum(band.lengths), len(band.inputs)
-        packing, split, stride = StageWork(), (1, slots * self._src_len), inputs[-1].stride
+        inputs = box([cut.window for cut in cuts], packed_strides(in_lens))
+        outputs = box([cut.longest for cut in cuts], packed_strides(out_lens))
+        boxes = prod(ceil_div(out_len, cut.longest) for out_len, cut in zip(out_lens, cuts))
+        parts, all_rows, slots = boxes * columns.parts, sum(band.lengths), len(band.inputs)
+        packing, tiles, stride = StageWork(), (1, slots * self._src_len), inputs[-1].stride
         if len(inputs) > 1:
             packed = slots * columns.reads
             rate = cost.copy_rate(chip, dtype, in_sbuf=True, packed=stride == 1)
             ns = cost.compute_ns(chip, "vector", packed * rate, stride * dtype.itemsize)
-            packing = StageWork(0, ns, 0, 0, 1, packed * dtype.itemsize).times(windows)
-            split, stride = (windows, packed), 1
-        tensor_ns = (
-            parts
-            * slots
-            * first.ns(columns.reads / columns.parts, all_rows / len(band.lengths), stride)
+            packing = StageWork(0, ns, 0, 0, 1, packed * dtype.itemsize).times(boxes)
+            tiles, stride = (boxes, packed), 1
+        first_ns = first.ns(columns.reads / columns.parts, all_rows / len(band.lengths), stride)
+        second_ns = sum(
+            len(bank) * second.ns(len(bank[0].rows), self._dst_len / boxes, bank[0].rows.step)
+            for _, bank in self._banks
         )
-        for bank in self._banks:
-            outs = band.outputs[bank.start].rows
-            tensor_ns += (
-                boxes
-                * columns.parts
-                * len(bank)
-                * second.ns(len(outs), self._dst_len / boxes, outs.step)
-            )
-        between = parts * all_rows
         matmuls = StageWork(
-            tensor_ns,
-            instructions=parts * slots * first.matmuls
-            + boxes * columns.parts * len(band.outputs) * second.matmuls,
-            nbytes=self.length * self._dtype.itemsize + between * second.element_bytes,
+            parts * (slots * first_ns + second_ns),
+            instructions=parts * slots * first.matmuls + boxes * len(band.outputs) * terms,
+            nbytes=length * dst_dtype.itemsize + parts * all_rows * second.element_bytes,
         )
         banks = second.planes * parts * ceil_div(len(band.lengths), self._per_bank)
         banks += boxes * len(self._banks)
-        slowdown = cost.stride_factor(outputs[-1].stride * self._dtype.itemsize)
-        elements, work = second.planes * between + self.length * slowdown, total([matmuls, packing])
-        self.work, *self._shares = _shared_out(first, work, banks, elements, split, others)
+        slowdown = cost.stride_factor(outputs[-1].stride * dst_dtype.itemsize)
+        elements = second.planes * parts * all_rows + length * slowdown
+        matmuls = total([matmuls, packing])
+        work, self._written = first.shared_out(matmuls, banks, elements, tiles, others)
+        super().__init__("matmul", length, dst_dtype, work, self._record)
 
-    def record(self, number: Numbering) -> Any:
-        band, kernel, (first_side, second) = self._band, records, self._products
-        starts, row_banks, slot_banks = [0, *accumulate(band.lengths)], [], []
-        sums = [
-            kernel.RowSum(
-                length, _row_parts(self._rows, band, at, range(length), first_side, number)
-            )
-            for at, length in enumerate(band.lengths)
-        ]
-        for first in range(0, len(sums), self._per_bank):
-            own = tuple(sums[first : first + self._per_bank])
-            row_banks.append(kernel.RowBank(starts[first], sum(row.length for row in own), own))
-        for bank in self._banks:
-            slots = band.outputs[bank.start : bank.stop]
-            rows = (kernel.RowRange(slot.rows.start, slot.rows.step) for slot in slots)
-            slot_banks.append(kernel.SlotBank(bank.start, len(slots[0].rows), tuple(rows)))
-        sizes = len(band.inputs), self._src_len, self._dst_len, starts[-1]
-        boxes = tuple(self._boxes(number))
-        work = kernel.TwoProducts(
-            *sizes,
-            tuple(row_banks),
-            boxes,
-            tuple(slot_banks),
-            first_side.headroom * second.headroom,
-            *self._shares,
-        )
-        return kernel.ResizeStage("matmul", self.length, self._dtype.name, work)
-
-    def _boxes(self, number: Numbering) -> Iterator[Any]:
+    def _record(self, number: Numbering) -> Any:
         """The span, as it lies in a slot, is cut as if it were the whole of the columns."""
+        band, (first, second), windows = self._band, self._products, []
+        sums = [_row_parts(band, at, range(n), first, number) for at, n in enumerate(band.lengths)]
         axes = TapAxis.packed([cut.table(kind) for cut, kind in self._span], in_hbm=False)
         boxes = Boxes([axis.cut(c.longest, c.window) for axis, c in zip(axes, self._columns.cuts)])
         inputs = box([cut.window for cut in boxes.cuts], [axis.src_stride for axis in axes])
-        step = balanced(boxes.reads, PARTITIONS)
-        parts = [range(at, min(at + step, boxes.reads)) for at in range(0, boxes.reads, step)]
-        for src, dst, kinds in zip(*(array.tolist() for array in locate(boxes.cuts))):
-            lengths = [cut.lengths[kind][1] for cut, kind in zip(boxes.cuts, kinds)]
-            outputs = box(lengths, [axis.dst_stride for axis in axes])
-            matrices = boxes.matrices(tuple(kinds), parts, range(prod(lengths)), self._products[1])
+        for src, sharing in groupby(places(boxes.cuts), key=lambda place: place[0]):
+            packing: Pattern = ()
+            row_banks = self._row_banks(sums, boxes, src, inputs[0].stride, self._src_len)
+            if len(inputs) > 1:
+                packing = (self._src_len, len(band.inputs)), *pattern(inputs)
+                row_banks = self._row_banks(sums, boxes, 0, 1, boxes.reads)
+            banks = chain(*(self._column_banks(boxes, *place[1:], number) for place in sharing))
+            length = boxes.parts * sum(band.lengths)
+            windows.append(records.ColumnWindow(src, packing, length, (*row_banks,), (*banks,)))
+        return self._written(tuple(windows), first.headroom * second.headroom)
+
+    def _row_banks(
+        self, sums: list[_RowParts], boxes: Boxes, src: int, step: int, slot_len: int
+    ) -> Iterator[Any]:
+        """Each part of the columns from `src` on, `step` apart, becomes [columns, output rows]."""
+        lengths, done = self._band.lengths, 0
+        for ins, first in product(boxes.input_parts, range(0, len(sums), self._per_bank)):
+            offset, width = src + ins.start * step, sum(lengths[first : first + self._per_bank])
             terms = tuple(
-                records.ColumnPart(ins.start, len(ins), number(matrix))
-                for ins, matrix in zip(parts, matrices)
+                records.ProductTerm(matrix, rows, offset + slot * slot_len, step, lengths[at])
+                for at in range(len(sums))[first : first + self._per_bank]
+                for matrix, rows, slot in sums[at]
             )
-            src_pattern = pattern(inputs or [SINGLE])
-            yield records.ColumnBox(src, src_pattern, terms, prod(lengths), dst, pattern(outputs))
+            yield records.SumBank(len(ins), terms, done, ((1, width),))
+            done += width
+
+    def _column_banks(
+        self, boxes: Boxes, dst: int, kinds: Kinds, number: Numbering
+    ) -> Iterator[Any]:
+        """[a box's inputs, parts, output rows] becomes [output rows, slots, the box's outputs]."""
+        outputs, parts = box_dims(boxes.cuts, kinds)[1], boxes.input_parts
+        width, all_rows = prod(dim.length for dim in outputs), sum(self._band.lengths)
+        matrices = list(map(number, boxes.matrices(kinds, parts, range(width), self._products[1])))
+        for first, slots in self._banks:
+            terms = tuple(
+                records.ProductTerm(matrix, len(ins), at * all_rows + outs.start, outs.step, width)
+                for outs in (slot.rows for slot in slots)
+                for at, (ins, matrix) in enumerate(zip(parts, matrices))
+            )
+            view = (self._dst_len, len(slots)), *pattern(outputs)
+            yield records.SumBank(len(slots[0].rows), terms, first * self._dst_len + dst, view)

@@ -45,12 +45,7 @@ def column_boxes(axes: Sequence[TapAxis]) -> list[Boxes]:
     fixed: _Choices = {len(axes) - 1: _thin(axes[-1], _INNER_LENGTHS)}
     spatial = range(1, len(axes) - 1)
     found = set(map(tuple, _shapes(axes, spatial, fixed, MATMUL_MOVING_MAX, False)))
-    boxes = [_boxes(axes, lengths) for lengths in sorted(found)]
-    *leading, last, inner = axes
-    if last.in_len <= PARTITIONS and last.out_len > MATMUL_MOVING_MAX and inner.out_len == 1:
-        whole = last.cut(balanced(last.out_len, MATMUL_MOVING_MAX), even=last.in_len)
-        boxes.append(Boxes([*(axis.cut(1, even=1) for axis in leading), whole, inner.cut(1)]))
-    return list(filter(_has_views, boxes))
+    return list(filter(_has_views, (_boxes(axes, lengths) for lengths in sorted(found))))
 
 
 def _has_views(boxes: Boxes) -> bool:
@@ -79,9 +74,8 @@ def _shapes(
         for picks in product(*choices.values()):
             lengths = [dict(zip(choices, picks)).get(at, 1) for at in range(len(axes))]
             others = Boxes([axes[at].cut(lengths[at], even=1) for at in choices])
-            for length in sorted(
-                _filling(axes[filled], others.reads, others.longest, most, are_rows)
-            ):
+            filling = _filling(axes[filled], others.reads, others.longest, most, are_rows)
+            for length in sorted(filling):
                 yield [*lengths[:filled], length, *lengths[filled + 1 :]]
 
 

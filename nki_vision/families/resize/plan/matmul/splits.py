@@ -1,17 +1,27 @@
 """The ways to split the axes into rows, on partitions, and free columns; and the search of them."""
 
-from collections.abc import Iterator
-from math import prod
+from collections.abc import Iterator, Sequence
+from functools import partial
+from math import inf, prod
 from operator import itemgetter
+from typing import Any
 
-from nki_vision.families.resize.plan.matmul.tilings import Split
-from nki_vision.families.resize.plan.problem import PassProblem
+from nki_vision.families.resize.plan.matmul.boxes import Boxes
+from nki_vision.families.resize.plan.matmul.shapes import column_boxes, row_boxes
+from nki_vision.families.resize.plan.matmul.tilings import ROOM_SHARES, BoxPair, Split
+from nki_vision.families.resize.plan.problem import Dtype, PassProblem
 from nki_vision.families.resize.plan.search import TilingSearch
 from nki_vision.families.resize.plan.taps.cuts import TapAxis
-from nki_vision.hardware import FLOAT16, PARTITIONS
+from nki_vision.hardware import FLOAT16, MATMUL_MOVING_MAX, PARTITIONS, UINT8
 from nki_vision.planning.patterns import ceil_div
 from nki_vision.planning.search import descend
 
+# Choices of a search, beside a job's share of its room: its fewest boxes, and rows in a partition.
+_FEWEST_BOXES, _DEPTHS = (1, 2, 3, 4, 8), (1, 2, 3, 4, 8, 16)
+_JOBS = 10  # a core's, to start from: with fewer, filling and draining the pipeline shows
+_FEW_COLUMNS = 3  # boxes of columns that each box of rows is paired with
+_MOST_ROWS_OF_A_BOX = 2048  # at the greatest depth; "matmul" takes only one bank's
+_FEWEST_BYTES_TO_WIDEN = 1 << 19  # under that, DMA's saving is less than a further stage's wait
 # The shapes of box in a split whose other choices are searched, and how much those seldom gain.
 _FINALISTS, _FINALISTS_MARGIN = 3, 1.3
 _FEWEST_PLANES_AS_ROWS = 8  # one DMA engine's partitions
@@ -27,18 +37,62 @@ def add_tilings(search: TilingSearch) -> None:
     problem = search.problem
     longest = max((max(taps.in_len, taps.out_len) for taps in problem.tables), default=0)
     is_thin = longest * _FEWEST_ELEMENTS_FOR_A_POSITION > problem.src_size + problem.dst_size
-    if not problem.keeps_bits and problem.tables and not (is_thin and longest > _LONG_AXIS):
-        splits = [Split(search, *axes) for axes in _splits(problem)]
-        shapes = [(*shape, split) for split in splits for shape in split.shapes()]
-        tried = [
-            (*split.start(rows, columns), split)
-            for _, rows, columns, split in sorted(shapes, key=itemgetter(0))
-        ]
-        searched: list[Split] = []
-        for price, choices, split in sorted(tried, key=itemgetter(0)):
-            if searched.count(split) < _FINALISTS and price < search.least * _FINALISTS_MARGIN:
-                searched.append(split)
-                descend([choices[:1], *split.options], [choices], split.price)
+    if problem.keeps_bits or not problem.tables or (is_thin and longest > _LONG_AXIS):
+        return
+    widens = problem.src_dtype == UINT8 and problem.src_size >= _FEWEST_BYTES_TO_WIDEN
+    loaded = [problem.operand_dtype, UINT8] if widens else [problem.operand_dtype]
+    shapes = []
+    for row_axes, column_axes, both_sides in _splits(problem):
+        split = Split(search, row_axes, column_axes)
+        rows = row_boxes(row_axes, MATMUL_MOVING_MAX if both_sides else _MOST_ROWS_OF_A_BOX)
+        columns: Sequence[Boxes | None] = column_boxes(column_axes) if both_sides else [None]
+        if rows and columns:
+            shapes += [(pair, columns) for pair in _pairs(split, rows, columns, loaded[-1])]
+    shapes.sort(key=lambda shape: _promise(shape[0], loaded[-1]))
+    tried = [(*_start(pair, loaded[-1]), pair, columns) for pair, columns in shapes]
+    searched: list[Split] = []
+    for price, choices, pair, columns in sorted(tried, key=itemgetter(0)):
+        if searched.count(pair.split) < _FINALISTS and price < search.least * _FINALISTS_MARGIN:
+            searched.append(pair.split)
+            pairs = [pair.split.pair(pair.rows, boxes) for boxes in columns]
+            options = pairs, ROOM_SHARES, _FEWEST_BOXES, _DEPTHS, _DEPTHS, loaded
+            descend(options, [choices], BoxPair.price)
+
+
+def _pairs(
+    split: Split, rows: list[Boxes], columns: Sequence[Boxes | None], loaded: Dtype
+) -> list[BoxPair]:
+    """Each box of rows with the columns that suit it. Those best for one are near best for all."""
+
+    def promise(one: Boxes, other: Boxes | None) -> float:
+        return _promise(split.pair(one, other), loaded)
+
+    some = min(rows, key=lambda boxes: promise(boxes, columns[len(columns) // 2]))
+    few = sorted(columns, key=partial(promise, some))[:_FEW_COLUMNS]
+    return [split.pair(boxes, min(few, key=partial(promise, boxes))) for boxes in rows]
+
+
+def _promise(pair: BoxPair, loaded: Dtype) -> float:
+    """The smallest job with long runs has to fill and drain the pipeline, and to fit."""
+    problem, times = pair.problem, pair.least_ns(loaded)
+    spans = prod(cut.blocks for cut in pair.columns.cuts[:-1]) if pair.columns else inf
+    jobs = pair.rows.count * spans
+    nbytes = times[0] / jobs * problem.chip.bytes_per_ns / PARTITIONS
+    crowding = max(2 * problem.overflow(nbytes), 1)
+    return crowding * max(times) + min(times) / min(jobs / problem.cores, _JOBS)
+
+
+def _start(pair: BoxPair, loaded: Dtype) -> tuple[float, tuple[Any, ...]]:
+    """A price for these boxes, and its arguments, which are likely to suit them."""
+    problem, itemsize = pair.problem, pair.problem.operand_dtype.itemsize
+    nbytes = problem.src_size * pair.first.element_bytes + problem.dst_size * itemsize
+    wanted = 1.5 * nbytes / (PARTITIONS * problem.cores * _JOBS)
+    share = min(ROOM_SHARES[2:], key=lambda share: abs(share * problem.job_bytes - wanted))
+    # The stationary operand of "matmul" is read at half speed if its rows are far apart.
+    depth = _DEPTHS[-1] if pair.columns is None else 8 // itemsize
+    shares = [share, 4 * share] if problem.guarded and 4 * share < 1 else [share]
+    starts = [(pair, room, 1, _DEPTHS[-1], depth, loaded) for room in shares]
+    return min(((BoxPair.price(*choices), choices) for choices in starts), key=itemgetter(0))
 
 
 def _splits(problem: PassProblem) -> Iterator[tuple[list[TapAxis], list[TapAxis], bool]]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -65,16 +66,12 @@ class RepeatedTaps:
     rule: Rule
     period: Period
     origin: int
-    taps: OutputTaps
     slack: float
     keeps_signs: bool
 
-    @classmethod
-    def at(
-        cls, rule: Rule, period: Period, origin: int, slack: float, keeps_signs: bool
-    ) -> "RepeatedTaps":
-        taps = taps_of(rule, origin + np.arange(period.outputs))
-        return cls(rule, period, origin, taps, slack, keeps_signs)
+    @cached_property
+    def taps(self) -> OutputTaps:
+        return taps_of(self.rule, self.origin + np.arange(self.period.outputs))
 
     def continued(self, outs: np.ndarray) -> OutputTaps:
         periods, phases = np.divmod(outs - self.origin, self.period.outputs)

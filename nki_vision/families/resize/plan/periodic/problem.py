@@ -1,18 +1,13 @@
-"""A call along one axis, and what a way of computing its segments must say about itself."""
+"""A call along one long axis, whose table is never built."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-from nki_vision.families.resize.plan.guard import GuardedProduct
-from nki_vision.families.resize.plan.jobs import PlannedStage
-from nki_vision.families.resize.plan.modes import Nearest, Rule
-from nki_vision.families.resize.plan.periodic.stretches import Stretch, StretchWeights
+from nki_vision.families.resize.plan.modes import BoxRule, Nearest, Rule
 from nki_vision.families.resize.plan.problem import PassProblem
-from nki_vision.families.resize.plan.tables import TapsFormat
-from nki_vision.hardware import FLOAT16, FLOAT32, MAX_FREE_COUNT, UINT8
+from nki_vision.hardware import BFLOAT16, FLOAT16, UINT8
 
 _LONG = 1024  # positions. The table of a shorter axis is no larger than that of a few periods.
 _WIDEST_IDENTITY = 8  # taps of a rule that may change nothing; lanczos has 7
@@ -23,7 +18,6 @@ class LongAxis(PassProblem):
     """`[outer, sources, inner]` becomes `[outer, results, inner]`, by a `rule` with no table."""
 
     rule: Rule
-    table_bytes = 0  # A tile may fill SBUF, so no stretch keeps another's matrices there.
 
     @classmethod
     def of(cls, bare: PassProblem, rules: Sequence[Rule]) -> "LongAxis | None":
@@ -60,45 +54,25 @@ class LongAxis(PassProblem):
         return self.outer * self.results * self.inner
 
     @cached_property
-    def product(self) -> GuardedProduct:
-        """float16 weights serve bfloat16 data, with three more bits."""
-        signs = 0
-        if self.guarded and not self.keeps_bits:
-            signs = 2 if self.rule.has_negatives else 1
-        dtype = FLOAT32 if self.src_dtype == FLOAT32 else FLOAT16
-        return GuardedProduct(self, TapsFormat(dtype, signs))
+    def table_bytes(self) -> int:
+        """A tile may fill SBUF, so a stretch keeps few of another's matrices there."""
+        return self.chip.sbuf_bytes // 128
+
+    @property
+    def slack(self) -> float:
+        """By how much, in all, an output's weights may differ from PyTorch's.
+
+        A result then moves by that share of the largest input at most. It is an eighth of the
+        tolerance in docs/api.md for the 16-bit types, whose rounding needs the rest, and a quarter
+        for float32, where it never passes bfloat16's.
+        """
+        if isinstance(self.rule, BoxRule):
+            return 0
+        float32 = min((1e-5 + 2.4e-7 * max(self.sources, self.results)) / 4, 2**-9)
+        return {BFLOAT16: 2**-9, FLOAT16: 2**-12}.get(self.src_dtype, float32)
 
 
 def _is_unchanged(rule: Rule) -> bool:
     return (
         rule.in_len == rule.out_len and rule.width <= _WIDEST_IDENTITY and rule.taps().is_identity
     )
-
-
-class SegmentMethod(ABC):
-    """A way to compute segments of a stretch, whose first period reads `window` from `start` on."""
-
-    streams = False  # whether a segment's first results need only its first sources
-    longest = MAX_FREE_COUNT  # elements of a segment, or of its window
-    columns = 0  # of its matrices
-
-    def __init__(self, problem: LongAxis, stretch: Stretch, weights: StretchWeights) -> None:
-        self.problem, self.stretch, self.weights = problem, stretch, weights
-        self.start, self.window = weights.window(stretch.period.outputs)
-
-    def window_of(self, periods: int) -> int:
-        return self.window + (periods - 1) * self.stretch.period.inputs
-
-    def may_fit(self) -> bool:
-        """Whether a segment of one period does, leaving aside what `build` finds."""
-        lengths = [n * self.problem.inner for n in (self.window, self.stretch.period.outputs)]
-        nbytes = sum(lengths) * self.problem.src_dtype.itemsize
-        return max(lengths) <= self.longest and nbytes < self.problem.chip.sbuf_bytes
-
-    @abstractmethod
-    def build(self) -> None:
-        """Work out what records need, and `columns`, which takes long for a large period."""
-
-    @abstractmethod
-    def stage(self, periods: int, partitions: int) -> PlannedStage:
-        """For a tile of so many partitions, each with a segment of so many periods."""

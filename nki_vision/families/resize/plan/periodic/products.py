@@ -5,8 +5,7 @@ position either lie side by side in a block, which makes the matrix that much wi
 take turns, with one matrix and a stride.
 """
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 from math import ceil
@@ -16,15 +15,14 @@ import numpy as np
 
 from nki_vision import cost
 from nki_vision.families.resize import records
-from nki_vision.families.resize.plan.guard import PlannedSplit, planned_split
-from nki_vision.families.resize.plan.jobs import PlannedStage
-from nki_vision.families.resize.plan.periodic.problem import LongAxis, SegmentMethod
+from nki_vision.families.resize.plan.guard import GuardedProduct
+from nki_vision.families.resize.plan.jobs import PlannedStage, StageWork, total
+from nki_vision.families.resize.plan.periodic.problem import LongAxis
 from nki_vision.families.resize.plan.periodic.stretches import Stretch, StretchWeights
-from nki_vision.families.resize.plan.search import TapsLoad
-from nki_vision.families.resize.plan.tables import Numbering, TapMatrix
+from nki_vision.families.resize.plan.periodic.tiles import StretchMethod
+from nki_vision.families.resize.plan.tables import Numbering, TableFormat, TapMatrix
 from nki_vision.families.resize.plan.taps.rounding import equal_weight
-from nki_vision.families.resize.plan.work import StageWork
-from nki_vision.hardware import FLOAT32, MATMUL_MOVING_MAX, PARTITIONS, Chip
+from nki_vision.hardware import FLOAT16, FLOAT32, MATMUL_MOVING_MAX, PARTITIONS
 from nki_vision.planning.estimate import score
 from nki_vision.planning.patterns import balanced, ceil_div
 
@@ -33,6 +31,7 @@ _SUM_WIDTHS = (64, 128, 256, MATMUL_MOVING_MAX)
 _UNIT_BLOCKS = (0, 1, 4, 12)  # More periods in a unit fill its blocks better; 0 asks for one.
 _LONGEST_UNIT = 1024  # results, unless one period has more: two sums hide their fixed costs
 _SPARE_BLOCKS = 16  # in SBUF beyond those of one sum, so that transposes can run ahead
+_CHAIN_NS = 900  # from a block's arrival, through its transpose and product, to its result
 
 
 class _UnitSum(NamedTuple):
@@ -42,62 +41,16 @@ class _UnitSum(NamedTuple):
     terms: list[tuple[int, TapMatrix]]
 
 
-@dataclass
-class _SegmentStage:
-    length: int
-    work: StageWork
-    write: Callable[[Numbering], Any]
-
-    def record(self, number: Numbering) -> Any:
-        return self.write(number)
-
-
-class _TransposeOrder:
-    """A segment's instructions in order. Each block is transposed where it is first read."""
-
-    def __init__(self, chip: Chip, partitions: int, vector_lead_ns: float) -> None:
-        self._chip, self._partitions = chip, partitions
-        # On trn1 only one engine reads PSUM at a time, and Scalar is the faster.
-        self._busy = {"scalar": vector_lead_ns, "vector": np.inf if chip.is_trn1 else 0.0}
-        self._numbers: dict[tuple[int, int], int] = {}
-        self.found: list[records.TransposedGroup] = []
-
-    def on_vector(self, elements: int) -> bool:
-        """Give a copy out of PSUM to the engine that has had less to do."""
-        engine = min(self._busy, key=self._busy.__getitem__)
-        self._busy[engine] += cost.compute_ns(self._chip, engine, elements)
-        return engine == "vector"
-
-    def block(self, start: int, size: int) -> int:
-        found, most = self.found, _group_size(self._partitions)
-        if (start, size) not in self._numbers:
-            if not found or found[-1].size != size or len(found[-1].starts) == most:
-                on_vector = self.on_vector(most * self._partitions)
-                found.append(records.TransposedGroup((), size, on_vector, ()))
-            found[-1] = replace(found[-1], starts=(*found[-1].starts, start))
-        return self._numbers.setdefault((start, size), len(self._numbers))
-
-    def add(self, total: records.BlockSum) -> None:
-        self.found[-1] = replace(self.found[-1], sums=(*self.found[-1].sums, total))
-
-
-class UnitProducts(SegmentMethod):
+class UnitProducts(StretchMethod):
     """A unit of `periods`, with `width` elements of a position side by side, in sums of `count`."""
 
-    def __init__(
-        self,
-        problem: LongAxis,
-        stretch: Stretch,
-        weights: StretchWeights,
-        periods: int,
-        width: int,
-        count: int,
-    ) -> None:
-        super().__init__(problem, stretch, weights)
+    def __init__(self, weights: StretchWeights, periods: int, width: int, count: int) -> None:
+        super().__init__(weights)
+        problem, stretch = self.problem, self.stretch
         self._periods, self._width, self._count = periods, width, count
         self._stride = problem.inner // width
         self._results, self._advance = (periods * length * width for length in stretch.period)
-        window = self.window_of(periods) * width
+        window = self.weights.window(periods) * width
         # Units share blocks, unless one block holds a whole window or their windows do not meet.
         shared = stretch.pattern and window > max(self._advance, PARTITIONS)
         self._span = self._advance if shared else window
@@ -105,14 +58,20 @@ class UnitProducts(SegmentMethod):
         self._size = ceil_div(self._span, self._blocks)
         self._starts = np.arange(0, self._results, count)
         last = np.minimum(self._starts + count, self._results) // width - 1
-        low = ((weights.first[self._starts // width] - self.start) * width).clip(0, window - 1)
-        high = ((weights.end[last] - self.start) * width - 1).clip(low, window - 1)
+        low = ((weights.first[self._starts // width] - weights.start) * width).clip(0, window - 1)
+        high = ((weights.end[last] - weights.start) * width - 1).clip(low, window - 1)
         self._first_block, self._end_block = self._block_of(low), self._block_of(high) + 1
         reads = self._end_block - self._first_block
         self._terms, self._widest = int(reads.sum()), int(reads.max())
         # Channels take turns sum by sum or, if their blocks would crowd SBUF, one after another.
         self.streams = self._stride == 1 or self._stride * self._widest <= _SPARE_BLOCKS
         self._halo = max(int(self._end_block[-1]) - self._blocks, 0)
+        signs = (2 if problem.rule.has_negatives else 1) if problem.guarded else 0
+        side = GuardedProduct(problem, TableFormat(problem.src_dtype, signs))
+        growth = problem.results / problem.sources
+        if problem.src_dtype != FLOAT32 and not side.stacking(1, growth).stacked:
+            side = side._replace(format=TableFormat(FLOAT16, signs))  # It has three more bits.
+        self._side = side.stacking(self._size, growth)
 
     def _block_of(self, elements: np.ndarray) -> np.ndarray:
         return elements // self._span * self._blocks + elements % self._span // self._size
@@ -131,43 +90,38 @@ class UnitProducts(SegmentMethod):
         work = self.stage(own, partitions).work
         moved = own * sum(self.stretch.period) * problem.inner * problem.src_dtype.itemsize
         moved_ns = cost.dma_engine_ns(problem.chip, partitions, moved, partitions)
-        table_ns = (
-            TapsLoad(problem.product.format, self._terms * self._count).time(problem).first_ns
-        )
+        table_ns = self._side.format.load_ns(problem.chip, self._terms * self._count)
         # Work that DMA hides still lengthens the start and the end.
         busy_ns = max(work.busiest_ns, moved_ns) + work.busiest_ns / 4
         return score(busy_ns + table_ns, work.instructions)
 
     def stage(self, periods: int, partitions: int) -> PlannedStage:
-        problem, chip, stride = self.problem, self.problem.chip, self._stride
+        problem, chip, stride, side = self.problem, self.problem.chip, self._stride, self._side
         units, itemsize = periods / self._periods, problem.src_dtype.itemsize
         blocks = (ceil(units * self._blocks) + self._halo) * stride
         sums = ceil(units * len(self._starts)) * stride
         terms = sums * self._terms / len(self._starts)
         groups, words = ceil_div(blocks, _group_size(partitions)), max(self._words(partitions), 1)
-        dtype, step_bytes, copies_ns = problem.src_dtype, stride * itemsize, 0.0
+        dtype, step_bytes, as_words = problem.src_dtype, stride * itemsize, StageWork()
         if self._words(partitions):
-            copies_ns = blocks * words * cost.compute_ns(chip, "scalar", self._size, step_bytes)
+            word_ns = cost.compute_ns(chip, "scalar", self._size, step_bytes)
+            as_words = StageWork(scalar_ns=word_ns, instructions=1).times(blocks * words)
             dtype, step_bytes = FLOAT32, 0
         transpose = cost.transpose_cycles(chip, dtype, partitions, self._size)
         tensor_ns = blocks * words * cost.compute_ns(chip, "tensor", transpose, step_bytes)
-        tensor_ns += terms * self.problem.product.ns(partitions, self._count)
-        group_len = ceil_div(blocks * partitions, groups)
-        copies_ns += groups * words * cost.compute_ns(chip, "scalar", group_len)
-        copies_ns += sums * cost.compute_ns(chip, "scalar", self._count, stride * itemsize)
-        split = planned_split(problem.product, groups, group_len, copies_ns)
-        vector_ns, scalar_ns = split.work.vector_ns, copies_ns + split.work.scalar_ns
-        if not chip.is_trn1 and scalar_ns > vector_ns:  # Vector takes some of the copies.
-            ratio = chip.scalar_ghz / chip.vector_ghz
-            vector_ns = scalar_ns = (vector_ns + scalar_ns * ratio) / (1 + ratio)
+        tensor_ns += terms * side.ns(partitions, self._count)
+        matmuls = StageWork(tensor_ns, instructions=blocks * words + terms * side.matmuls)
         length = periods * self.stretch.period.outputs * problem.inner
+        slowdown = cost.stride_factor(stride * itemsize)
+        copied = words * blocks * partitions + sums * self._count * slowdown
+        tiles = groups, ceil_div(blocks * partitions, groups)
+        work, record = side.shared_out(matmuls, groups * words + sums, copied, tiles, as_words)
+        work = total([work, as_words])
         live = min(blocks, self._widest * (stride if self.streams else 1) + _SPARE_BLOCKS)
-        nbytes = live * partitions * self.problem.product.element_bytes + length * itemsize
-        instructions = blocks * (words + self._words(partitions)) + groups * words + sums
-        instructions += terms * self.problem.product.matmuls + split.work.instructions
-        times = tensor_ns, vector_ns, scalar_ns
-        work = StageWork(*times, max(times), instructions, nbytes + split.spare_bytes)
-        return _SegmentStage(length, work, partial(self._record, periods, partitions, split))
+        nbytes = live * partitions * side.element_bytes + (length + tiles[1]) * itemsize
+        work = work._replace(serial_ns=work.busiest_ns + _CHAIN_NS, nbytes=nbytes)
+        write = partial(self._record, record, periods, partitions)
+        return PlannedStage("periodic", length, problem.dst_dtype, work, write)
 
     def _scaled_layers(self) -> tuple[np.ndarray, float]:
         """The layers as the table holds them, and what the results are then multiplied by."""
@@ -181,31 +135,34 @@ class UnitProducts(SegmentMethod):
             if problem.averages:
                 taps = self.weights.end - self.weights.first
                 layers = layers.astype(FLOAT32) * (np.arange(taps.max()) < taps[:, None])
-            layers[0] = self.problem.product.rounded(layers[0].T).T
+            layers[0] = self._side.rounded(layers[0].T).T
         return layers[: 3 if problem.guarded else 1].astype(FLOAT32), scale
 
     def build(self) -> None:
         """Make the unit's sums, with each distinct matrix once."""
         layers, self._scale = self._scaled_layers()
-        matrices: dict[Hashable, TapMatrix] = {}
-        self._sums = []
+        matrices: dict[TapMatrix, TapMatrix] = {}
+        self._sums, form = [], self._side.format
         for start, first, end in np.c_[self._starts, self._first_block, self._end_block].tolist():
-            total, count = _UnitSum(start, []), min(self._count, self._results - start)
+            terms: list[tuple[int, TapMatrix]] = []
+            count = min(self._count, self._results - start)
             for block in range(first, end):
                 reads, values = self._block(layers, block, start)
                 # A sum that reads nothing still needs a product, to make its zeros.
-                if reads or (block == end - 1 and not total.terms):
+                if reads or (block == end - 1 and not terms):
                     key = values.tobytes(), values.shape, (self._size, count)
-                    matrix = TapMatrix(key, count, partial(self._matrix, *key))
-                    total.terms.append((block, matrices.setdefault(key, matrix)))
-            self._sums.append(total)
-        self.columns = sum(matrix.width for matrix in matrices.values())
+                    matrix = TapMatrix(key, count, form, partial(self._matrix, *key))
+                    terms.append((block, matrices.setdefault(matrix, matrix)))
+            self._sums.append(_UnitSum(start, terms))
+        columns = sum(matrix.width for matrix in matrices)
+        self.table_bytes = columns * form.column_bytes
+        self.table_ns = form.load_ns(self.problem.chip, columns)
 
     def _matrix(
         self, values: bytes, held: tuple[int, ...], shape: tuple[int, int]
     ) -> list[np.ndarray]:
-        layers = np.broadcast_to(np.frombuffer(values, FLOAT32).reshape(held), (held[0], *shape))
-        return self.problem.product.layers(layers[0], layers[1:] > 0)
+        layers = np.frombuffer(values, FLOAT32).reshape(held)
+        return self._side.tables(np.broadcast_to(layers, (held[0], *shape)))
 
     def _block(self, layers: np.ndarray, block: int, start: int) -> tuple[bool, np.ndarray]:
         """Whether the sum at `start` reads the block, and their matrix in each layer."""
@@ -214,7 +171,7 @@ class UnitProducts(SegmentMethod):
         sources, source_channels = np.divmod(unit * self._span + places, self._width)
         outs = np.arange(start, min(start + self._count, self._results))[None]
         results, result_channels = np.divmod(outs, self._width)
-        weights, sources = self.weights, self.start + sources
+        weights, sources = self.weights, self.weights.start + sources
         values = weights.values(layers, sources, results)
         corners = weights.reads(sources[[0, -1]], results[:, [0, -1]])
         if self._width == 1 and places[-1, 0] < self._span and corners.all():
@@ -223,38 +180,46 @@ class UnitProducts(SegmentMethod):
         reads &= source_channels == result_channels
         return bool(reads.any()), np.where(reads, values, layers.dtype.type(0))
 
-    def _record(self, periods: int, partitions: int, split: PlannedSplit, number: Numbering) -> Any:
-        problem, stride, window = self.problem, self._stride, self.window_of(periods) * self._width
+    def _record(
+        self, products: Callable[..., Any], periods: int, partitions: int, number: Numbering
+    ) -> Any:
+        """Each block is transposed where it is first read, in a group that fills a bank."""
+        stride, window = self._stride, self.weights.window(periods) * self._width
         length = periods * self.stretch.period.outputs * self._width
-        groups = _TransposeOrder(
-            problem.chip, partitions, split.work.scalar_ns - split.work.vector_ns
-        )
+        psum_dtype = FLOAT32 if self.problem.chip.is_trn1 else self.problem.src_dtype
+        how = stride, self._words(partitions), psum_dtype.name
+        groups: list[Any] = []  # Their lists become tuples in the plan.
+        places: dict[int, tuple[int, int]] = {}  # of each block: its group, and its offset there
+
+        def term(start: int, channel: int, matrix: TapMatrix, count: int) -> Any:
+            size, element = min(self._size, window - start), start * stride + channel
+            if element not in places:
+                has_room = groups and len(groups[-1].starts) < _group_size(partitions)
+                if not has_room or groups[-1].size != size:
+                    groups.append(records.TransposedGroup([], size, *how, []))
+                places[element] = len(groups) - 1, len(groups[-1].starts) * partitions
+                groups[-1].starts.append(element)
+            group, offset = places[element]
+            return records.ProductTerm(number(matrix), size, offset, 1, count, group)
+
         steps = list(product(range(ceil_div(periods, self._periods)), self._sums, range(stride)))
-        for unit, total, channel in steps if self.streams else sorted(steps, key=lambda at: at[2]):
-            first = unit * self._results + total.start
-            count = min(self._count, self._results - total.start, length - first)
+        if not self.streams:
+            steps.sort(key=lambda step: step[2])
+        for unit, one_sum, channel in steps:
+            first = unit * self._results + one_sum.start
+            count = min(self._count, self._results - one_sum.start, length - first)
             if count <= 0:
                 continue
-            terms: list[records.BlockTerm] = []
-            for block, matrix in total.terms:
+            terms: list[Any] = []
+            for block, matrix in one_sum.terms:
                 later, within = divmod(block, self._blocks)
                 start = (unit + later) * self._advance + within * self._size
                 # Where a segment ends inside a unit, a block past its window meets only zeros.
                 if start < window or not terms:
-                    start = min(start, window - 1)
-                    made = groups.block(start * stride + channel, min(self._size, window - start))
-                    terms.append(records.BlockTerm(made, number(matrix)))
-            on_vector = groups.on_vector(count)
-            groups.add(records.BlockSum(first * stride + channel, count, tuple(terms), on_vector))
-        work = records.SegmentProducts(
-            tuple(groups.found),
-            stride,
-            self._scale,
-            self._words(partitions),
-            problem.chip.is_trn1,
-            split.record,
-        )
-        return records.ResizeStage("periodic", length * stride, problem.dst_dtype.name, work)
+                    terms.append(term(min(start, window - 1), channel, matrix, count))
+            dst = first * stride + channel, ((stride, count),)
+            groups[-1].banks.append(records.SumBank(partitions, tuple(terms), *dst))
+        return products(tuple(groups), self._scale)
 
 
 def _group_size(partitions: int) -> int:
@@ -266,8 +231,8 @@ def candidates(problem: LongAxis, stretch: Stretch) -> list[UnitProducts]:
     """The most promising first. None has been built."""
     outputs, inputs = stretch.period
     most = min(stretch.length // outputs, max(_LONGEST_UNIT // outputs, 1))
-    weights = StretchWeights(problem.rule, stretch, most * outputs, problem.backward)
-    halo = weights.window(outputs)[1] - inputs
+    weights = StretchWeights(problem, stretch, most)
+    halo = weights.window(0)
     shapes = set()
     for width in (1, problem.inner):
         # The first span is a block that holds a unit with its halo.
@@ -276,5 +241,5 @@ def candidates(problem: LongAxis, stretch: Stretch) -> list[UnitProducts]:
             periods = max(min(span // max(inputs, 1), most // width), 1)
             if width <= widest:  # Sums of whole positions have equal matrices where taps are equal.
                 shapes.add((periods, width, balanced(periods * outputs, widest // width) * width))
-    found = [UnitProducts(problem, stretch, weights, *shape) for shape in sorted(shapes)]
+    found = [UnitProducts(weights, *shape) for shape in sorted(shapes)]
     return sorted(found, key=UnitProducts.rough_score)

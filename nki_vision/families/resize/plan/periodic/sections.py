@@ -3,24 +3,28 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nki_vision.families.resize.plan.jobs import PassShare
+import numpy as np
+
+from nki_vision.families.resize.plan.jobs import PassShare, PlannedStage
 from nki_vision.families.resize.plan.modes import BoxRule, Nearest, Rule
-from nki_vision.families.resize.plan.periodic import products, stretches
-from nki_vision.families.resize.plan.periodic.copies import SegmentCopies
-from nki_vision.families.resize.plan.periodic.periods import drift, repeating_stretches
-from nki_vision.families.resize.plan.periodic.problem import LongAxis, SegmentMethod
-from nki_vision.families.resize.plan.periodic.stretches import Stretch, StretchWeights
-from nki_vision.families.resize.plan.periodic.tiles import StretchTiling, tilings
+from nki_vision.families.resize.plan.periodic import products
+from nki_vision.families.resize.plan.periodic.problem import LongAxis
+from nki_vision.families.resize.plan.periodic.stretches import (
+    Stretch,
+    StretchWeights,
+    drift,
+    stretches_of,
+)
+from nki_vision.families.resize.plan.periodic.tiles import StretchMethod, StretchTiling, tilings
 from nki_vision.families.resize.plan.problem import PassProblem
-from nki_vision.families.resize.plan.search import allowance
-from nki_vision.hardware import FLOAT32, MAX_FREE_COUNT
+from nki_vision.families.resize.plan.search import with_indices
+from nki_vision.families.resize.plan.strided.steps import AxisGroups, StridedStage
+from nki_vision.families.resize.plan.taps.table import Taps
+from nki_vision.hardware import FLOAT32, MAX_FREE_COUNT, MAX_FREE_STRIDE
 from nki_vision.planning.cores import deal
-from nki_vision.planning.estimate import score
 from nki_vision.planning.limits import MAX_INSTRUCTIONS
-from nki_vision.planning.patterns import ceil_div
 from nki_vision.planning.pipeline import TableTime, jobs_ns
 
-_MAIN_SHARE = 1 / 4  # of the axis: such a stretch is tiled for both cores, and as if it ran alone
 _MOST_BUILT = 3  # units whose table is made for one stretch; only a lack of room needs a second
 _MOST_STRETCHES = 512  # Each takes about a millisecond to plan.
 
@@ -38,66 +42,64 @@ class PeriodicPass(NamedTuple):
 def periodic_pass(bare: PassProblem, rules: Sequence[Rule]) -> PeriodicPass | None:
     """None unless only one axis changes, most of it repeats, and a period fits on chip."""
     problem = LongAxis.of(bare, rules)
-    if not problem or not (repeating := repeating_stretches(problem)):
+    if not problem or not (pending := stretches_of(problem)):
         return None
-    chosen = _tilings(problem, repeating)
-    if not chosen or sum(tiling.instructions for tiling in chosen) > MAX_INSTRUCTIONS:
-        return None
-    rule, (first_ns, *later_ns) = problem.rule, [tiling.table_ns for tiling in chosen]
-    tables = TableTime(first_ns, sum(later_ns) / problem.cores)
-    method = "periodic-copy" if isinstance(rule, Nearest) else "periodic-matmul"
-    every_job = [(job, tiling) for tiling in chosen for job in tiling.jobs()]
-    shares = []
-    for own in deal(every_job, lambda pair: max(pair[0].times), problem.cores):
-        ns = jobs_ns(tables, [(tiling.parts, tiling.part_cost) for _, tiling in own])
-        jobs = [job for job, _ in own]
-        shares.append(PassShare(problem, method, problem.product.format, jobs, ns))
-    rounds = not isinstance(rule, (BoxRule, Nearest)) and drift(rule, repeating[0].period) > 0
-    return PeriodicPass(shares, rounds and problem.src_dtype == FLOAT32)
-
-
-def _tilings(problem: LongAxis, repeating: list[Stretch]) -> list[StretchTiling] | None:
-    """They cover the results, the longest first."""
-    found = list(map(stretches.transposed, repeating)) if problem.backward else repeating
-    pending, done = stretches.covering(found, problem.results), []
-    if 2 * sum(stretch.length for stretch in pending if stretch.pattern) < problem.results:
-        return None
+    rule, chosen = problem.rule, []
     pending.sort(key=lambda stretch: stretch.pattern is not None)  # If one fails, all is lost.
+    period = next(stretch.pattern.period for stretch in pending if stretch.pattern)
+    rounds = not isinstance(rule, (BoxRule, Nearest)) and drift(rule, period) > 0
     while pending:
         start, end, _, pattern = stretch = pending.pop()
-        if best := _best(problem, stretch):
-            done.append(best)
-        elif pattern or end - start == 1 or len(done) > _MOST_STRETCHES:
+        if found := _tiled(problem, stretch):
+            chosen.append(found)
+        elif pattern or end - start == 1 or len(chosen) > _MOST_STRETCHES:
             return None
         else:
             middle = (start + end) // 2
             pending += [Stretch.plain(start, middle), Stretch.plain(middle, end)]
-    return sorted(done, key=lambda tiling: -tiling.method.stretch.length)
+    chosen.sort(key=lambda found: -found.method.stretch.length)
+    jobs = [job for tiling in chosen for job in tiling.jobs()]
+    if sum(job.program.cost.instructions for job in jobs) > MAX_INSTRUCTIONS:
+        return None
+    first_ns, *later_ns = [tiling.method.table_ns for tiling in chosen]
+    tables = with_indices(TableTime(first_ns, sum(later_ns) / problem.cores), [jobs[0].program])
+    name = "periodic-copy" if isinstance(rule, Nearest) else "periodic-matmul"
+    shares = [
+        PassShare(problem, name, own, jobs_ns(tables, [(1, job.program.cost) for job in own]))
+        for own in deal(jobs, lambda job: max(job.times), problem.cores)
+    ]
+    return PeriodicPass(shares, rounds and problem.src_dtype == FLOAT32)
 
 
-def _best(problem: LongAxis, stretch: Stretch) -> StretchTiling | None:
-    is_main = stretch.length > _MAIN_SHARE * problem.results
-    cores = problem.cores if is_main else 1
-
-    def points(tiling: StretchTiling) -> float:
-        part = tiling.part_cost
-        if is_main:
-            parts = ceil_div(tiling.tiles, cores) * tiling.parts
-            ns = jobs_ns(TableTime(tiling.table_ns, 0), [(parts, part)])
-        else:  # Its transfers add to the others', and about half of its compute hides behind them.
-            ns = tiling.tiles * tiling.parts * (part.load + part.store + part.compute / 2)
-        return score(ns, tiling.instructions, allowance(problem))
-
+def _tiled(problem: LongAxis, stretch: Stretch) -> StretchTiling | None:
     if stretch.period.outputs * problem.inner > MAX_FREE_COUNT:
         return None
-    methods: Sequence[SegmentMethod]
+    methods: Sequence[StretchMethod]
     if isinstance(problem.rule, Nearest):
-        weights = StretchWeights(problem.rule, stretch, stretch.period.outputs, problem.backward)
-        methods = [SegmentCopies(problem, stretch, weights)]
+        methods = [_PeriodCopies(StretchWeights(problem, stretch))]
     else:
         methods = products.candidates(problem, stretch)[:_MOST_BUILT]
-    for method in filter(SegmentMethod.may_fit, methods):
+    for method in (method for method in methods if method.most_periods > 0):
         method.build()
-        if best := min(tilings(method, cores), key=points, default=None):
+        if best := min(tilings(method), key=StretchTiling.score, default=None):
             return best
     return None
+
+
+class _PeriodCopies(StretchMethod):
+    """Nearest and its gradient: the strided steps of one period, in every period."""
+
+    longest = MAX_FREE_STRIDE
+
+    def build(self) -> None:
+        first, count = (
+            self.weights.first - self.weights.start,
+            self.weights.end - self.weights.first,
+        )
+        ones = np.arange(count.max(initial=1)) < count[:, None]
+        self._groups = AxisGroups(Taps(self.weights.window(1), first, count, ones.astype(FLOAT32)))
+
+    def stage(self, periods: int, partitions: int) -> PlannedStage:
+        problem, dtype, inner = self.problem, self.problem.src_dtype, self.problem.inner
+        shape, pitch = (periods, self.weights.window(1), inner), self.stretch.period.inputs * inner
+        return StridedStage(problem, shape, {1: self._groups}, dtype, dtype, pitch=pitch)

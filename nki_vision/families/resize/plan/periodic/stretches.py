@@ -6,14 +6,18 @@ drift across it in one direction. A pattern that holds for one period at each en
 therefore holds throughout it, and its end can be found by search.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable
+from dataclasses import replace
+from fractions import Fraction
 from math import ceil, gcd, lcm
 from typing import NamedTuple
 
 import numpy as np
 
-from nki_vision.families.resize.plan.modes import BoxRule, Rule
+from nki_vision.families.resize.plan.modes import BoxRule, Nearest, Rule
 from nki_vision.families.resize.plan.periodic.patterns import Period, RepeatedTaps, step_of, taps_of
+from nki_vision.families.resize.plan.periodic.problem import LongAxis
+from nki_vision.hardware import MAX_FREE_COUNT
 from nki_vision.planning.patterns import ceil_div
 
 # Bounds on the period. Its matrix grows with it, and past the last would rarely fit in SBUF.
@@ -21,6 +25,11 @@ _LONGEST_PERIODS = (4, 16, 64, 256, 1024, 8192)
 _SHORTEST = 256  # positions; fewer cost less as part of a stretch that does not repeat
 _PROBES = 1024  # taps in a round of the search: about where NumPy's fixed costs stop mattering
 _FRACTION_BITS = 23  # of float32
+# Bounds on one search, for planning in under a second and 100 MiB: the patterns that it may try,
+# and the columns of all their matrices. A few are tried whatever their size.
+_MOST_PATTERNS, _MOST_COLUMNS, _FEW_PATTERNS = 256, 1 << 16, 8
+_COLUMN_NS = 2  # to load a column of a matrix, in float32 on trn1
+_STRETCH_NS = 1500  # about what one more stretch costs: five transfers
 
 
 class Stretch(NamedTuple):
@@ -45,6 +54,32 @@ class Stretch(NamedTuple):
         return ceil_div(self.length, self.period.outputs)
 
 
+def stretches_of(problem: LongAxis) -> list[Stretch] | None:
+    """Stretches that cover the results, or None unless most of those repeat."""
+    # A longer period drifts less, and so needs fewer stretches, but each has a larger matrix.
+    rule, options = problem.rule, []
+    # Tables for the whole axis take about one floor longer, which pays for only so many stretches.
+    most = _FEW_PATTERNS + int(problem.nbytes / problem.chip.bytes_per_ns / _STRETCH_NS)
+    for period in periods(rule):
+        count = 1 + drift(rule, period) * period.outputs  # One ends where a phase crosses an input.
+        columns = period.outputs if isinstance(rule, Nearest) else max(period) * problem.inner
+        allowed = min(most, _MOST_PATTERNS, max(_MOST_COLUMNS // columns, _FEW_PATTERNS))
+        if count < allowed and max(period) * problem.inner <= MAX_FREE_COUNT:
+            options.append((count * (_STRETCH_NS + _COLUMN_NS * columns), period, allowed))
+    if not options:
+        return None
+    _, period, allowed = min(options)
+    found = repeating(RepeatedTaps(rule, period, 0, problem.slack, problem.guarded), allowed)
+    found = _covering(problem, map(_transposed, found) if problem.backward else found)
+    repeated = sum(stretch.length for stretch in found if stretch.pattern)
+    return found if 2 * repeated >= problem.results else None
+
+
+def drift(rule: Rule, period: Period) -> float:
+    """By how many inputs the rule leaves the period behind, over the whole axis."""
+    return abs(float(step_of(rule) - Fraction(period.inputs, period.outputs))) * rule.out_len
+
+
 def periods(rule: Rule) -> set[Period]:
     """The best approximations to the rule's step, of several lengths."""
     ratios = {step_of(rule).limit_denominator(longest) for longest in _LONGEST_PERIODS}
@@ -60,20 +95,18 @@ def periods(rule: Rule) -> set[Period]:
     return {period for period in found if 3 * period.outputs <= rule.out_len}
 
 
-def repeating(
-    rule: Rule, period: Period, pattern_at: Callable[[int], RepeatedTaps], most: int
-) -> list[Stretch] | None:
-    """The forward stretches that repeat, in order; None if `most` patterns do not cover them."""
-    shortest = max(
-        2 * period.outputs, ceil(max(_SHORTEST, rule.width) / max(float(step_of(rule)), 1))
-    )
+def repeating(like: RepeatedTaps, most: int) -> list[Stretch]:
+    """The forward stretches with patterns `like` one, in order; none if `most` are too few."""
+    rule, period = like.rule, like.period
+    least = ceil(max(_SHORTEST, rule.width) / max(float(step_of(rule)), 1))
+    shortest = max(2 * period.outputs, least)
     marks, found, pending = _marks(rule, period), [], [(0, rule.out_len)]
     while pending := [(low, high) for low, high in pending if high - low >= shortest]:
         if (most := most - 1) < 0:
-            return None
+            return []
         low, high = pending.pop()
         start = end = origin = (low + high - period.outputs) // 2
-        pattern = pattern_at(origin)
+        pattern = replace(like, origin=origin)
         if not pattern.differs(origin + np.arange(period.outputs)).any():
             start = _first_difference(pattern, origin + period.outputs - 1, low - 1, marks) + 1
             end = _first_difference(pattern, origin, high, marks)
@@ -113,7 +146,7 @@ def _first_difference(pattern: RepeatedTaps, origin: int, limit: int, marks: np.
     return origin + sign * bad
 
 
-def transposed(stretch: Stretch) -> Stretch:
+def _transposed(stretch: Stretch) -> Stretch:
     """The inputs that only this stretch reads, and that its pattern would if it went on."""
     start, end, period, pattern = stretch
     assert pattern is not None
@@ -124,47 +157,57 @@ def transposed(stretch: Stretch) -> Stretch:
     return Stretch(int(low), int(high), Period(period.inputs, period.outputs), pattern)
 
 
-def covering(stretches: list[Stretch], length: int) -> list[Stretch]:
-    """Those that hold a whole period, and plain stretches for what is left of `length`."""
+def _covering(problem: LongAxis, stretches: Iterable[Stretch]) -> list[Stretch]:
+    """Those that hold a whole period, and plain stretches for what is left of the results."""
     result, done = [], 0
-    for stretch in stretches:
-        start = max(stretch.start, done)  # Inputs that nothing reads may be in two.
-        if stretch.end - start >= stretch.period.outputs:
-            result += [Stretch.plain(done, start), stretch._replace(start=start)]
-            done = stretch.end
-    return [stretch for stretch in (*result, Stretch.plain(done, length)) if stretch.length]
+    for start, end, period, pattern in stretches:
+        start = max(start, done)  # Inputs that nothing reads may be in two.
+        stretch = Stretch(start, end, period, pattern)
+        if stretch.length < period.outputs:
+            continue
+        weights = StretchWeights(problem, stretch)
+        if weights.start + weights.window(stretch.periods) > problem.sources:
+            end -= stretch.length % period.outputs  # A period that is cut short is loaded whole.
+        result += [Stretch.plain(done, start), stretch._replace(end=end)]
+        done = end
+    return [
+        stretch for stretch in (*result, Stretch.plain(done, problem.results)) if stretch.length
+    ]
 
 
 class StretchWeights:
-    """The weights of the first `length` results of a stretch, in either direction.
+    """The weights of the first few `periods` of a stretch, in either direction.
 
-    Result `i`, counted from the stretch's start, reads the sources from `first[i]` to `end[i]`.
+    Result `i`, counted from the stretch's start, reads the sources from `first[i]` to `end[i]`. The
+    first period's window, which is never empty, begins at `start`.
     """
 
-    def __init__(self, rule: Rule, stretch: Stretch, length: int, backward: bool) -> None:
-        self._results, self._backward = stretch.start + np.arange(length), backward
-        outs = self._results
-        if backward:
+    def __init__(self, problem: LongAxis, stretch: Stretch, periods: int = 1) -> None:
+        self.problem, self.stretch, rule, outputs = (
+            problem,
+            stretch,
+            problem.rule,
+            stretch.period.outputs,
+        )
+        outs = self._results = stretch.start + np.arange(periods * outputs)
+        if problem.backward:
             step, reach = step_of(rule), rule.width + 4
             low = int((stretch.start - reach) / step) - _rounding(rule)
-            high = int((stretch.start + length + reach) / step) + _rounding(rule)
+            high = int((stretch.start + periods * outputs + reach) / step) + _rounding(rule)
             outs = np.arange(min(max(low, 0), rule.out_len - 1), min(high, rule.out_len))
-        self._band = band = (
-            stretch.pattern.continued(outs) if stretch.pattern else taps_of(rule, outs)
-        )
-        self._first_out, self.layers = outs[0], band.layers
+        band = stretch.pattern.continued(outs) if stretch.pattern else taps_of(rule, outs)
+        self._band, self._first_out, self.layers = band, outs[0], band.layers
         self.first, self.end = band.first, band.end
-        if backward:
+        if problem.backward:
             self.first = outs[0] + np.searchsorted(band.end, self._results, "right")
             self.end = outs[0] + np.searchsorted(band.first, self._results, "right")
+        reading = np.flatnonzero(self.end[:outputs] > self.first[:outputs])
+        self.start = int(self.first[reading[0]] if len(reading) else outs[0])
+        self._window = int(self.end[reading[-1]]) - self.start if len(reading) else 1
 
-    def window(self, length: int) -> tuple[int, int]:
-        """The first source that `length` results read, and how many follow: at least one."""
-        reads = self.end[:length] > self.first[:length]
-        if not reads.any():
-            return int(self._first_out), 1
-        start = int(self.first[:length][reads][0])
-        return start, int(self.end[:length][reads][-1]) - start
+    def window(self, periods: int) -> int:
+        """How many sources so many periods read."""
+        return self._window + (periods - 1) * self.stretch.period.inputs
 
     def reads(self, sources: np.ndarray, results: np.ndarray) -> np.ndarray:
         return (sources >= self.first[results]) & (sources < self.end[results])
@@ -173,7 +216,7 @@ class StretchWeights:
         """What `layers`, of the same outputs as `self.layers`, hold wherever it `reads`."""
         band = self._band
         outs, ins = results, sources
-        if self._backward:
+        if self.problem.backward:
             outs = np.clip(sources - self._first_out, 0, len(band.first) - 1)
             ins = self._results[results]
         if layers.shape[2] == 1:

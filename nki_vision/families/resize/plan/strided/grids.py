@@ -22,7 +22,7 @@ class Grid(NamedTuple):
     dims: tuple[TileDim, ...]
 
 
-def covers(points: list[Point]) -> list[list[Grid]]:
+def grid_covers(points: list[Point]) -> list[list[Grid]]:
     """Ways to cover `points`. Short lags keep strides small; the best lag needs fewest lines."""
     if len(points) == 1:
         return [[Grid(*points[0], ())]]

@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from nki_vision import cost
-from nki_vision.families.resize import records
+from nki_vision.families.resize.plan.jobs import total
 from nki_vision.families.resize.plan.problem import Dtype, PassProblem
 from nki_vision.families.resize.plan.strided.steps import AxisGroups, StridedStage, strain
-from nki_vision.families.resize.plan.tables import Numbering
 from nki_vision.families.resize.plan.taps.table import Taps
-from nki_vision.families.resize.plan.work import StageWork, total
 from nki_vision.hardware import BFLOAT16, FLOAT32
 
 # One stage for several axes has an instruction for every mix of their grids.
@@ -58,10 +55,8 @@ class StridedStages:
     def _factored(self, table: Taps) -> list[AxisGroups | None]:
         """An average adds without multiplying, and scales once for all its axes."""
         if table.key not in self._factors:
-            problem = self.problem
-            factors = (
-                table.factors(problem.takes_means) if problem.averages else (None, table, None)
-            )
+            averages, means = self.problem.averages, self.problem.takes_means
+            factors = table.factors(means) if averages else (None, table, None)
             groups = [AxisGroups(f) if f and not f.is_identity else None for f in factors]
             self.effort += sum(g.table.out_len + _GRID_EFFORT * g.grids for g in groups if g)
             self._factors[table.key] = groups
@@ -103,11 +98,9 @@ class StridedStages:
                 dtype = dst
             elif not all(table.is_copy for table in tables):
                 # A mean's divisor can allow for one rounding of its count, but not for two.
-                miscounts = (
-                    problem.takes_means and terms > _BFLOAT16_COUNTS and part is not parts[-1]
-                )
+                miscounts = problem.takes_means and terms > _BFLOAT16_COUNTS
                 is_narrow = problem.operand_dtype == problem.dst_dtype == BFLOAT16
-                dtype = BFLOAT16 if is_narrow and not miscounts else FLOAT32
+                dtype = BFLOAT16 if is_narrow and (part is parts[-1] or not miscounts) else FLOAT32
             stages.append(StridedStage(problem, shape, part.axes, src, dtype, part.divides))
             shape, src = stages[-1].shape, dtype
             self.effort += _STAGE_EFFORT + prod(len(axis.alike) for axis in part.axes.values())
@@ -127,26 +120,3 @@ def _in_order(tables: dict[int, Any]) -> list[int]:
         return grows, -at if grows else at
 
     return sorted(tables, key=order)
-
-
-class Widening:
-    """DMA can widen bytes too, but at the price of the wider dtype. Two engines take half each."""
-
-    def __init__(self, problem: PassProblem, length: int) -> None:
-        self.length, self._dtype = length, problem.operand_dtype
-        times = [
-            cost.compute_ns(problem.chip, engine, length / 2) for engine in ("vector", "scalar")
-        ]
-        serial_ns = max(times) + cost.result_ns(problem.chip, "vector")
-        self.work = StageWork(0, times[0], times[1], serial_ns, 2, length * self._dtype.itemsize)
-
-    def record(self, number: Numbering) -> Any:
-        half, kernel, steps = self.length // 2, records, []
-        for op, start, end in (("scale", 0, half), ("copy", half, self.length)):
-            dst, src = (
-                kernel.StepOperand(tile, start, ((1, end - start),)) for tile in ("output", "input")
-            )
-            if end > start:
-                steps.append(kernel.StridedStep(op, dst, src, None, 1.0))
-        work = kernel.StridedSteps(False, False, None, tuple(steps))
-        return kernel.ResizeStage("strided", self.length, self._dtype.name, work)

@@ -8,20 +8,21 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
 from math import inf, prod
+from typing import NamedTuple
 
 import numpy as np
 
 from nki_vision import cost
-from nki_vision.families.resize.plan.jobs import LoadedTile, PlannedJob, PlannedProgram
+from nki_vision.families.resize.plan.jobs import PlannedJob, PlannedProgram
 from nki_vision.families.resize.plan.problem import PassProblem
-from nki_vision.families.resize.plan.search import TapsLoad, TilingSearch
+from nki_vision.families.resize.plan.search import TilingSearch
 from nki_vision.families.resize.plan.strided.stages import StridedStages
-from nki_vision.families.resize.plan.tables import TapsFormat
 from nki_vision.families.resize.plan.taps.cuts import Cut, Kinds, TapAxis, box_dims
 from nki_vision.families.resize.plan.taps.table import Taps
 from nki_vision.families.resize.plan.transfers import Transfers, strips_of
 from nki_vision.hardware import FLOAT32, PARTITIONS
 from nki_vision.planning.patterns import ceil_div, offsets_of
+from nki_vision.planning.pipeline import TableTime
 from nki_vision.planning.search import TOO_LARGE, descend, ladder
 from nki_vision.planning.transfers import price_ranges
 
@@ -41,10 +42,8 @@ def add_tilings(search: TilingSearch) -> None:
     # The boxes of a chosen tiling are listed, so a huge batch of small planes has several in each.
     fitting = problem.job_bytes // (16 * (outer.src_stride + outer.dst_stride))
     fewest = min(problem.outer // _MOST_BLOCKS, fitting, _MOST_PLANES_IN_A_BOX)
-    options = [
-        [outer.cut(n) for n in ladder(min(problem.outer, _MOST_PLANES_IN_A_BOX)) if n >= fewest]
-    ]
-    options += [_cuts(problem, axis) for axis in others]
+    planes = [n for n in ladder(min(problem.outer, _MOST_PLANES_IN_A_BOX)) if n >= fewest]
+    options = [list(map(outer.cut, planes)), *(_cuts(problem, axis) for axis in others)]
     if all(options):
         # Thin blocks on the leading axes, and the longest on the rest.
         starts = [
@@ -69,21 +68,29 @@ def _cuts(problem: PassProblem, axis: TapAxis) -> list[Cut]:
     return [axis.by_source, *cuts] if repeats else cuts
 
 
-def _tiles(boxes: int, slots: int) -> list[tuple[int, int, int]]:
-    """(how many, partitions, slots) of the tiles that hold so many boxes."""
-    full, rest = divmod(boxes, PARTITIONS * slots)
-    tiles = (
-        (full, PARTITIONS, slots),
-        (1, PARTITIONS, rest // PARTITIONS),
-        (1, rest % PARTITIONS, 1),
-    )
-    return [tile for tile in tiles if all(tile)]
+class _EqualTiles(NamedTuple):
+    """A `number` of tiles that hold the boxes of some `kinds`, from the `first` on."""
+
+    kinds: Kinds
+    first: int
+    number: int
+    partitions: int
+    slots: int
 
 
-def _kinds(cuts: Sequence[Cut]) -> Iterator[tuple[Kinds, int]]:
-    """Each kind of box, and how many there are."""
+def _tiles(cuts: Sequence[Cut], slots: int) -> Iterator[_EqualTiles]:
+    """Boxes of one kind fill whole tiles, then some slots of one, and then some partitions."""
     for kinds in product(*(range(len(cut.counts)) for cut in cuts)):
-        yield kinds, prod(cut.counts[kind] for cut, kind in zip(cuts, kinds))
+        boxes, first = prod(cut.counts[kind] for cut, kind in zip(cuts, kinds)), 0
+        full, rest = divmod(boxes, PARTITIONS * slots)
+        shapes = (
+            (full, PARTITIONS, slots),
+            (1, PARTITIONS, rest // PARTITIONS),
+            (1, rest % PARTITIONS, 1),
+        )
+        for shape in filter(all, shapes):
+            yield _EqualTiles(kinds, first, *shape)
+            first += prod(shape)
 
 
 def _offsets(cuts: Sequence[Cut], kinds: Kinds, boxes: int) -> np.ndarray:
@@ -109,18 +116,16 @@ class _StridedTilings:
             return TOO_LARGE * (1 + overflow)
         if prod(len(cut.counts) for cut in cuts) > _MOST_KINDS:
             return inf
-        if guess := self.search.bound(
-            *self._least_ns(cuts, slots), self.stages.effort // _EFFORT_OF_A_PRICE
-        ):
+        priced = self.stages.effort // _EFFORT_OF_A_PRICE
+        if guess := self.search.bound(*self._least_ns(cuts, slots), priced):
             return guess
         typical = []
-        for kinds, boxes in _kinds(cuts):
-            for count, partitions, used in _tiles(boxes, slots):
-                offsets = _offsets(cuts, kinds, partitions * used).reshape(2, partitions, used)
-                self.stages.effort += _EFFORT_OF_A_PRICE + used
-                typical.append((count, self._program(cuts, kinds, *offsets)))
+        for kinds, _, count, partitions, used in _tiles(cuts, slots):
+            offsets = _offsets(cuts, kinds, partitions * used).reshape(2, partitions, used)
+            self.stages.effort += _EFFORT_OF_A_PRICE + used
+            typical.append((count, self._program(cuts, kinds, *offsets)))
         build = partial(self._jobs, cuts, slots)
-        return self.search.add("strided", typical, TapsLoad(TapsFormat(FLOAT32)), build)
+        return self.search.add("strided", typical, TableTime(0, 0), build)
 
     def _least_ns(self, cuts: Sequence[Cut], slots: int) -> tuple[float, float]:
         """For DMA and for Vector, a lower bound from the runs, additions and instructions."""
@@ -133,17 +138,16 @@ class _StridedTilings:
         terms = sum(
             (table.width - 1) * min(table.out_len / max(table.in_len, 1), 1) for table in tables
         )
-        for kinds, boxes in _kinds(cuts):
-            sides = zip(box_dims(cuts, kinds), (problem.src_dtype, problem.dst_dtype))
-            sizes = []
-            for dims, dtype in sides:
-                sizes.append(prod(dim.length for dim in dims))
-                for count, partitions, used in _tiles(boxes, slots) if sizes[-1] else ():
-                    run = dims[-1].length if len(dims) > 1 else sizes[-1] * used
-                    runs, nbytes = sizes[-1] * used / run, run * dtype.itemsize
-                    dma_ns += count * price_ranges(chip, (partitions,), runs, nbytes).ns
-            for count, _, used in _tiles(boxes, slots) if sizes[0] else ():
-                vector_cycles += count * max(used * min(sizes) * terms / 2, steps * cost.MIN_CYCLES)
+        for kinds, _, count, partitions, used in _tiles(cuts, slots):
+            boxes = box_dims(cuts, kinds)
+            sizes = [used * prod(dim.length for dim in dims) for dims in boxes]
+            for dims, size, dtype in zip(boxes, sizes, (problem.src_dtype, problem.dst_dtype)):
+                if size:
+                    run = dims[-1].length if len(dims) > 1 else size
+                    moved = price_ranges(chip, (partitions,), size / run, run * dtype.itemsize)
+                    dma_ns += count * moved.dma_ns
+            if sizes[0]:
+                vector_cycles += count * max(min(sizes) * terms / 2, steps * cost.MIN_CYCLES)
         return dma_ns, vector_cycles / chip.vector_ghz
 
     def _program(
@@ -158,7 +162,7 @@ class _StridedTilings:
         in_box, out_box = box_dims(cuts, kinds)
         return PlannedProgram(
             problem,
-            LoadedTile(partitions, max(slots * prod(in_lens), 1), problem.src_dtype),
+            (partitions, max(slots * prod(in_lens), 1)),
             Transfers(problem, sources, in_box, problem.src_dtype),
             self.stages.of(shape, tables, problem.src_dtype, problem.dst_dtype),
             Transfers(problem, strips_of(dst), out_box, problem.dst_dtype),
@@ -166,15 +170,13 @@ class _StridedTilings:
 
     def _jobs(self, cuts: Sequence[Cut], slots: int) -> list[PlannedJob]:
         jobs = []
-        for kinds, boxes in _kinds(cuts):
+        for kinds, first, count, partitions, used in _tiles(cuts, slots):
             programs: dict[bytes, PlannedProgram] = {}
-            remaining = _offsets(cuts, kinds, boxes)
-            for count, partitions, used in _tiles(boxes, slots):
-                for _ in range(count):
-                    offsets, remaining = np.split(remaining, [partitions * used], axis=1)
-                    bases = offsets.min(axis=1, keepdims=True)
-                    offsets = (offsets - bases).reshape(2, partitions, used)
-                    if (key := offsets.tobytes()) not in programs:
-                        programs[key] = self._program(cuts, kinds, *offsets)
-                    jobs.append(PlannedJob(programs[key], *bases.ravel().tolist()))
+            every = _offsets(cuts, kinds, first + count * partitions * used)[:, first:]
+            for offsets in np.split(every, count, axis=1):
+                bases = offsets.min(axis=1, keepdims=True)
+                offsets = (offsets - bases).reshape(2, partitions, used)
+                if (key := offsets.tobytes()) not in programs:
+                    programs[key] = self._program(cuts, kinds, *offsets)
+                jobs.append(PlannedJob(programs[key], *bases.ravel().tolist()))
         return jobs

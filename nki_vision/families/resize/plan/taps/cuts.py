@@ -7,7 +7,7 @@ of blocks, `lengths` its inputs and outputs, `table` its taps and `first_of` its
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from math import prod
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from nki_vision.families.resize.plan.dims import TileDim, box
 from nki_vision.families.resize.plan.taps.table import Taps
+from nki_vision.planning.patterns import ceil_div
 
 # Starting a DMA run takes as long as moving 300 to 600 bytes, so a shorter gap is cheaper to load.
 _LONGEST_GAP_TO_LOAD = 256
@@ -33,7 +34,7 @@ class TapAxis:
         self.in_len = source.in_len if isinstance(source, Taps) else source
         self.out_len = source.out_len if isinstance(source, Taps) else source
         self.src_stride, self.dst_stride, self.in_hbm = src_stride, dst_stride, in_hbm
-        self._cuts: dict[tuple[int, int], Cut] = {}
+        self._cut = cache(self._new_cut)
 
     @classmethod
     def packed(cls, sources: Sequence[Taps | int], in_hbm: bool = True) -> list["TapAxis"]:
@@ -47,14 +48,14 @@ class TapAxis:
 
     def cut(self, length: int, even: int = 0) -> "Cut":
         """Blocks of `length` outputs. If `even`, all windows are widened to one multiple of it."""
-        key = min(length, self.out_len), even
-        if key not in self._cuts:
-            self._cuts[key] = (
-                TapCut(self, np.arange(0, self.out_len, key[0]), even)
-                if self.taps
-                else _PlainCut(self, *key)
-            )
-        return self._cuts[key]
+        return self._cut(min(length, self.out_len), even)
+
+    def _new_cut(self, length: int, even: int) -> "Cut":
+        return (
+            TapCut(self, np.arange(0, self.out_len, length), even)
+            if self.taps
+            else _PlainCut(self, length, even)
+        )
 
     @cached_property
     def by_source(self) -> "Cut":
@@ -73,10 +74,12 @@ class _PlainCut:
 
     def __init__(self, axis: TapAxis, length: int, even: int) -> None:
         full, rest = divmod(axis.out_len, length)
-        self.axis, self.blocks = axis, full + (rest > 0)
+        self.axis, self.blocks = axis, ceil_div(axis.out_len, length)
         self.longest = self.window = length
-        self.counts = [full] + [1] * (rest > 0)
-        self.lengths = [(length, length)] + [(length if even else rest, rest)] * (rest > 0)
+        self.counts, self.lengths = [full], [(length, length)]
+        if rest:
+            self.counts.append(1)
+            self.lengths.append((length if even else rest, rest))
 
     def locate(self, blocks: np.ndarray) -> Places:
         axis, starts = self.axis, blocks * self.longest
@@ -111,7 +114,7 @@ class TapCut:
             self.window = min(self.window + -self.window % even, axis.in_len)
             self.in_start = np.minimum(self.in_start, axis.in_len - self.window)
             self.in_len = np.full(self.blocks, self.window)
-        self._tables: dict[int, Taps] = {}
+        self.table = cache(self._table)
 
     @cached_property
     def kinds(self) -> np.ndarray:
@@ -141,13 +144,10 @@ class TapCut:
     def first_of(self, kind: int, most: int) -> np.ndarray:
         return np.flatnonzero(self.kinds == kind)[:most]
 
-    def table(self, kind: int) -> Taps:
-        if kind not in self._tables:
-            (block,) = self.first_of(kind, 1)
-            outs = slice(self.out_start[block], self.out_start[block] + self.out_len[block])
-            window = int(self.in_start[block]), int(self.in_len[block])
-            self._tables[kind] = self._taps.part(outs, *window)
-        return self._tables[kind]
+    def _table(self, kind: int) -> Taps:
+        (block,) = self.first_of(kind, 1)
+        outs = slice(self.out_start[block], self.out_start[block] + self.out_len[block])
+        return self._taps.part(outs, int(self.in_start[block]), int(self.in_len[block]))
 
 
 Cut = _PlainCut | TapCut
@@ -159,6 +159,12 @@ def locate(cuts: Sequence[Cut], count: int | None = None) -> Places:
     numbers = np.unravel_index(np.arange(count or prod(blocks)), blocks)
     src, dst, kinds = zip(*(cut.locate(blocks) for cut, blocks in zip(cuts, numbers)))
     return np.sum(src, axis=0), np.sum(dst, axis=0), np.stack(kinds, axis=1)
+
+
+def places(cuts: Sequence[Cut]) -> list[tuple[int, int, Kinds]]:
+    """`locate`, box by box."""
+    src, dst, kinds = locate(cuts)
+    return list(zip(src.tolist(), dst.tolist(), map(tuple, kinds.tolist())))
 
 
 def box_dims(cuts: Sequence[Cut], kinds: Kinds) -> tuple[list[TileDim], list[TileDim]]:

@@ -139,9 +139,8 @@ class Taps:
     @cached_property
     def is_unweighted(self) -> bool:
         """Whether each output is a plain sum of its inputs."""
-        return self.contrary is None and np.count_nonzero(self.weights == 1) == int(
-            self.count.sum()
-        )
+        ones = np.count_nonzero(self.weights == 1)
+        return self.contrary is None and ones == int(self.count.sum())
 
     @property
     def is_copy(self) -> bool:
@@ -218,18 +217,12 @@ class Taps:
         return words.tobytes()
 
     def dense(self) -> np.ndarray:
-        """The table as an `[in_len, out_len]` matrix. Only for blocks of a table."""
-        outs, ins, values = _nonzero(self.first, self.weights)
-        matrix = np.zeros((self.in_len, self.out_len), np.float32)
-        matrix[ins, outs] = values
-        return matrix
-
-    def dense_signs(self) -> np.ndarray:
-        """`[2, in_len, out_len]`: where a weight is positive, and where one is negative."""
+        """`[3, in_len, out_len]`: the weights, where one is positive, and where one is negative."""
         outs, ins, values = self.entries()
-        signs = np.zeros((2, self.in_len, self.out_len), bool)
-        signs[np.signbit(values).astype(int), ins, outs] = True
-        return signs
+        layers = np.zeros((3, self.in_len, self.out_len), np.float32)
+        np.add.at(layers[0], (ins, outs), values)
+        layers[np.where(values > 0, 1, 2), ins, outs] = 1
+        return layers
 
     def narrowed(self, width: int, means: bool) -> list["Taps"]:
         """Tables of at most `width` taps that, applied in turn, equal this one.
