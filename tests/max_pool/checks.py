@@ -7,7 +7,8 @@ import numpy as np
 import nki_vision as nv
 from nki_vision import golden, runtime
 from nki_vision.bench.cases import Case
-from nki_vision.families.max_pool.plan import Kind, plan_max_pool
+from nki_vision.families.max_pool.plan.passes import Kind
+from nki_vision.families.max_pool.plan.planner import plan_max_pool
 from nki_vision.planning.limits import SizeLimitError
 from tests.support.compare import assert_close, assert_exact
 from tests.support.data import noise
@@ -73,7 +74,7 @@ def _saved_bytes(call):
 
 def instructions(plan):
     """The ops of a plan, each with its engine, and the memory and dtype of its result."""
-    groups = [group for share in plan.program.shares for group in share.groups]
+    groups = [group for share in plan.program.shares for group in share]
     sweeps = [sweep for group in groups for sweep in group.sweeps]
     return {
         (op.name, op.engine, op.dst.memory, op.dst.dtype) for sweep in sweeps for op in sweep.ops

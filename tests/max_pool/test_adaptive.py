@@ -7,8 +7,10 @@ import pytest
 
 import nki_vision as nv
 from nki_vision import runtime
-from nki_vision.families.max_pool.adaptive_indices import plan_source_indices
-from nki_vision.planning.limits import SizeLimitError
+from nki_vision.families.max_pool.plan.passes import Kind
+from nki_vision.families.max_pool.plan.planner import PoolCall, plan_max_pool
+from nki_vision.planning.plan import View
+from nki_vision.planning.window import Window
 from tests.golden import oracle
 from tests.support.compare import assert_exact
 from tests.support.data import fill, zeros
@@ -53,6 +55,7 @@ def test_every_small_size_of_a_line(length):
         ((1, 4, 3, 3), 7, "huge", "bfloat16", "channels_first"),
         ((2, 3, 7, 9, 8), (5, None, 6), "tiny_gaps", "float32", "channels_last"),
         ((1, 2, 8, 7, 10), (6, 5, 4), "ties", "float16", "channels_first"),
+        ((3, 3, 6, 5, 7), (8, 10, 7), "ties", "float32", "channels_last"),
         ((1, 2, 5003), 1300, "ties", "float32", "channels_first"),
         ((1, 1, 16418), 2, "ramp", "float32", "channels_first"),
     ],
@@ -99,23 +102,18 @@ def test_a_value_that_is_not_finite_reaches_only_its_windows(size, layout):
     assert_exact(dx.reshape(6, -1)[2:], want.reshape(6, -1)[2:])
 
 
-def test_indices_stay_exact_beyond_float32():
-    axes, rng = ((602, 1200, 400), (500, 600, 5), (1009, 1500, 300)), np.random.default_rng(0)
-    positions, sources = [], []
-    for length, expanded, windows in axes:
-        positions.append(np.append(rng.integers(0, expanded, 4000), [0, expanded - 1]))
-        window, offset = np.divmod(positions[-1], expanded // windows)
-        start, end = window * length // windows, -(-(window + 1) * length // windows)
-        sources.append(np.maximum(start + offset // 2, end - expanded // windows + offset))
-    lengths, expanded, _ = zip(*axes)
-    flat = np.ravel_multi_index(positions, expanded).astype(np.int32)
-    (got,) = runtime.launch(plan_source_indices(axes, flat.size, runtime.current_target()), [flat])
-    assert got.ravel().tolist() == np.ravel_multi_index(sources, lengths).tolist()
+def test_looked_up_indices_stay_exact_beyond_float32():
+    x = fill("ties", (1, 2, 6, 9, 12), np.float32)
+    windows = tuple(Window.slide(length, 3, 3, 0, 0, 1, False) for length in x.shape[2:])
+    view, target = View(2, x.shape[2:], 1), runtime.current_target()
+    call = PoolCall(windows, x.dtype, view, target, False, lambda flat: flat * 3_000_017)
+    _, got = runtime.launch(plan_max_pool(Kind.INDICES, call), [x])
+    _, want = nv.golden.max_pool3d(x, 3, return_indices=True)
+    assert got.ravel().tolist() == (want.ravel() * 3_000_017).tolist()
 
 
-def test_indices_past_that_are_refused():
-    with pytest.raises(SizeLimitError, match=r"overflow.*drop return_indices"):
-        plan_source_indices(((150_001, 300_000, 100_000),), 10**5, runtime.current_target())
+def test_indices_along_a_long_line():
+    check(fill("ties", (1, 1, 150_001), np.float32), 100_000, [nv])
 
 
 @pytest.mark.usefixtures("no_launch")

@@ -5,7 +5,8 @@ import pytest
 
 import nki_vision as nv
 from nki_vision import golden
-from nki_vision.families.max_pool.plan import plan_max_pool, schedules
+from nki_vision.families.max_pool.plan import schedules
+from nki_vision.families.max_pool.plan.planner import plan_max_pool
 from tests.max_pool.checks import assert_one_winner_each, gradient, pool, signs, spoiled, values
 from tests.support.compare import assert_exact
 from tests.support.data import fill
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.numeric
 def only_bands(monkeypatch):
     """The other methods are taken away, as bands win only on large tensors."""
     best = schedules.best_tiling
-    monkeypatch.setattr(schedules, "best_tiling", lambda job: job.method.is_banded and best(job))
+    monkeypatch.setattr(schedules, "best_tiling", lambda job: job.is_banded and best(job))
     monkeypatch.setattr(
         "nki_vision.families.max_pool.operators.plan_max_pool", plan_max_pool.__wrapped__
     )

@@ -78,7 +78,7 @@ def test_such_blocks_take_their_chips_own_paths(chip, dtype, used):
 def test_maxima_by_reduction(size, padding, layout, monkeypatch):
     """The other method is taken away, as reductions win by little on small tensors."""
     best = schedules.best_tiling
-    monkeypatch.setattr(schedules, "best_tiling", lambda job: job.method.reduces and best(job))
+    monkeypatch.setattr(schedules, "best_tiling", lambda job: job.reduces and best(job))
     problem = pool((3, 45, 21, 26), size, 1, padding)
     x = fill("normal", problem.shape, "bfloat16")
     with runtime.recording() as plans:

@@ -7,7 +7,8 @@ import pytest
 import nki_vision as nv
 from nki_vision import emulator, golden, runtime
 from nki_vision.families.max_pool import operators
-from nki_vision.families.max_pool.plan import plan_max_pool, schedules
+from nki_vision.families.max_pool.plan import schedules
+from nki_vision.families.max_pool.plan.planner import plan_max_pool
 from tests.max_pool.checks import (
     assert_one_winner_each,
     check,
@@ -100,8 +101,8 @@ def test_blocks_passes_and_cores_agree_beside_nan(
 def halving_rows(monkeypatch):
     """Two cores each take half of the rows, in several passes."""
     divisions, segmentations = schedules._divisions, schedules._segmentations
-    monkeypatch.setattr(schedules, "_divisions", lambda problem: [*divisions(problem)][-1:])
-    monkeypatch.setattr(schedules, "_segmentations", lambda chains: [*segmentations(chains)][-2:])
+    monkeypatch.setattr(schedules, "_divisions", lambda whole: [*divisions(whole)][-1:])
+    monkeypatch.setattr(schedules, "_segmentations", lambda dims: [*segmentations(dims)][-2:])
     monkeypatch.setattr(operators, "plan_max_pool", plan_max_pool.__wrapped__)
 
 
@@ -123,7 +124,7 @@ def test_cores_that_halve_the_rows_agree_beside_nan(problem, dtype, maximum_mean
         assert_one_winner_each(problem, gradient(nv, problem, dy, x, LAST), dy, x)
         x[np.isnan(x)] = -np.inf
         check(problem, x, LAST)
-    assert all(share.scratch for plan in plans for share in plan.program.shares)
+    assert all(plan.program.scratch and all(plan.program.shares) for plan in plans)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -18,8 +18,8 @@ from tests.support.targets import TARGETS, emulating, with_sbuf
 
 
 def tiles(plan):
-    groups = plan.program.shares[0].groups
-    return sum(len(range(each.first_row, each.end_row, each.rows_in_tile)) for each in groups)
+    groups = plan.program.shares[0]
+    return sum(len(range(group.first_row, group.end_row, group.rows_in_tile)) for group in groups)
 
 
 @pytest.mark.numeric
@@ -62,9 +62,9 @@ def test_any_pool_in_small_tiles(problem, dtype, layout, target, sbuf_bytes):
     ("problem", "layout", "cores", "strategies"),
     [
         (pool((4, 32, 56, 56), 3, 2, 1), FIRST, 1, "gradient"),
-        (pool((8, 256, 20, 20), 5, 1, 2), LAST, 1, "record+replay+gradient"),
-        (pool((4, 19, 10, 16, 16), 3, 1), LAST, 2, "record+replay+values+gradient"),
-        (pool((1, 1, 90_000), 90_000), FIRST, 1, "record+replay+gradient"),
+        (pool((8, 256, 20, 20), 5, 1, 2), LAST, 1, "record+gradient+replay"),
+        (pool((4, 19, 10, 16, 16), 3, 1), LAST, 2, "record+values+gradient+replay"),
+        (pool((1, 1, 90_000), 90_000), FIRST, 1, "record+gradient+replay"),
     ],
     ids=label,
 )
@@ -80,17 +80,17 @@ def test_each_way_to_split_a_gradient_into_passes(problem, layout, cores, strate
 def test_two_cores_split_several_passes_by_images_or_by_channels(shape):
     with emulating("trn2", 2):
         *_, backward = check(pool(shape, shape[-1]), noise(shape, np.float32), LAST)
-    assert all(share.scratch for share in backward.program.shares)
+    assert backward.program.scratch and all(backward.program.shares)
 
 
 def test_a_tiling_that_overflows_sbuf_is_made_again_smaller(monkeypatch):
     rooms, search = [], planner.schedules_for
 
-    def optimistic(problem):
-        chip = problem.method.chip
+    def optimistic(wholes):
+        chip = wholes[0].chip
         rooms.append(chip.sbuf_bytes)
         roomier = replace(chip, sbuf_bytes=4 * chip.sbuf_bytes)
-        return search(problem._replace(method=problem.method._replace(chip=roomier)))
+        return search([whole._replace(chip=roomier) for whole in wholes])
 
     monkeypatch.setattr(planner, "schedules_for", optimistic)
     problem = pool((2, 64, 29, 37), 3, 2, 1)
@@ -114,6 +114,12 @@ def test_a_launch_whose_windows_are_all_padding_is_still_given_a_tensor():
 def test_a_long_dilated_window(stride):
     problem = pool((1, 2, 8000), 1000, stride, dilation=2)
     check(problem, fill("ties", problem.shape, np.float32))
+
+
+def test_the_blocks_between_distant_windows_share_tiles():
+    problem = pool((1, 2, 90_000), 3, 60_000)
+    *_, backward = check(problem, noise(problem.shape, np.float32))
+    assert tiles(backward) < 10
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 2, 184, 182), (1, 2, 2, 33_000)])

@@ -11,30 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nki_vision.families.max_pool.adaptive_indices import plan_source_indices
-from nki_vision.families.max_pool.operators import (
-    MAX_POOL,
-    MAX_POOL_BACKWARD,
-    MAX_POOL_WITH_INDICES,
-)
+from nki_vision.families.max_pool import operators
+from nki_vision.families.max_pool.plan.passes import Kind
 from nki_vision.families.max_pool.plan.stages import MAX_SPAN
 from nki_vision.families.resize.plan.modes import Nearest, Weighted
 from nki_vision.families.resize.work import resize
-from nki_vision.hardware import INT32, TensorSpec
-from nki_vision.planning.patterns import ceil_div
+from nki_vision.planning.patterns import ceil_div, packed_strides
 from nki_vision.specification.arguments import Given, check_gradient
 from nki_vision.specification.arrays import run
-from nki_vision.specification.operator import (
-    Composition,
-    Example,
-    Image,
-    Operator,
-    Step,
-    Work,
-    like_input,
-)
+from nki_vision.specification.operator import Composition, Example, Image, Step, Work
 from nki_vision.specification.ranks import of_rank
-from nki_vision.specification.windows import Sizes, adapted, adaptive_lengths
+from nki_vision.specification.windows import Sizes, adapted, adaptive_lengths, pooling_windows
 
 
 @dataclass(frozen=True)
@@ -49,6 +36,18 @@ class Expansion(Nearest):
         start = window * self.in_len // self.windows
         end = ceil_div((window + 1) * self.in_len, self.windows)
         return np.maximum(start + offset // 2, end - size + offset), np.ones(1)
+
+
+@dataclass(frozen=True)
+class SourcePositions:
+    """From flat positions in an expanded image to those that they copy."""
+
+    rules: tuple[Expansion, ...]
+
+    def __call__(self, flat: np.ndarray) -> np.ndarray:
+        positions = np.unravel_index(flat, [rule.out_len for rule in self.rules])
+        sources = [rule.weighted(outs)[0] for rule, outs in zip(self.rules, positions)]
+        return np.dot(packed_strides([rule.in_len for rule in self.rules]), sources)
 
 
 class EvenWindows(NamedTuple):
@@ -74,60 +73,47 @@ def _even_windows(length: int, windows: int) -> EvenWindows:
     return EvenWindows(windows * size, size, size)
 
 
-def _compose(pool: Operator, given: Given, output_size: Sizes) -> Work | Composition:
-    """`pool` is the regular operator that has the same tensors."""
+def _compose(kind: Kind, given: Given, output_size: Sizes) -> Work | Composition:
     counts = adaptive_lengths(given, output_size, least=0)
-    (output,) = adapted(given, output_size)
-    if pool is MAX_POOL_BACKWARD:
-        check_gradient(given, "grad_output", output)
+    if kind.scatters:
+        check_gradient(given, "grad_output", *adapted(given, output_size))
     if 0 in counts:
         return Composition(())
     lengths, sizes, strides, padding = zip(*map(_even_windows, given.spatial, counts))
     expanded = given.resized(lengths)
     larger = given._replace(shape=expanded.shape, tensors={**given.tensors, "input": expanded})
-    pooling = pool.check(larger, sizes, strides, padding)
-    assert isinstance(pooling, Work)
+    windows = pooling_windows(larger, sizes, strides, padding, 1, False)
     if lengths == given.spatial:
-        return pooling
+        return operators.pool_work(kind, given, windows)
     rules = [
         Expansion(before, after, before / after, False, before if before == after else count)
         for before, after, count in zip(given.spatial, lengths, counts)
     ]
     expand = Step(resize(given, rules, False), ("input",), ("expanded",))
-    if pool is MAX_POOL:
-        return Composition((expand, Step(pooling, ("expanded",), ("output",))), (expanded,))
-    if pool is MAX_POOL_BACKWARD:
-        scatter = Step(pooling, ("expanded", "grad_output"), ("grad_expanded",))
-        adjoint = resize(given._replace(adjoint=True), rules, False)
-        fold = Step(adjoint, ("grad_expanded",), ("grad_input",))
-        return Composition((expand, scatter, fold), (expanded, expanded))
-    axes = tuple(zip(given.spatial, lengths, counts))
-    source_indices = Work(lambda _, target: plan_source_indices(axes, output.size, target))
-    select = Step(pooling, ("expanded",), ("output", "expanded_indices"))
-    relocate = Step(source_indices, ("expanded_indices",), ("indices",))
-    return Composition((expand, select, relocate), (expanded, output._replace(dtype=INT32)))
+    pooling = operators.pool_work(kind, larger, windows, SourcePositions(tuple(rules)))
+    if not kind.scatters:
+        results = ("output", "indices") if kind is Kind.INDICES else ("output",)
+        return Composition((expand, Step(pooling, ("expanded",), results)), (expanded,))
+    scatter = Step(pooling, ("expanded", "grad_output"), ("grad_expanded",))
+    adjoint = resize(given._replace(adjoint=True), rules, False)
+    fold = Step(adjoint, ("grad_expanded",), ("grad_input",))
+    return Composition((expand, scatter, fold), (expanded, expanded))
 
 
-def _values_and_indices(given: Given, output_size: Sizes) -> tuple[TensorSpec, ...]:
-    (values,) = adapted(given, output_size)
-    return values, values._replace(dtype=INT32)
-
-
-ADAPTIVE_MAX_POOL_WITH_INDICES = Operator(
+ADAPTIVE_MAX_POOL_WITH_INDICES = replace(
+    operators.MAX_POOL_WITH_INDICES,
     name="adaptive_max_pool_with_indices",
     function="adaptive_max_pool{rank}d",
     inputs={"input": Image()},
-    results={"output": Image(), "indices": Image()},
-    check=partial(_compose, MAX_POOL_WITH_INDICES),
-    shapes=_values_and_indices,
+    check=partial(_compose, Kind.INDICES),
+    shapes=partial(operators.with_indices, adapted),
     gradient="adaptive_max_pool_backward",
-    takes_rank=True,
 )
 ADAPTIVE_MAX_POOL = replace(
     ADAPTIVE_MAX_POOL_WITH_INDICES,
     name="adaptive_max_pool",
     results={"output": Image()},
-    check=partial(_compose, MAX_POOL),
+    check=partial(_compose, Kind.VALUES),
     shapes=adapted,
     with_indices=ADAPTIVE_MAX_POOL_WITH_INDICES,
     examples=(
@@ -136,14 +122,11 @@ ADAPTIVE_MAX_POOL = replace(
         Example(((2, 3, 5, 6, 7),), {"output_size": (1, 3, 2)}),
     ),
 )
-ADAPTIVE_MAX_POOL_BACKWARD = Operator(
+ADAPTIVE_MAX_POOL_BACKWARD = replace(
+    operators.MAX_POOL_BACKWARD,
     name="adaptive_max_pool_backward",
     function="adaptive_max_pool{rank}d_backward",
-    inputs={"input": Image(), "grad_output": Image()},
-    results={"grad_input": Image()},
-    check=partial(_compose, MAX_POOL_BACKWARD),
-    shapes=like_input,
-    takes_rank=True,
+    check=partial(_compose, Kind.GRADIENT),
 )
 
 

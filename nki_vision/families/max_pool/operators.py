@@ -1,12 +1,14 @@
 """Max-pool, its gradient, and select_and_scatter, which is XLA's name for that gradient."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nki_vision.families.max_pool.plan import Kind, PoolCall, plan_max_pool, winner_bytes
+from nki_vision.families.max_pool.plan.passes import Kind, SourceOf
+from nki_vision.families.max_pool.plan.planner import PoolCall, plan_max_pool, winner_bytes
 from nki_vision.families.max_pool.xla_windows import Padding, window_rank, xla_windows
 from nki_vision.hardware import INT32, UINT8, Target, TensorSpec
 from nki_vision.planning.plan import Plan
@@ -18,7 +20,9 @@ from nki_vision.specification.ranks import of_rank
 from nki_vision.specification.windows import Stride, changes_nothing, pooled, pooling_windows
 
 
-def _work(kind: Kind, given: Given, windows: tuple[Window, ...]) -> Work:
+def pool_work(
+    kind: Kind, given: Given, windows: tuple[Window, ...], source_of: SourceOf | None = None
+) -> Work:
     """The last tensor is the input or, in a gradient, what is scattered."""
     last = list(given.tensors)[-1]
     if kind.scatters:
@@ -26,7 +30,9 @@ def _work(kind: Kind, given: Given, windows: tuple[Window, ...]) -> Work:
 
     def plan(channels_last: bool, target: Target) -> Plan:
         is_finite = given.assume_finite or given.dtype == UINT8
-        call = PoolCall(windows, given.dtype, given.view(channels_last), target, is_finite)
+        call = PoolCall(
+            windows, given.dtype, given.view(channels_last), target, is_finite, source_of
+        )
         is_plain = kind is Kind.RECORD and not winner_bytes(call)
         return plan_max_pool(Kind.VALUES if is_plain else kind, call)
 
@@ -43,7 +49,7 @@ def _check(
     ceil_mode: bool = False,
 ) -> Work:
     windows = pooling_windows(given, kernel_size, stride, padding, dilation, ceil_mode)
-    return _work(kind, given, windows)
+    return pool_work(kind, given, windows)
 
 
 def _check_xla(
@@ -53,11 +59,11 @@ def _check_xla(
     padding: Padding = (1, 1),
 ) -> Work:
     windows = xla_windows(given.op, given.spatial, window_dimensions, window_strides, padding)
-    return _work(Kind.GRADIENT, given, windows)
+    return pool_work(Kind.GRADIENT, given, windows)
 
 
-def _values_and_indices(given: Given, **options: Any) -> tuple[TensorSpec, ...]:
-    (values,) = pooled(given, **options)
+def with_indices(shapes: Callable, given: Given, **options: Any) -> tuple[TensorSpec, ...]:
+    (values,) = shapes(given, **options)
     return values, values._replace(dtype=INT32)
 
 
@@ -67,7 +73,7 @@ MAX_POOL_WITH_INDICES = Operator(
     inputs={"input": Image(FLOATS_AND_BYTES)},
     results={"output": Image(), "indices": Image()},
     check=partial(_check, Kind.INDICES),
-    shapes=_values_and_indices,
+    shapes=partial(with_indices, pooled),
     gradient="max_pool_backward",
     takes_rank=True,
 )
@@ -108,14 +114,13 @@ MAX_POOL_REPLAY = replace(
     inputs={"winners": Opaque(), "grad_output": Image()},
     check=partial(_check, Kind.REPLAY),
 )
-SELECT_AND_SCATTER = Operator(
+SELECT_AND_SCATTER = replace(
+    MAX_POOL_BACKWARD,
     name="select_and_scatter",
     function="select_and_scatter",
     inputs={"operand": Image(), "source": Image()},
     results={"output": Image()},
     check=_check_xla,
-    shapes=like_input,
-    takes_rank=True,
     autocast="unchanged",
     examples=(Example(((2, 3, 9, 11), (2, 3, 5, 6)), {"padding": "SAME"}),),
 )
@@ -190,15 +195,5 @@ def select_and_scatter(
     return run(SELECT_AND_SCATTER, rank, **arguments)
 
 
-def select_and_scatter_kernel(
-    operand: np.ndarray,
-    source: np.ndarray,
-    window_dimensions: Ints = (3, 3),
-    window_strides: Ints = (2, 2),
-    padding: Padding = (1, 1),
-    *,
-    data_format: str = "channels_first",
-    assume_finite: bool = False,
-) -> np.ndarray:
-    """`select_and_scatter`, under the name that tests of AWS's sample kernel import."""
-    return select_and_scatter(**locals())
+# The name that tests of AWS's sample kernel import.
+select_and_scatter_kernel = select_and_scatter

@@ -25,12 +25,12 @@ def max_pool(x_hbm: nl.NkiTensor, launch: Launch) -> nl.NkiTensor:
 
 
 @nki.jit
-def max_pool_with_indices(x_hbm: nl.NkiTensor, origins_hbm: nl.NkiTensor, launch: Launch) -> tuple:
+def max_pool_with_indices(x_hbm: nl.NkiTensor, table_hbm: nl.NkiTensor, launch: Launch) -> tuple:
     """`max_pool`, and as int32 the flat position of each window's first maximum in its image.
 
-    `origins_hbm` holds the position of each block's first input, or is None if all are 0.
+    `table_hbm` holds the positions from which the plan numbers its blocks, or is None.
     """
-    tensors = _run(launch.program, {"x": x_hbm, "origins": origins_hbm})
+    tensors = _run(launch.program, {"x": x_hbm, "positions": table_hbm})
     return tensors["y"], tensors["index_y"]
 
 
@@ -62,10 +62,10 @@ def max_pool_replay(
 
 def _run(program: MaxPoolProgram, tensors: dict) -> dict:
     """This core's share. Returns `tensors` with the results among them."""
-    share = program.shares[nl.program_id(0)]
+    groups = program.shares[nl.program_id(0)]
     _allocate(tensors, program.results, 0, nl.shared_hbm)
-    _allocate(tensors, share.scratch, 0, nl.private_hbm)
-    for group in share.groups:
+    _allocate(tensors, program.scratch if len(groups) > 0 else (), 0, nl.private_hbm)
+    for group in groups:
         _run_group(group, tensors, program.static)
     return tensors
 

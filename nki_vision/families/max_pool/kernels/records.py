@@ -35,7 +35,7 @@ class BoxView(nl.NKIObject):
 class SweepOp(nl.NKIObject):
     """`dst = name(first, second)` on `engine`; `sweeps.py` has the names.
 
-    Scalar takes `first * value` plus the buffer `bias`. "fill" writes `value`, "reduce" reads a
+    Scalar takes `first * value` plus any `second`. "fill" writes `value`, "reduce" reads a
     `window` from each point, and "iota" writes the positions that `first` names.
     """
 
@@ -45,7 +45,6 @@ class SweepOp(nl.NKIObject):
     first: BoxView = None  # type: ignore[assignment]
     second: BoxView = None  # type: ignore[assignment]
     value: float = 0
-    bias: str = ""
     window: tuple = ()
 
 
@@ -100,17 +99,13 @@ class BlockGroup(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class CoreShare(nl.NKIObject):
-    """One core's groups, and the tensors in which its data waits between passes."""
-
-    scratch: tuple
-    groups: tuple
-
-
-@dataclass(frozen=True)
 class MaxPoolProgram(nl.NKIObject):
-    """A share for each core. No two write the same element of `results`."""
+    """A share of groups for each core. No two write the same element of `results`.
+
+    Each core has `scratch` of its own, in which its data waits between passes.
+    """
 
     results: tuple
+    scratch: tuple
     shares: tuple
     static: bool

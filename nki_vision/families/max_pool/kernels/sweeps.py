@@ -41,9 +41,7 @@ def _chunks(sweep: Sweep) -> list:
         longer = []
         for chunk in chunks:
             for start in range(0, length, step):
-                extended = list(chunk)
-                extended.append((start, min(step, length - start)))
-                longer.append(extended)
+                longer.append(chunk + [(start, min(step, length - start))])
         chunks = longer
     return chunks
 
@@ -99,7 +97,7 @@ def _issue(
     engine = nisa.engine.vector if op.engine == "vector" else nisa.engine.gpsimd
     if op.engine == "scalar":
         functions = {"copy": nl.copy, "abs": nl.abs, "relu": nl.relu, "sign": nl.sign}
-        bias = None if op.bias == "" else tiles[op.bias]
+        bias = None if second == None else tiles[op.second.name]
         nisa.activation(dst, functions[op.name], first, bias=bias, scale=op.value)
     elif op.engine == "tensor":
         _sum_by_matmul(dst, first, tiles["identity"], op.name == "add")

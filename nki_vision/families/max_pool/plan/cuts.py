@@ -3,16 +3,16 @@
 Forward, a block owns a range of outputs; backward, a range of inputs.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
 from math import prod
 from typing import NamedTuple
 
-from nki_vision.families.max_pool.plan.stages import MaxStage
+from nki_vision.families.max_pool.plan.stages import MaxStage, Range
 from nki_vision.hardware import PARTITIONS
 from nki_vision.planning.patterns import ceil_div
 
-Range = tuple[int, int]
 # Each geometry takes a tile of its own, so cuts with more blocks at the edges are a last resort.
 _FEW_EDGE_BLOCKS, _MOST_EDGE_BLOCKS = 5, 2048
 # Blocks this many times shorter than the longest that fits are too small to pay for an instruction.
@@ -41,30 +41,30 @@ class PassDim(NamedTuple):
         return self.part or (0, self.whole(backward))
 
 
-class Block(NamedTuple):
-    """What a block holds along one dimension. `stages` count from the block's own start.
+class BlockSide(NamedTuple):
+    """Blocks along a dimension of a tensor, `step` apart from `start`.
 
-    Backward, it owns `in_owned` inputs after skipping `halo`, and `out_len` is 0 if no window
-    reaches them. It owns its first `out_owned` outputs, which are those that no later block holds.
+    Each holds `held` positions, and owns `owned` of them after its `halo`.
     """
 
-    in_len: int
-    out_len: int
-    stages: tuple[MaxStage, ...]
-    halo: int
-    in_owned: int
-    out_owned: int
+    length: int = 1
+    start: int = 0
+    step: int = 0
+    held: int = 1
+    owned: int = 1
+    halo: int = 0
 
 
 class Series(NamedTuple):
-    """`count` equal blocks, evenly spaced in the input and in the output."""
+    """Equal blocks in the input `x` and the output `y`. `stages` count from a block's start.
 
-    block: Block
-    count: int  # type: ignore[assignment]
-    in_start: int
-    out_start: int
-    in_step: int = 0
-    out_step: int = 0
+    Backward, a block holds the outputs that reach it, and owns those that no later block holds.
+    """
+
+    blocks: int
+    stages: tuple[MaxStage, ...]
+    x: BlockSide
+    y: BlockSide
 
 
 Cut = tuple[Series, ...]
@@ -101,8 +101,9 @@ def held(dim: PassDim, owned: Range, backward: bool, clip: bool = True) -> list[
     return ranges
 
 
-def uncut(dim: PassDim) -> Block:
-    return Block(dim.length, dim.out_len, dim.stages, 0, dim.length, dim.out_len)
+def uncut(dim: PassDim) -> Series:
+    x, y = (BlockSide(length, 0, 0, length, length) for length in (dim.length, dim.out_len))
+    return Series(1, dim.stages, x, y)
 
 
 def _first_window(dim: PassDim, position: int) -> int:
@@ -116,23 +117,21 @@ def _first_window(dim: PassDim, position: int) -> int:
 
 def _single(dim: PassDim, owned: Range, backward: bool) -> Series:
     """The one block that owns this range."""
-    ranges = held(dim, owned, backward)
-    owned_len = owned[1] - owned[0]
+    ranges, size = held(dim, owned, backward), owned[1] - owned[0]
     if not ranges:
-        return Series(Block(owned_len, 0, (), 0, owned_len, 0), 1, owned[0], 0)
+        nothing = BlockSide(dim.out_len, held=0, owned=0)
+        return Series(1, (), BlockSide(dim.length, owned[0], 0, size, size), nothing)
     stages = []
     for stage, ((first, end), (out_first, out_end)) in zip(dim.stages, pairwise(ranges)):
         low = stage.low + first - out_first * stage.stride
-        limit = max(0, min(end, stage.limit) - first)
-        if low >= (out_end - out_first - 1) * stage.stride + stage.span or low <= -limit:
-            low = limit = 0  # Blocks that are all padding share one geometry.
+        limit, phase = max(0, min(end, stage.limit) - first), out_first % 2
         stage = stage._replace(in_len=end - first, out_len=out_end - out_first, low=low)
-        stages.append(stage._replace(limit=limit, phase=out_first % 2 if stage.is_paired else 0))
+        stages.append(stage._replace(limit=limit, phase=phase))
     (first, end), (out_first, out_end) = ranges[0], ranges[-1]
-    halo = owned[0] - first if backward else 0
-    out_owned = _first_window(dim, owned[1]) - out_first if backward else owned_len
-    block = Block(end - first, out_end - out_first, tuple(stages), halo, owned_len, out_owned)
-    return Series(block, 1, first, out_first)
+    x = BlockSide(dim.length, first, 0, end - first, size, owned[0] - first if backward else 0)
+    out_owned = _first_window(dim, owned[1]) - out_first if backward else size
+    y = BlockSide(dim.out_len, out_first, 0, out_end - out_first, out_owned)
+    return Series(1, tuple(stages), x, y)
 
 
 def _interior(dim: PassDim, backward: bool) -> tuple[int, int, int]:
@@ -160,20 +159,12 @@ def _edge(dim: PassDim, first: int, end: int, size: int, backward: bool) -> list
     return [_single(dim, owned, backward) for owned in pairwise([*bounds, end])]
 
 
-def _merged(parts: list[Series]) -> Cut:
-    """Neighbours joined where their blocks are equal and evenly spaced."""
-    merged = parts[:1]
-    for part in parts[1:]:
-        last = merged[-1]
-        in_step = part.in_start - last.in_start - (last.count - 1) * last.in_step
-        out_step = part.out_start - last.out_start - (last.count - 1) * last.out_step
-        steps = {(run.in_step, run.out_step) for run in (last, part) if run.count > 1}
-        if part.block == last.block and steps <= {(in_step, out_step)} and in_step >= 0:
-            count = last.count + part.count
-            merged[-1] = last._replace(count=count, in_step=in_step, out_step=out_step)
-        else:
-            merged.append(part)
-    return tuple(merged)
+def _merged(parts: list[Series]) -> Iterator[Series]:
+    """Equal lone blocks that no window reaches, as one series."""
+    for _, same in groupby(parts, lambda s: s if s.y.held or s.blocks > 1 else s.x.held):
+        first, *rest = same
+        apart = first.x._replace(step=first.x.held)
+        yield first._replace(blocks=1 + len(rest), x=apart) if rest else first
 
 
 def _cut(dim: PassDim, backward: bool, size: int, thin_head: bool, most_edges: int) -> Cut | None:
@@ -189,15 +180,15 @@ def _cut(dim: PassDim, backward: bool, size: int, thin_head: bool, most_edges: i
     if (high - low - max(0, count - 1) * step) // size > most_edges:
         return None
     if count == 0:
-        return _merged(_edge(dim, low, high, size, backward))
+        return tuple(_merged(_edge(dim, low, high, size, backward)))
     stride = prod(stage.stride for stage in dim.stages)
     in_step = step if backward else step * stride
     middle = [
-        part._replace(count=count, in_step=in_step, out_step=in_step // stride)
-        for part in _edge(dim, start, start + step, size, backward)
+        Series(count, stages, x._replace(step=in_step), y._replace(step=in_step // stride))
+        for _, stages, x, y in _edge(dim, start, start + step, size, backward)
     ]
-    head = _edge(dim, low, start, size, backward)
-    return _merged([*head, *middle, *_edge(dim, start + count * step, high, size, backward)])
+    tail = _edge(dim, start + count * step, high, size, backward)
+    return tuple(_merged(_edge(dim, low, start, size, backward) + middle + tail))
 
 
 def _counts(longest: int, fewest: int, effort: int) -> list[int]:
@@ -237,9 +228,9 @@ def cuts(
     most_edges = _MOST_EDGE_BLOCKS if any_edges else _FEW_EDGE_BLOCKS
     found = dict.fromkeys(_cut(dim, backward, *choice, most_edges) for choice in sorted(choices))
     if dim.part is None:  # Leaving out a last input that no window holds would cut DMA's runs.
-        found[(Series(uncut(dim), 1, 0, 0),)] = None
+        found[(uncut(dim),)] = None
     return tuple(cut for cut in found if cut and longest_block(cut) <= room)
 
 
 def longest_block(cut: Cut) -> int:
-    return max(series.block.in_len for series in cut)
+    return max(series.x.held for series in cut)

@@ -1,231 +1,242 @@
 """Tilings written out as the groups that the kernels walk."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import accumulate, chain, pairwise, product, zip_longest
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise, product
 from math import prod
 from operator import mul
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 
 from nki_vision.families.max_pool import records
-from nki_vision.families.max_pool.plan import estimate
+from nki_vision.families.max_pool.plan import estimate, ops
+from nki_vision.families.max_pool.plan.cuts import BlockSide
 from nki_vision.families.max_pool.plan.packing import pitch, rows_that_fit
-from nki_vision.families.max_pool.plan.passes import Kind, MaxPass
-from nki_vision.families.max_pool.plan.search import Geometry, PassTiling
-from nki_vision.families.max_pool.plan.sweeps import (
-    FlatBuffer,
-    fixed_buffers,
-    nbytes,
-    number,
-    over,
-    views,
-)
+from nki_vision.families.max_pool.plan.passes import DType, Kind, MaxPass, SourceOf
+from nki_vision.families.max_pool.plan.search import Geometry, TiledPass
 from nki_vision.families.max_pool.plan.work import BlockWork
-from nki_vision.hardware import INT32, UINT8
+from nki_vision.hardware import INT32, MAX_IOTA_STEP, UINT8
 from nki_vision.planning.cores import deal
-from nki_vision.planning.patterns import Pattern, ceil_div, offsets_of, packed_strides
+from nki_vision.planning.patterns import ceil_div, offsets_of, packed_strides
 from nki_vision.planning.transfers import split
 
-
-class _BlockRows(NamedTuple):
-    """Rows of `width` blocks of a geometry, from its `first`: `counts` along each dimension."""
-
-    geometry: Geometry
-    first: int
-    width: int
-    counts: tuple[int, ...]
-
-    @property
-    def total(self) -> int:
-        return prod(self.counts)
-
-    @property
-    def in_tile(self) -> int:
-        return min(rows_that_fit(self.width), self.total)
+FlatBuffer: TypeAlias = records.FlatBuffer
 
 
-class _BlockSide(NamedTuple):
-    """The blocks in a tensor along one dimension: `moved` of the `held`, after the first `skip`."""
+@dataclass
+class LaunchMemory:
+    """What a launch's groups need: `tensors` in HBM, the table of `positions`, and SBUF at most."""
 
-    length: int
-    start: int
-    step: int
-    held: int
-    skip: int
-    moved: int
+    source_of: SourceOf | None
+    tensors: dict[str, FlatBuffer] = field(default_factory=dict)
+    positions: dict[bytes, np.ndarray] = field(default_factory=dict)
+    starts: dict[Hashable, int] = field(default_factory=dict)
+    sbuf_bytes: int = 0
+
+    def reserve(self, name: str, size: int, dtype: DType, part: Hashable) -> int:
+        """Where `part` starts in the tensor, which grows if that is new."""
+        if (name, part) not in self.starts:
+            start = self.starts[name, part] = self.tensors[name].size if name in self.tensors else 0
+            self.tensors[name] = FlatBuffer(name, start + size, dtype.name)
+        return self.starts[name, part]
 
 
-class TilingWriter:
-    """Collects the `tensors` that groups move, and lays out their masks and origins row by row."""
+def groups_of(tiled: TiledPass, memory: LaunchMemory) -> Iterator[tuple[int, records.BlockGroup]]:
+    """Each group with its core."""
+    groups, tiles = list[records.BlockGroup](), []
+    for geometry in tiled.geometries:
+        blocks = geometry.series[geometry.along].blocks
+        whole = blocks - blocks % geometry.width
+        for along in filter(None, (range(whole), range(whole, blocks))):
+            group = _GroupWriter(tiled.job, geometry, along, memory).group()
+            tiles += [(len(groups), geometry.tile_ns)] * ceil_div(group.end_row, group.rows_in_tile)
+            groups.append(group)
+            memory.sbuf_bytes = max(memory.sbuf_bytes, _peak_bytes(group))
+    shares = [[at for at, _ in share] for share in deal(tiles, lambda t: t[1], tiled.job.cores)]
+    for at, group in enumerate(groups):
+        ends = accumulate((share.count(at) * group.rows_in_tile for share in shares), initial=0)
+        for core, (first, end) in enumerate(pairwise(min(end, group.end_row) for end in ends)):
+            if first < end and group.sweeps:
+                yield core, replace(group, first_row=first, end_row=end)
 
-    def __init__(self) -> None:
-        self.tensors: dict[str, FlatBuffer] = {}
-        self.origins: list[int] = []
 
-    def groups(
-        self, tiling: PassTiling, winners: str
-    ) -> Iterator[tuple[Kind, int, records.BlockGroup]]:
-        """Each group with its kind and its core. Masks go to the tensor `winners`."""
-        all_rows = [rows for geometry in tiling.geometries for rows in _rows(geometry)]
-        tiles = [rows for rows in all_rows for _ in range(0, rows.total, rows.in_tile)]
-        shares = deal(tiles, lambda rows: rows.geometry.tile_ns, tiling.timings[0].job.cores)
-        counts = [Counter(map(id, share)) for share in shares]
-        for rows in all_rows:
-            ends = accumulate((count[id(rows)] * rows.in_tile for count in counts), initial=0)
-            bounds = [min(end, rows.total) for end in ends]
-            before = self.tensors.get(winners, FlatBuffer(winners, 0, UINT8.name))
-            for job, *_ in tiling.timings:
-                self.tensors[winners] = before  # A replay reads where its record wrote.
-                group = self._group(job, rows, winners)
-                for core, (first, end) in enumerate(pairwise(bounds)):
-                    if first < end and group.sweeps:
-                        yield job.method.kind, core, replace(group, first_row=first, end_row=end)
+class _GroupWriter:
+    """For the blocks of a geometry that lie in a range `along` its rows, in rows of one width."""
 
-    def _group(self, job: MaxPass, rows: _BlockRows, winners: str) -> records.BlockGroup:
-        kind, blocks = job.method.kind, [series.block for series in rows.geometry.series]
-        inputs, outputs, in_owned, out_owned = zip(*_sides(job, rows.geometry))
-        work = BlockWork(job, blocks)
-        sweeps, masks = work.sweeps(), []
-        buffers = work.buffers(sweeps)
-        for name in work.mask_sizes if kind is not Kind.GRADIENT else ():
-            saved = self.tensors[winners]
-            masks.append(_row_by_row(job, rows, winners, buffers[name], saved.size))
-            size = saved.size + rows.total * rows.width * buffers[name].size
-            self.tensors[winners] = replace(saved, size=size)
+    def __init__(self, job: MaxPass, geometry: Geometry, along: range, memory: LaunchMemory):
+        self.job, self.geometry, self.memory, self.first = job, geometry, memory, along.start
+        self.width = min(geometry.width, len(along))
+        self.counts = [series.blocks for series in geometry.series]  # of rows, by dimension
+        self.counts[geometry.along] = len(along) // self.width
+        self.work = BlockWork(job, geometry.series)
+        self.sweeps = list(self.work.sweeps())
+        self.setup = list(self.work.band.setup()) if self.work.band else []
+        self.loads: list[records.Move] = []
+        self.buffers: dict[str, FlatBuffer] = {}
 
-        def moves(name: str, sides: Sequence[_BlockSide]) -> list[records.Move]:
-            is_moved = name in buffers and all(side.moved > 0 for side in sides)
-            return self._moves(job, rows, buffers[name], sides) if is_moved else []
+    def group(self) -> records.BlockGroup:
+        job, kind, band = self.job, self.job.kind, self.work.band
+        used = {tile.name for tile in ops.operands(self.sweeps)}
+        if kind is not Kind.REPLAY and job.depth == 0 and "dy" not in used:
+            used.add("x")  # The SDK needs a tensor, even if all is padding.
+        self.loads += [move for name in job.reads if name in used for move in self._data(name)]
+        if band:  # The rows that it pools first are loaded first.
+            self.loads.sort(key=band.turn_of)
+        stores = [move for name in kind.writes if name in used for move in self._data(name)]
+        masks = self.work.mask_sizes
+        if kind is Kind.RECORD:
+            stores[:0] = [move for name in masks for move in self._masks(name)]
+        elif kind is Kind.REPLAY:
+            self.loads += [move for name in reversed(masks) for move in self._masks(name)]
+        elif job.depth == 0 and "index_x" in used and self.memory.source_of:
+            self._look_up_indices(self.memory.source_of)
+        elif job.depth == 0 and "index_x" in used:
+            self._number()
+        rows, padding = prod(self.counts), list(band.padding()) if band else []
+        rows_in_tile = min(rows_that_fit(self.width), rows)
+        partitions = (rows_in_tile - 1) * pitch(self.width) + self.width
+        fixed, setup = _shared(self.setup, padding + self.sweeps, partitions)
+        buffers = _words(ops.written_bytes(self.sweeps)) | self.buffers
+        shape = partitions, rows_in_tile, self.width, pitch(self.width), 0, rows
+        steps = fixed, setup, buffers.values(), padding, self.loads, self.sweeps, stores
+        return records.BlockGroup(*shape, *map(tuple, steps))
 
-        partitions = (rows.in_tile - 1) * pitch(rows.width) + rows.width
-        padding = tuple(work.padding())
-        fixed = fixed_buffers([*padding, *sweeps], partitions)
-        if job.depth == 0 and "index_x" in buffers:
-            strides = [dim.index_stride for dim in job.dims]
-            fixed[buffers.pop("index_x")] = [number([x.held for x in inputs], strides)]
-        loads = moves("x", inputs) + moves("index_x", inputs)
-        loads.sort(key=lambda move: move.transfers[0].sbuf_offset < work.first_needed)
-        if kind is Kind.INDICES and job.depth == 0 and (origins := _origins(job, rows, inputs)):
-            origin = buffers["origin"] = FlatBuffer("origin", 1, INT32.name)
-            loads += _row_by_row(job, rows, "origins", origin, len(self.origins))
-            sweeps.append(over(buffers["index_y"], "add", "gpsimd", origin))  # It is exact there.
-            self.origins += origins
-        if kind.scatters:  # The first chunk needs the start of both dy and the last masks.
-            both = zip_longest(moves("dy", outputs), masks.pop() if masks else ())
-            loads += filter(None, chain(*both, *reversed(masks)))
-            stores = moves("dx", in_owned)
-        else:
-            stores = [*chain(*masks), *moves("y", out_owned), *moves("index_y", out_owned)]
-        tiles = tuple(fixed), tuple(chain(*fixed.values())), tuple(buffers.values())
-        steps = padding, tuple(loads), tuple(sweeps), tuple(stores)
-        shape = partitions, rows.in_tile, rows.width, pitch(rows.width)
-        return records.BlockGroup(*shape, 0, 0, *tiles, *steps)
+    def _by_block(self, size: int) -> list[BlockSide]:
+        """For a tensor that has `size` elements for each block of the geometry."""
+        blocks = [BlockSide(series.blocks, step=1) for series in self.geometry.series]
+        return [*blocks, BlockSide(size, held=size, owned=size)]
+
+    def _data(self, buffer: str) -> list[records.Move]:
+        """The caller's tensor has the name of the buffer, and scratch is named by its depth."""
+        job, tensor, is_output = self.job, buffer, buffer.endswith("y")
+        if not job.is_last if is_output else job.depth:
+            tensor = f"{buffer[:-1]}pooled{job.depth + 1 if is_output else job.depth}"
+        sides = [series.y if is_output else series.x for series in self.geometry.series]
+        return self._moves(tensor, job.dtype_of(buffer), buffer, sides)
+
+    def _masks(self, buffer: str) -> list[records.Move]:
+        """A replay reads where its record wrote."""
+        tensor = "winners" if self.job.goal is Kind.RECORD else f"winners{self.job.depth}"
+        part = self.job.dims, self.job.depth, self.geometry, buffer
+        sides = self._by_block(self.work.mask_sizes[buffer])
+        return self._moves(tensor, UINT8, buffer, sides, part)
+
+    def _positions(self, buffer: str, sides: list[BlockSide], table: np.ndarray) -> None:
+        self.memory.positions[table.tobytes()] = table
+        self.loads += self._moves("positions", INT32, buffer, sides, table.tobytes())
+
+    def _number(self) -> None:
+        """Inputs are numbered within a block, and each block's origin is added to its winners."""
+        job, strides = self.job, tuple(dim.index_stride for dim in self.job.dims)
+        box = [series.x.held for series in self.geometry.series]
+        dst, ramp = ops.view(job, "index_x", packed_strides(box)), ops.view(job, "index_x", strides)
+        # A step too long for `iota` becomes its offset.
+        chunk = [1 if stride > MAX_IOTA_STEP else length for length, stride in zip(box, strides)]
+        self.setup.append(ops.sweep(box, [ops.SweepOp("iota", "gpsimd", dst, ramp)], chunk))
+        starts = [s.x.start + s.x.step * np.arange(s.blocks) for s in self.geometry.series]
+        if (origins := offsets_of(list(map(mul, starts, strides)))).any():
+            self._positions("index_origin", self._by_block(1), origins)
+            y, origin = ops.view(job, "index_y", [1]), ops.view(job, "index_origin", [0])
+            add = ops.SweepOp("add", "gpsimd", y, y, origin)  # It is exact there.
+            self.sweeps.append(ops.sweep([prod(s.y.held for s in self.geometry.series)], [add]))
+
+    def _look_up_indices(self, source_of: SourceOf) -> None:
+        """Each input's index is the sum of an entry from each dimension's table."""
+        job, sides, terms = self.job, [series.x for series in self.geometry.series], []
+        for axis, dim in enumerate(job.dims):
+            if dim.index_stride:
+                alone = [side if at == axis else BlockSide() for at, side in enumerate(sides)]
+                table = source_of(np.arange(dim.length) * dim.index_stride)
+                self._positions(f"index_{axis}", alone, table)
+                strides = [1 if at == axis else 0 for at in range(len(sides))]
+                terms.append(ops.view(job, f"index_{axis}", strides))
+        box = [side.held for side in sides]
+        total = ops.view(job, "index_x", packed_strides(box))
+        steps = [ops.SweepOp("add" if terms[1:] else "copy", "gpsimd", total, *terms[:2])]
+        steps += [ops.SweepOp("add", "gpsimd", total, total, term) for term in terms[2:]]
+        longest = np.argsort(box)[-3:]  # An instruction takes three dimensions.
+        chunk = [length if at in longest else 1 for at, length in enumerate(box)]
+        self.sweeps.insert(0, ops.sweep(box, steps, chunk))
 
     def _moves(
-        self, job: MaxPass, rows: _BlockRows, buffer: FlatBuffer, sides: Sequence[_BlockSide]
+        self, tensor: str, dtype: DType, buffer: str, sides: list[BlockSide], part: Hashable = None
     ) -> list[records.Move]:
-        """The caller's tensor has the name of the buffer, and scratch is named by its depth."""
-        tensor, lengths = buffer.name, [side.length for side in sides]
-        is_output = tensor.endswith("y")
-        if not job.is_last if is_output else job.depth:
-            tensor = f"{tensor[:-1]}pooled{job.depth + 1 if is_output else job.depth}"
-        self.tensors[tensor] = FlatBuffer(tensor, prod(lengths), buffer.dtype)
-        start, loops, step = _walk(rows, sides, packed_strides(lengths))
-        parts = [(range(rows.width), sides)]
-        if job.band_axis is not None:
-            band, last = sides[job.band_axis], rows.width - 1
-            if (rest := band.length - last * band.step) < band.moved:  # The last band is short.
-                short = [side._replace(moved=rest) if side is band else side for side in sides]
-                parts = [(range(last), sides), (range(last, rows.width), short)][: 2 if rest else 1]
-        pieces = chain(*(_pieces(job, rows, buffer, step, *part) for part in parts))
-        return [records.Move(tensor, buffer.name, start, loops, piece) for piece in pieces]
+        """Between a buffer, which is declared here, and a tensor or a `part` of it.
+
+        A store moves what a block owns, and a load all that it holds.
+        """
+        if buffer not in self.job.kind.writes:
+            sides = [side._replace(owned=side.held, halo=0) for side in sides]
+        if any(side.owned <= 0 for side in sides):
+            return []
+        lengths, size = [side.length for side in sides], prod(side.held for side in sides)
+        size += size % 2  # so that it can be read as words
+        self.buffers[buffer] = FlatBuffer(buffer, size, self.job.dtype_of(buffer).name)
+        strides, along = packed_strides(lengths), self.geometry.along
+        steps = [side.step * stride for side, stride in zip(sides, strides)]
+        step, steps[along] = steps[along], steps[along] * self.width
+        start = self.memory.reserve(tensor, prod(lengths), dtype, part) + self.first * step
+        start += sum((side.start + side.halo) * stride for side, stride in zip(sides, strides))
+        loops = tuple(loop for loop in reversed(list(zip(steps, self.counts))) if loop[1] > 1)
+        ranges, last = [(range(self.width), sides)], self.width - 1
+        rest = sides[along].length - last * sides[along].step
+        if self.work.band and rest < sides[along].owned:  # The last band is short.
+            short = [*sides[:along], sides[along]._replace(owned=rest), *sides[along + 1 :]]
+            ranges = [(range(last), sides), (range(last, self.width), short)][: 2 if rest else 1]
+        pieces = [piece for some in ranges for piece in self._pieces(buffer, step, *some)]
+        return [records.Move(tensor, buffer, start, loops, piece) for piece in pieces]
+
+    def _pieces(
+        self, buffer: str, step: int, blocks: range, sides: Sequence[BlockSide]
+    ) -> Iterator[tuple]:
+        """Some `blocks` of a row, `step` apart in the tensor, in consecutive pieces."""
+        lengths, _, _, held, moved, skips = zip(*sides)
+        hbm_strides, sbuf_strides = packed_strides(lengths), packed_strides(held)
+        itemsize = self.job.dtype_of(buffer).itemsize
+        ns, _ = estimate.transfer_ns(self.job.chip, moved, lengths, itemsize, len(blocks))
+        count, spans = int(estimate.pieces(ns, self.geometry.piece_ns)), []
+        for length in moved:
+            size, count = ceil_div(length, min(length, count)), count // min(length, count)
+            spans.append([(start, min(size, length - start)) for start in range(0, length, size)])
+        for starts, part in (zip(*piece) for piece in product(*spans)):
+            hbm_offset = blocks.start * step + sum(map(mul, starts, hbm_strides))
+            sbuf_offset = sum((skip + at) * s for skip, at, s in zip(skips, starts, sbuf_strides))
+            hbm, sbuf = (tuple(zip(strides, part)) for strides in (hbm_strides, sbuf_strides))
+            (transfer,) = split(((step, len(blocks)),), hbm_offset, hbm, sbuf_offset, sbuf)
+            yield (replace(transfer, first_partition=blocks.start),)
 
 
-def _rows(geometry: Geometry) -> Iterator[_BlockRows]:
-    counts, along = [series.count for series in geometry.series], geometry.along
-    full, rest = divmod(counts[along], geometry.width)
-    for first, width, count in ((0, geometry.width, full), (full * geometry.width, rest, 1)):
-        if width:
-            yield _BlockRows(geometry, first, width, (*counts[:along], count, *counts[along + 1 :]))
+def _words(nbytes: dict[str, int], copies: int = 1) -> dict[str, FlatBuffer]:
+    words = {name: copies * ceil_div(size, 4) for name, size in nbytes.items()}
+    return {name: FlatBuffer(name, size, "float32") for name, size in words.items()}
 
 
-def _sides(job: MaxPass, geometry: Geometry) -> Iterator[tuple[_BlockSide, ...]]:
-    """For each dimension: the inputs and outputs that a block holds, and those that it owns."""
-    for dim, (block, _, in_start, out_start, in_step, out_step) in zip(job.dims, geometry.series):
-        x = _BlockSide(dim.length, in_start, in_step, block.in_len, 0, block.in_len)
-        y = _BlockSide(dim.out_len, out_start, out_step, block.out_len, 0, block.out_len)
-        owned = x._replace(skip=block.halo, moved=block.in_owned)
-        yield x, y, owned, y._replace(moved=block.out_owned)
+def _shared(
+    setup: list[ops.Sweep], sweeps: list[ops.Sweep], partitions: int
+) -> tuple[list[FlatBuffer], list[ops.Sweep]]:
+    """The buffers that all tiles share, and what fills them: constants, and SBUF's temporaries."""
+    constants = dict.fromkeys(t for t in ops.operands(setup + sweeps) if t.name.startswith("="))
+    fills = [ops.vector("fill", constant, value=int(constant.name[1:])) for constant in constants]
+    setup = [ops.sweep([1], fills), *setup]
+    fixed = _words(ops.written_bytes(setup)) | _words(ops.written_bytes(sweeps, "sbuf"), copies=2)
+    if any(op.engine == "tensor" for sweep in sweeps for op in sweep.ops):
+        fixed["identity"] = FlatBuffer("identity", partitions, "bfloat16")
+        identity = ops.BoxView("identity", "bfloat16", "block", 0, (1,))
+        setup.append(ops.sweep([partitions], [ops.SweepOp("identity", "gpsimd", identity)]))
+    return list(fixed.values()), setup
 
 
-def _walk(
-    rows: _BlockRows, sides: Sequence[_BlockSide], strides: Sequence[int]
-) -> tuple[int, Pattern, int]:
-    """At these strides: the first row, the loops over rows, and the step between a row's blocks."""
-    steps = [side.step * stride for side, stride in zip(sides, strides)]
-    step = steps[rows.geometry.along]
-    steps[rows.geometry.along] *= rows.width
-    start = sum((side.start + side.skip) * stride for side, stride in zip(sides, strides))
-    loops = [(stride, count) for stride, count in zip(steps, rows.counts) if count > 1]
-    return start + rows.first * step, tuple(reversed(loops)), step
-
-
-def _origins(job: MaxPass, rows: _BlockRows, inputs: Sequence[_BlockSide]) -> list[int]:
-    """The position of each block's first input in its image. Empty if all are 0."""
-    start, loops, step = _walk(rows, inputs, [dim.index_stride for dim in job.dims])
-    steps = [*reversed(loops), (step, rows.width)]
-    origins = start + offsets_of([np.arange(count) * step for step, count in steps])
-    return origins.tolist() if origins.any() else []
-
-
-def _row_by_row(
-    job: MaxPass, rows: _BlockRows, tensor: str, buffer: FlatBuffer, start: int
-) -> list[records.Move]:
-    """For a tensor that holds a buffer's partitions as they are, one row after another."""
-    size, loops = buffer.size, ((buffer.size * rows.width, rows.total),)
-    pieces = _pieces(
-        job, rows, buffer, size, range(rows.width), [_BlockSide(size, 0, 0, size, 0, size)]
-    )
-    return [records.Move(tensor, buffer.name, start, loops, piece) for piece in pieces]
-
-
-def _pieces(
-    job: MaxPass,
-    rows: _BlockRows,
-    buffer: FlatBuffer,
-    step: int,
-    blocks: range,
-    sides: Sequence[_BlockSide],
-) -> Iterator[tuple]:
-    """Some `blocks` of a row, `step` apart in the tensor, in consecutive pieces."""
-    lengths, _, _, held, skips, moved = zip(*sides)
-    hbm_strides, sbuf_strides = packed_strides(lengths), packed_strides(held)
-    itemsize = np.dtype(buffer.dtype).itemsize
-    ns, _ = estimate.transfer_ns(job.method.chip, moved, lengths, itemsize, len(blocks))
-    count, spans = int(estimate.pieces(ns, rows.geometry.piece_ns)), []
-    for length in moved:
-        size, count = ceil_div(length, min(length, count)), count // min(length, count)
-        spans.append([(start, min(size, length - start)) for start in range(0, length, size)])
-    for starts, part in (zip(*piece) for piece in product(*spans)):
-        hbm_offset = blocks.start * step + sum(map(mul, starts, hbm_strides))
-        sbuf_offset = sum((skip + at) * s for skip, at, s in zip(skips, starts, sbuf_strides))
-        hbm, sbuf = (tuple(zip(strides, part)) for strides in (hbm_strides, sbuf_strides))
-        (transfer,) = split(((step, len(blocks)),), hbm_offset, hbm, sbuf_offset, sbuf)
-        yield (replace(transfer, first_partition=blocks.start),)
-
-
-def peak_bytes(group: records.BlockGroup) -> int:
+def _peak_bytes(group: records.BlockGroup) -> int:
     """The most SBUF that a group holds at once. A buffer lives from its first use to its last."""
     uses = [
         {move.buffer for move in group.loads},
-        *({view.name for view in views(sweep)} for sweep in group.sweeps),
+        *({tile.name for tile in ops.operands([sweep])} for sweep in group.sweeps),
         {move.buffer for move in group.stores},
     ]
     live = np.zeros(len(uses), int)
-    for buffer in group.buffers:
+    for buffer in group.buffers + group.fixed:
         used = [at for at, names in enumerate(uses) if buffer.name in names]
-        live[used[0] : used[-1] + 1] += nbytes(buffer)
-    return int(live.max()) + sum(map(nbytes, group.fixed))
+        life = slice(None) if buffer in group.fixed else slice(used[0], used[-1] + 1)
+        live[life] += buffer.size * np.dtype(buffer.dtype).itemsize
+    return int(live.max())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
-from itertools import product
+from itertools import chain, product
 from math import prod
 from typing import NamedTuple
 
@@ -35,39 +35,29 @@ class Geometry(NamedTuple):
     piece_ns: float
 
 
-class Timing(NamedTuple):
-    """What a pass takes by the estimate: its time on the slower core, and all instructions."""
+class TiledPass(NamedTuple):
+    """A pass with its tiles and, by the estimate, the slower core's time and all instructions."""
 
     job: MaxPass
+    geometries: Sequence[Geometry]
     ns: float
     instructions: float
 
 
-class PassTiling(NamedTuple):
-    """The tiles of a pass and, if it records, of its replay."""
-
-    geometries: tuple[Geometry, ...]
-    timings: tuple[Timing, ...]
-    score: float
-
-
 @lru_cache(maxsize=256)
-def best_tiling(job: MaxPass) -> PassTiling | None:
-    """The fastest tiling by the estimate, or None if not even one window fits on chip."""
-    method, effort = job.method, _EFFORT[len(job.dims)]
-    room = min(MAX_FREE_STRIDE, method.chip.sbuf_bytes // method.dtype.itemsize)
-    fewest = max(1, job.in_size // room)
+def best_tiling(job: MaxPass) -> list[TiledPass]:
+    """The pass and, if it records, its replay on the same tiles. Empty if no window fits."""
+    room = min(MAX_FREE_STRIDE, job.chip.sbuf_bytes // job.dtype.itemsize)
+    fewest, effort = max(1, job.in_size // room), _EFFORT[len(job.dims)]
     for any_edges in (False, True):
-        options = [
-            cuts(d, method.kind.has_masks, room, fewest, effort, any_edges) for d in job.dims
-        ]
+        options = [cuts(d, job.kind.has_masks, room, fewest, effort, any_edges) for d in job.dims]
         if (axis := job.band_axis) is not None:  # A band belongs to one image.
             images = [cuts(dim, True, 1, fewest, 1, False) for dim in job.dims[:axis]]
-            options[: axis + 1] = *images, band_cuts(job.dims[axis].stages[0], room)
+            options[: axis + 1] = *images, tuple(band_cuts(job.dims[axis].stages[0], room))
         choices = _shortlist(job, options, room) if all(options) else np.empty(0)
-        if choices.size and (tiling := _best(job, options, choices)):
-            return tiling
-    return None
+        if choices.size and (tiled := _best(job, options, choices)):
+            return tiled
+    return []
 
 
 def _shortlist(job: MaxPass, options: Sequence[Sequence[Cut]], room: int) -> np.ndarray:
@@ -81,19 +71,18 @@ def _shortlist(job: MaxPass, options: Sequence[Sequence[Cut]], room: int) -> np.
     fitting = np.flatnonzero(size <= room)
     choices = np.array(np.unravel_index(fitting, [len(some) for some in options]))
     geometries = measure(len)[fitting]
-    loaded = measure(lambda cut: sum(part.count * part.block.in_len for part in cut))[fitting]
-    tiles = measure(lambda cut: sum(part.count for part in cut))[fitting] / PARTITIONS
+    loaded = measure(lambda cut: sum(part.blocks * part.x.held for part in cut))[fitting]
+    tiles = measure(lambda cut: sum(part.blocks for part in cut))[fitting] / PARTITIONS
     # Every geometry takes a tile at least, and leaves its last one part empty.
-    one_apiece = measure(lambda cut: sum(part.block.in_len for part in cut))[fitting]
+    one_apiece = measure(lambda cut: sum(part.x.held for part in cut))[fitting]
     run = np.ones(len(fitting))
     for dim, some, choice in zip(job.dims, options, choices):
         length = np.array([longest_block(cut) for cut in some])[choice]
         run = np.where(length == dim.length, run * length, length)
     # Short runs slow DMA, which is taken to be half of the work.
-    run_ns = run * job.method.dtype.itemsize / job.method.chip.dma_engine_bytes_per_ns
-    waste = np.maximum(loaded / PARTITIONS + one_apiece / 4, one_apiece) * (
-        1 + DMA_RUN_NS / run_ns / 2
-    )
+    run_ns = run * job.dtype.itemsize / job.chip.dma_engine_bytes_per_ns
+    slowing = 1 + DMA_RUN_NS / run_ns / 2
+    waste = slowing * np.maximum(loaded / PARTITIONS + one_apiece / 4, one_apiece)
     order = np.argsort(waste + (tiles + geometries) * _TILE_OVERHEAD, kind="stable")
     size_class = np.minimum(2 * np.log2(room / size[fitting]), _SIZE_CLASSES - 1).astype(np.int8)
     kept = []
@@ -103,7 +92,7 @@ def _shortlist(job: MaxPass, options: Sequence[Sequence[Cut]], room: int) -> np.
     return choices[:, np.concatenate(kept)]
 
 
-def _best(job: MaxPass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -> PassTiling | None:
+def _best(job: MaxPass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -> list[TiledPass]:
     """Arrays hold an entry for each geometry of each candidate, from that candidate's `starts`."""
     candidate, picks = np.arange(choices.shape[1]), []  # type: ignore[var-annotated]
     for some, choice in zip(options, choices):
@@ -113,12 +102,11 @@ def _best(job: MaxPass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -
         picks = [*(pick[parent] for pick in picks), ends[parent] + np.arange(len(parent))]
         candidate = candidate[parent]
     starts = np.searchsorted(candidate, np.arange(choices.shape[1]))
-    extents = [Extent.of(dim, some, pick) for dim, some, pick in zip(job.dims, options, picks)]
-    block_bytes = prod(extent.levels[0] for extent in extents) * job.method.dtype.itemsize
-    grids = np.array([extent.blocks for extent in extents])
-    packing = pack(grids, block_bytes / job.method.chip.dma_engine_bytes_per_ns, job.band_axis)
-    jobs = job.with_replay
-    costs = [tile_cost(part, extents, packing) for part in jobs]
+    extents = list(map(Extent.of, job.dims, (chain(*some) for some in options), picks))
+    block_bytes = prod(extent.levels[0] for extent in extents) * job.dtype.itemsize
+    grids = np.array([extent.blocks for extent in extents], np.int32)
+    packing = pack(grids, block_bytes / job.chip.dma_engine_bytes_per_ns, job.band_axis)
+    costs = [tile_cost(part, extents, packing) for part in job.with_replay]
 
     tiles, tile_ns = packing.tiles, np.array([cost.ns for cost in costs])
     # Cores take turns at the tiles, and one of them is left with an odd one.
@@ -130,18 +118,15 @@ def _best(job: MaxPass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -
     instructions = np.add.reduceat([tiles * cost.instructions for cost in costs], starts, axis=1)
     scores = score(ns, instructions).sum(axis=0)
     scores[~np.logical_and.reduceat(prod(cost.fits for cost in costs), starts)] = np.inf
-    best = scores.argmin()
-    if scores[best] == np.inf:
-        return None
+    if scores[best := scores.argmin()] == np.inf:
+        return []
     chosen = product(*(some[choice] for some, choice in zip(options, choices[:, best])))
     piece_ns = np.min([cost.piece_ns for cost in costs], axis=0)
+    figures = packing.along, packing.width, tile_ns.sum(axis=0), piece_ns
     geometries = [
-        Geometry(
-            grid, int(packing.along[at]), int(packing.width[at]), tile_ns[:, at].sum(), piece_ns[at]
-        )
+        Geometry(grid, *(figure[at].item() for figure in figures))
         for at, grid in enumerate(chosen, starts[best])
     ]
-    timings = map(Timing, jobs, ns[:, best].tolist(), instructions[:, best].tolist())
-    return PassTiling(
-        tuple(sorted(geometries, key=lambda grid: -grid.tile_ns)), tuple(timings), scores[best]
-    )
+    geometries.sort(key=lambda geometry: -geometry.tile_ns)
+    totals = zip(job.with_replay, ns[:, best].tolist(), instructions[:, best].tolist())
+    return [TiledPass(part, geometries, *total) for part, *total in totals]

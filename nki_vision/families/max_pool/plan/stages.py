@@ -4,7 +4,7 @@ The maximum of maxima is the maximum, and its first position is the first of the
 that the parts come in order and none is empty.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import groupby, pairwise
 from math import gcd
 from typing import NamedTuple
@@ -12,6 +12,8 @@ from typing import NamedTuple
 from nki_vision.planning.limits import SizeLimitError
 from nki_vision.planning.patterns import ceil_div
 from nki_vision.planning.window import Window
+
+Range = tuple[int, int]  # the first, and one past the last
 
 # A block holds at least one window, and backward its neighbours too, in at most 32,767 elements.
 MAX_SPAN = 8192
@@ -58,9 +60,13 @@ class MaxStage(NamedTuple):
     @property
     def terms(self) -> int:
         """The most windows that hold one position."""
-        return min(
-            self.out_len, ceil_div(self.size, self.stride // gcd(self.stride, self.dilation))
-        )
+        apart = self.stride // gcd(self.stride, self.dilation)
+        return min(self.out_len, ceil_div(self.size, apart))
+
+    @property
+    def halo(self) -> tuple[int, int]:
+        """How far the windows reach before a whole number of strides, and after it."""
+        return self.low, max(0, self.span - self.stride - self.low)
 
     @property
     def repeats(self) -> bool:
@@ -71,31 +77,33 @@ class MaxStage(NamedTuple):
         is_whole = self.low == 0 and self.reach(0, self.out_len)[1] <= self.limit
         return is_whole and self.span <= self.stride and self.in_len == self.out_len * self.stride
 
-    def reach(self, first: int, end: int) -> tuple[int, int]:
+    def repeated(self, times: int) -> "MaxStage":
+        length = times * self.in_len
+        return self._replace(in_len=length, out_len=times * self.out_len, limit=length)
+
+    def reach(self, first: int, end: int) -> Range:
         """The positions from the start of window `first` to the end of window `end - 1`."""
         return first * self.stride - self.low, (end - 1) * self.stride - self.low + self.span
 
-    def touching(self, first: int, end: int) -> tuple[int, int]:
+    def touching(self, first: int, end: int) -> Range:
         """The windows, existing or not, whose span meets the positions `[first, end)`."""
-        return (first + self.low - self.span) // self.stride + 1, ceil_div(
-            end + self.low, self.stride
-        )
+        before = (first + self.low - self.span) // self.stride
+        return before + 1, ceil_div(end + self.low, self.stride)
 
-    def real_windows(self, offset: int) -> tuple[int, int]:
-        """The windows `[first, end)` in which `offset` is not padding."""
-        shift = offset * self.dilation - self.low
-        first = max(0, ceil_div(-shift, self.stride))
-        return first, min(self.out_len, ceil_div(self.limit - shift, self.stride))
-
-    def real_offsets(self, window: int) -> tuple[int, int]:
-        """The offsets `[first, end)` of `window` that are not padding."""
+    def real_offsets(self, window: int) -> Range:
+        """The offsets of `window` that are not padding."""
         start = window * self.stride - self.low
         first = max(0, ceil_div(-start, self.dilation))
         return first, min(self.size, ceil_div(self.limit - start, self.dilation))
 
-    def like_windows(self) -> Iterator[tuple[int, int]]:
+    def whole_windows(self) -> range:
+        """The windows that hold no padding."""
+        end = (self.limit + self.low - self.span) // self.stride + 1
+        return range(max(0, ceil_div(self.low, self.stride)), min(self.out_len, end))
+
+    def like_windows(self) -> Iterator[Range]:
         """The ranges of windows that have the same real offsets."""
-        inside = range(self.real_windows(0)[0], self.real_windows(self.size - 1)[1])
+        inside = self.whole_windows()
         after = range(max(inside.stop, inside.start), self.out_len)
         windows = [*range(min(inside.start, self.out_len)), *inside[:1], *after]
         firsts = [next(same) for _, same in groupby(windows, self.real_offsets)]
@@ -132,31 +140,25 @@ def stages_for(window: Window, reduces: bool) -> tuple[MaxStage, ...]:
     """
     n, m, size, stride, low, _, dilation = window
     stage = MaxStage(n, m, size, stride, low, dilation, n).trimmed()
-    if stage == MaxStage.copying(n):
-        return ()
-    return tuple(_factored(stage, _to_reduce if reduces else _to_compare))
+    return () if stage == MaxStage.copying(n) else factored(stage, reduces)
 
 
-def for_reduction(stage: MaxStage) -> list[MaxStage]:
-    """A block's stage as a chain that is quick to sum or reduce."""
-    return _factored(stage, _to_reduce)
-
-
-def _factored(stage: MaxStage, rule: Callable[[MaxStage], _TwoPools | None]) -> list[MaxStage]:
-    factors = rule(stage)
+def factored(stage: MaxStage, reduces: bool) -> tuple[MaxStage, ...]:
+    """The stage as a chain that is quick to compare or, if it `reduces`, to sum or reduce."""
+    factors = _to_reduce(stage) if reduces else _to_compare(stage)
     if factors is None:
-        return [stage]
+        return (stage,)
     size, stride, outer_size, outer_stride, outer_dilation = factors
     inner = stage._replace(size=size, stride=stride)
     first, end = inner.touching(0, stage.limit)
     first = max(first, 0)
     end = min(end, (stage.out_len - 1) * outer_stride + (outer_size - 1) * outer_dilation + 1)
     if first >= end:
-        return [stage]
+        return (stage,)
     count = end - first
     inner = inner._replace(out_len=count, low=stage.low - first * stride)
     outer = MaxStage(count, stage.out_len, outer_size, outer_stride, first, outer_dilation, count)
-    return [*_factored(inner.trimmed(), rule), *_factored(outer.trimmed(), rule)]
+    return factored(inner.trimmed(), reduces) + factored(outer.trimmed(), reduces)
 
 
 def _sliding_parts(stage: MaxStage, parts: int) -> _TwoPools:
