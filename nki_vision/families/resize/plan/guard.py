@@ -24,7 +24,7 @@ _ROUNDING_MARGIN = 1.02  # for weights in 16 bits, as an infinity between produc
 _CHUNK = 3072  # elements: Scalar and Tensor can start on one while Vector flags the next
 _LEAST_SHARE = 0.1  # of a tile, that is worth instructions of its own
 _FLAGS_AT = PARTITIONS // 2
-_LEAST_GROWTH_TO_STACK = 6  # Stacking takes passes over the input, and saves one over the result.
+_LEAST_GROWTH_TO_STACK = 8  # Stacking takes passes over the input, and saves one over the result.
 
 
 class GuardedProduct(NamedTuple):
