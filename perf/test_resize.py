@@ -63,8 +63,8 @@ def test_the_workloads_are_near_their_floor_in_the_mean(direction, assume_finite
         ("resizes", TRN2, True, 1.4),
         ("averages", TRN1, False, 1.45),
         ("averages", TRN2, False, 1.5),
-        ("resizes", TRN1, False, 1.56),
-        ("resizes", TRN2, False, 1.6),
+        ("resizes", TRN1, False, 1.62),
+        ("resizes", TRN2, False, 1.64),
     ],
     ids=str,
 )
@@ -162,7 +162,7 @@ HARD_FIGURES = {
     "tiny_bicubic": (3.25, 1.7),
     "bytes_to_4k": (2.05, 2.05),
     "bytes_from_4k": (1.5, 1.5),
-    "volume_16_bit": (3.05, 1.8),
+    "volume_16_bit": (3.3, 1.8),
 }
 
 

@@ -76,10 +76,9 @@ class GuardedProduct(NamedTuple):
 
     def tables(self, layers: np.ndarray) -> list[np.ndarray]:
         """What a `TapMatrix` makes of its weights, where they are positive and where negative."""
-        weights, sizes = layers[0] / self.headroom, (self.sign_size, -self.sign_size)
-        sized = [
-            np.sign(signs) * size for signs, size in zip(layers[1:], sizes[: self.format.signs])
-        ]
+        weights, *signs = layers[: 1 + self.format.signs]
+        sized = list(map(np.multiply, np.sign(signs), (self.sign_size, -self.sign_size)))
+        weights = weights / self.headroom
         if self.stacked:
             weights = np.vstack([np.pad(weights, [(0, _FLAGS_AT - len(weights)), (0, 0)]), *sized])
         return [weights.astype(self.format.dtype), *sized]
@@ -138,9 +137,8 @@ class GuardedProduct(NamedTuple):
         serial_ns = max(times) + (sum(times) - max(times)) / min(banks, PSUM_BANKS)
         serial_ns += cost.result_ns(chip, "tensor") + cost.result_ns(chip, "scalar")
         work = StageWork(*times, serial_ns, matmuls.instructions + banks, matmuls.nbytes)
-        return total([guard, work]), partial(
-            records.Products, vector_share=round(share, 2), split=split
-        )
+        record = partial(records.Products, vector_share=round(share, 2), split=split)
+        return total([guard, work]), record
 
 
 def two_products(problem: PassProblem, rows: Sequence[Taps]) -> tuple[GuardedProduct, ...]:

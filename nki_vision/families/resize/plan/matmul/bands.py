@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nki_vision.families.resize.plan.matmul.boxes import Boxes
+from nki_vision.families.resize.plan.matmul.boxes import BoxGrid
 from nki_vision.families.resize.plan.taps.cuts import Kinds, box_dims, locate
 from nki_vision.families.resize.plan.transfers import HbmStrip, joined
 from nki_vision.hardware import PARTITIONS
@@ -68,7 +68,7 @@ def _in_order(slots: list[Slot]) -> tuple[list[Slot], list[HbmStrip]]:
 class RowBand(NamedTuple):
     """For each box its kinds and output rows; the two tiles' slots, and their strips in HBM."""
 
-    boxes: Boxes
+    boxes: BoxGrid
     kinds: list[Kinds]
     lengths: list[int]
     inputs: list[Slot]
@@ -80,7 +80,7 @@ class RowBand(NamedTuple):
 class RowBands:
     """Makes the bands of some boxes of rows."""
 
-    def __init__(self, boxes: Boxes) -> None:
+    def __init__(self, boxes: BoxGrid) -> None:
         self.boxes, self.first, self._offsets = boxes, cache(self._first), cache(self._offsets_of)
         self._slots = cache(lambda kinds, side, depth: _slots(self._offsets(kinds, side), depth))
 

@@ -13,7 +13,7 @@ from nki_vision.hardware import PARTITIONS
 from nki_vision.planning.patterns import ceil_div
 
 
-class Boxes:
+class BoxGrid:
     """`count` boxes of at most `longest` outputs. Each reads `reads` inputs, in `parts` of 128."""
 
     def __init__(self, cuts: Sequence[Cut]) -> None:

@@ -11,7 +11,7 @@ from nki_vision.families.resize.plan.dims import box, pattern
 from nki_vision.families.resize.plan.guard import GuardedProduct
 from nki_vision.families.resize.plan.jobs import PlannedStage, StageWork, total
 from nki_vision.families.resize.plan.matmul.bands import RowBand, Slot
-from nki_vision.families.resize.plan.matmul.boxes import Boxes
+from nki_vision.families.resize.plan.matmul.boxes import BoxGrid
 from nki_vision.families.resize.plan.problem import Dtype, PassProblem
 from nki_vision.families.resize.plan.tables import Numbering
 from nki_vision.families.resize.plan.taps.cuts import Cut, Kinds, TapAxis, box_dims, places
@@ -85,7 +85,7 @@ class BothSidesStage(PlannedStage):
         self,
         products: Sequence[GuardedProduct],
         band: RowBand,
-        columns: Boxes,
+        columns: BoxGrid,
         span: Sequence[tuple[Cut, int]],
         others: StageWork,
     ) -> None:
@@ -134,7 +134,9 @@ class BothSidesStage(PlannedStage):
         band, (first, second), windows = self._band, self._products, []
         sums = [_row_parts(band, at, range(n), first, number) for at, n in enumerate(band.lengths)]
         axes = TapAxis.packed([cut.table(kind) for cut, kind in self._span], in_hbm=False)
-        boxes = Boxes([axis.cut(c.longest, c.window) for axis, c in zip(axes, self._columns.cuts)])
+        boxes = BoxGrid(
+            [axis.cut(c.longest, c.window) for axis, c in zip(axes, self._columns.cuts)]
+        )
         inputs = box([cut.window for cut in boxes.cuts], [axis.src_stride for axis in axes])
         for src, sharing in groupby(places(boxes.cuts), key=lambda place: place[0]):
             packing: Pattern = ()
@@ -148,7 +150,7 @@ class BothSidesStage(PlannedStage):
         return self._written(tuple(windows), first.headroom * second.headroom)
 
     def _row_banks(
-        self, sums: list[_RowParts], boxes: Boxes, src: int, step: int, slot_len: int
+        self, sums: list[_RowParts], boxes: BoxGrid, src: int, step: int, slot_len: int
     ) -> Iterator[Any]:
         """Each part of the columns from `src` on, `step` apart, becomes [columns, output rows]."""
         lengths, done = self._band.lengths, 0
@@ -163,7 +165,7 @@ class BothSidesStage(PlannedStage):
             done += width
 
     def _column_banks(
-        self, boxes: Boxes, dst: int, kinds: Kinds, number: Numbering
+        self, boxes: BoxGrid, dst: int, kinds: Kinds, number: Numbering
     ) -> Iterator[Any]:
         """[a box's inputs, parts, output rows] becomes [output rows, slots, the box's outputs]."""
         outputs, parts = box_dims(boxes.cuts, kinds)[1], boxes.input_parts

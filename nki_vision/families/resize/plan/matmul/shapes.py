@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 from nki_vision.families.resize.plan.dims import box
-from nki_vision.families.resize.plan.matmul.boxes import Boxes
+from nki_vision.families.resize.plan.matmul.boxes import BoxGrid
 from nki_vision.families.resize.plan.taps.cuts import TapAxis
 from nki_vision.hardware import MATMUL_MOVING_MAX, PARTITIONS
 from nki_vision.planning.patterns import balanced, ceil_div
@@ -19,7 +19,7 @@ _MOST_IN_DIMS, _MOST_OUT_DIMS = 3, 2
 _Choices = dict[int, Sequence[int]]  # lengths, by axis
 
 
-def row_boxes(axes: Sequence[TapAxis], most: int) -> list[Boxes]:
+def row_boxes(axes: Sequence[TapAxis], most: int) -> list[BoxGrid]:
     """For the rows `[planes, *spatial]`, of at most `most` outputs."""
     spatial = range(1, len(axes))
     found = set()
@@ -36,11 +36,11 @@ def row_boxes(axes: Sequence[TapAxis], most: int) -> list[Boxes]:
     return [_boxes(axes, lengths) for lengths in sorted(found)]
 
 
-def _boxes(axes: Sequence[TapAxis], lengths: Sequence[int]) -> Boxes:
-    return Boxes([axis.cut(length, even=1) for axis, length in zip(axes, lengths)])
+def _boxes(axes: Sequence[TapAxis], lengths: Sequence[int]) -> BoxGrid:
+    return BoxGrid([axis.cut(length, even=1) for axis, length in zip(axes, lengths)])
 
 
-def column_boxes(axes: Sequence[TapAxis]) -> list[Boxes]:
+def column_boxes(axes: Sequence[TapAxis]) -> list[BoxGrid]:
     """For the columns `[planes, *spatial, inner]`."""
     fixed: _Choices = {len(axes) - 1: _thin(axes[-1], _INNER_LENGTHS)}
     spatial = range(1, len(axes) - 1)
@@ -48,7 +48,7 @@ def column_boxes(axes: Sequence[TapAxis]) -> list[Boxes]:
     return list(filter(_has_views, (_boxes(axes, lengths) for lengths in sorted(found))))
 
 
-def _has_views(boxes: Boxes) -> bool:
+def _has_views(boxes: BoxGrid) -> bool:
     cuts = boxes.cuts
     inputs = box([cut.window for cut in cuts], [cut.axis.src_stride for cut in cuts])
     outputs = box([cut.longest for cut in cuts], [cut.axis.dst_stride for cut in cuts])
@@ -73,7 +73,7 @@ def _shapes(
     for filled, choices in ways:
         for picks in product(*choices.values()):
             lengths = [dict(zip(choices, picks)).get(at, 1) for at in range(len(axes))]
-            others = Boxes([axes[at].cut(lengths[at], even=1) for at in choices])
+            others = BoxGrid([axes[at].cut(lengths[at], even=1) for at in choices])
             filling = _filling(axes[filled], others.reads, others.longest, most, are_rows)
             for length in sorted(filling):
                 yield [*lengths[:filled], length, *lengths[filled + 1 :]]

@@ -6,9 +6,9 @@ from math import inf, prod
 from operator import itemgetter
 from typing import Any
 
-from nki_vision.families.resize.plan.matmul.boxes import Boxes
+from nki_vision.families.resize.plan.matmul.boxes import BoxGrid
 from nki_vision.families.resize.plan.matmul.shapes import column_boxes, row_boxes
-from nki_vision.families.resize.plan.matmul.tilings import ROOM_SHARES, BoxPair, Split
+from nki_vision.families.resize.plan.matmul.tilings import ROOM_SHARES, AxisSplit, BoxPair
 from nki_vision.families.resize.plan.problem import Dtype, PassProblem
 from nki_vision.families.resize.plan.search import TilingSearch
 from nki_vision.families.resize.plan.taps.cuts import TapAxis
@@ -43,14 +43,14 @@ def add_tilings(search: TilingSearch) -> None:
     loaded = [problem.operand_dtype, UINT8] if widens else [problem.operand_dtype]
     shapes = []
     for row_axes, column_axes, both_sides in _splits(problem):
-        split = Split(search, row_axes, column_axes)
+        split = AxisSplit(search, row_axes, column_axes)
         rows = row_boxes(row_axes, MATMUL_MOVING_MAX if both_sides else _MOST_ROWS_OF_A_BOX)
-        columns: Sequence[Boxes | None] = column_boxes(column_axes) if both_sides else [None]
+        columns: Sequence[BoxGrid | None] = column_boxes(column_axes) if both_sides else [None]
         if rows and columns:
             shapes += [(pair, columns) for pair in _pairs(split, rows, columns, loaded[-1])]
     shapes.sort(key=lambda shape: _promise(shape[0], loaded[-1]))
     tried = [(*_start(pair, loaded[-1]), pair, columns) for pair, columns in shapes]
-    searched: list[Split] = []
+    searched: list[AxisSplit] = []
     for price, choices, pair, columns in sorted(tried, key=itemgetter(0)):
         if searched.count(pair.split) < _FINALISTS and price < search.least * _FINALISTS_MARGIN:
             searched.append(pair.split)
@@ -60,11 +60,11 @@ def add_tilings(search: TilingSearch) -> None:
 
 
 def _pairs(
-    split: Split, rows: list[Boxes], columns: Sequence[Boxes | None], loaded: Dtype
+    split: AxisSplit, rows: list[BoxGrid], columns: Sequence[BoxGrid | None], loaded: Dtype
 ) -> list[BoxPair]:
     """Each box of rows with the columns that suit it. Those best for one are near best for all."""
 
-    def promise(one: Boxes, other: Boxes | None) -> float:
+    def promise(one: BoxGrid, other: BoxGrid | None) -> float:
         return _promise(split.pair(one, other), loaded)
 
     some = min(rows, key=lambda boxes: promise(boxes, columns[len(columns) // 2]))

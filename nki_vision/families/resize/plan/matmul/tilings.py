@@ -12,7 +12,7 @@ from math import ceil, prod
 from nki_vision.families.resize.plan.guard import GuardedProduct, two_products
 from nki_vision.families.resize.plan.jobs import PlannedJob, PlannedProgram, PlannedStage, total
 from nki_vision.families.resize.plan.matmul.bands import BandLayout, RowBand, RowBands
-from nki_vision.families.resize.plan.matmul.boxes import Boxes
+from nki_vision.families.resize.plan.matmul.boxes import BoxGrid
 from nki_vision.families.resize.plan.matmul.products import BothSidesStage, rows_stage, widening
 from nki_vision.families.resize.plan.problem import Dtype
 from nki_vision.families.resize.plan.search import TilingSearch
@@ -32,7 +32,7 @@ _MOST_SLOTS = 64  # more make no run longer, and take long to price
 _Spans = tuple[Cut, ...]
 
 
-class Split:
+class AxisSplit:
     """One split of the axes into rows and `columns`, and how many of its tilings are `priced`."""
 
     def __init__(
@@ -49,7 +49,7 @@ class Split:
 class BoxPair:
     """`columns` is None in the method "rows". An input is `loaded` as bytes, or as the operand."""
 
-    def __init__(self, split: Split, rows: Boxes, columns: Boxes | None) -> None:
+    def __init__(self, split: AxisSplit, rows: BoxGrid, columns: BoxGrid | None) -> None:
         self.split, self.rows, self.columns = split, rows, columns
         problem = self.problem = split.search.problem
         self.first, self._second = split.products

@@ -26,7 +26,7 @@ from nki_vision.planning.limits import MAX_INSTRUCTIONS
 from nki_vision.planning.pipeline import TableTime, jobs_ns
 
 _MOST_BUILT = 3  # units whose table is made for one stretch; only a lack of room needs a second
-_MOST_STRETCHES = 512  # Each takes about a millisecond to plan.
+_MOST_STRETCHES = 512  # Each takes a few milliseconds to plan.
 
 
 class PeriodicPass(NamedTuple):

@@ -109,9 +109,8 @@ class StretchTiling:
         first = np.minimum(segment * periods, (count - 1) * periods - back)
         src, dst = self._offsets(row[order], first[order])
         loads = self._transfers(src, window, range(window), rows)
-        stores = self._transfers(
-            dst, length, range(back * outputs * inner, length - cut * inner), rows
-        )
+        stored = range(back * outputs * inner, length - cut * inner)
+        stores = self._transfers(dst, length, stored, rows)
         stages = [method.stage(periods, rows * count)]
         program = PlannedProgram(problem, (rows * count, window), loads, stages, stores)
         parts = self._parts(max(window, length))
