@@ -166,21 +166,9 @@ def summary(results: Sequence[Result]) -> list[str]:
 
 def _record(result: Result) -> dict[str, Any]:
     workload, profile = result.workload, result.profile
-    described = (
-        "name",
-        "op",
-        "shape",
-        "dtype",
-        "layout",
-        "direction",
-        "kwargs",
-        "other_shapes",
-        "gradients",
-        "suite",
-        "assume_finite",
-    )
+    call = {name: value for name, value in asdict(workload).items() if not name.endswith("_us")}
     return {
-        **{name: getattr(workload, name) for name in described},
+        **call,
         "methods": profile.methods,
         "modelled_us": profile.latency_us,
         "floor_us": result.floor_us,

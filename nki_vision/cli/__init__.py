@@ -3,8 +3,6 @@
 import sys
 from importlib.util import find_spec
 
-__all__ = ["main"]
-
 _EXTRA = ("click", "rich", "PIL", "tifffile", "matplotlib")
 
 

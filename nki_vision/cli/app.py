@@ -13,7 +13,8 @@ from nki_vision.runtime import NeuronError
 
 
 @click.group(
-    commands=[bench, demo, doctor, resize], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[bench, demo, doctor, resize],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="nki-vision")
 def app() -> None:

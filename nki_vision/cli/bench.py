@@ -98,20 +98,8 @@ def save(
     metavar="FILE",
     help="Write one workload's modelled timeline for ui.perfetto.dev.",
 )
-@click.option(
-    "--warmup",
-    type=click.IntRange(0),
-    default=10,
-    show_default=True,
-    help="Untimed runs, on a device.",
-)
-@click.option(
-    "--iters",
-    type=click.IntRange(1),
-    default=100,
-    show_default=True,
-    help="Timed runs, on a device.",
-)
+@click.option("--warmup", type=click.IntRange(0), default=10, help="Untimed runs, on a device.")
+@click.option("--iters", type=click.IntRange(1), default=100, help="Timed runs, on a device.")
 @shape_options
 def bench(
     filters: tuple[str, ...],

@@ -9,9 +9,7 @@ from nki_vision.cli.output import FIGURE_ENDINGS, FILE, check_writable, save_fig
 
 
 @click.command()
-@click.option(
-    "-o", "--output", type=FILE, default="demo.png", show_default=True, help="The picture to save."
-)
+@click.option("-o", "--output", type=FILE, default="demo.png", help="The picture to save.")
 def demo(output: Path) -> None:
     """Run two kernels on a photograph, and check them against golden."""
     from nki_vision.bench.demo import run  # matplotlib takes half a second to import.

@@ -77,10 +77,7 @@ def _quiet() -> Iterator[None]:
     help="Of the upright image, such as 640x480. 640x and x480 keep the proportions.",
 )
 @click.option(
-    "--mode",
-    type=click.Choice([*COPYING_MODES, *FILTER_MODES, "area"]),
-    default="bicubic",
-    show_default=True,
+    "--mode", type=click.Choice([*COPYING_MODES, *FILTER_MODES, "area"]), default="bicubic"
 )
 @click.option(
     "--antialias/--no-antialias",

@@ -10,16 +10,3 @@ from nki_vision.emulator.launch import price, run
 from nki_vision.emulator.loader import load, sdk
 from nki_vision.emulator.machine.errors import KernelError
 from nki_vision.emulator.timing.schedule import ENGINES, Event, Timeline
-
-__all__ = [
-    "ENGINES",
-    "MAXIMUM_MEANINGS",
-    "Event",
-    "KernelError",
-    "Timeline",
-    "load",
-    "maximum_gives",
-    "price",
-    "run",
-    "sdk",
-]

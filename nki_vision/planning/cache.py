@@ -21,10 +21,9 @@ class PlanCache:
         self.max_bytes = max_bytes
         self.nbytes = 0
         self._plans: dict[Hashable, Plan] = {}
-        # In order of use. It goes by plan, as hashing a key takes microseconds.
-        self._keys: OrderedDict[Plan, Hashable] = OrderedDict()
-        self._sizes: dict[Plan, int] = {}
-        self._lock = threading.Lock()
+        # Each plan's key and bytes, in order of use. Hashing a key would take microseconds.
+        self._entries: OrderedDict[Plan, tuple[Hashable, int]] = OrderedDict()
+        self._lock = threading.RLock()
 
     def __len__(self) -> int:
         return len(self._plans)
@@ -36,45 +35,37 @@ class PlanCache:
         def cached(*args: P.args, **kwargs: P.kwargs) -> Plan:
             key = (planner, args, *kwargs.items())
             with self._lock:
-                plan = self._plans.get(key)
-                if plan is not None:
-                    self._keys.move_to_end(plan)
+                if plan := self._plans.get(key):
+                    self._entries.move_to_end(plan)
                     return plan
-            return self._add(key, planner(*args, **kwargs))
+            plan = planner(*args, **kwargs)
+            # The runtime keeps a second copy of the program, in the SDK's classes.
+            nbytes = plan.table_bytes + 2 * held_bytes(plan.program)
+            with self._lock:
+                if self._plans.setdefault(key, plan) is plan:  # unless another thread was first
+                    self._entries[plan] = key, 0
+                    self.charge(plan, nbytes)
+                return self._plans[key]
 
         return cached
 
     def charge(self, plan: Plan, nbytes: int) -> None:
         """Count memory that lives as long as `plan`, such as its tables on a device."""
         with self._lock:
-            if plan in self._sizes:
-                self._sizes[plan] += nbytes
+            if plan in self._entries:
+                key, before = self._entries[plan]
+                self._entries[plan] = key, before + nbytes
                 self.nbytes += nbytes
-                self._trim()
+            while self.nbytes > self.max_bytes and len(self._plans) > 1:
+                _, (key, freed) = self._entries.popitem(last=False)
+                del self._plans[key]
+                self.nbytes -= freed
 
     def clear(self) -> None:
         with self._lock:
             self._plans.clear()
-            self._keys.clear()
-            self._sizes.clear()
+            self._entries.clear()
             self.nbytes = 0
-
-    def _add(self, key: Hashable, plan: Plan) -> Plan:
-        # The runtime keeps a second copy of the program, in the SDK's classes.
-        nbytes = plan.table_bytes + 2 * held_bytes(plan.program)
-        with self._lock:
-            if key in self._plans:  # Another thread planned the same call meanwhile.
-                return self._plans[key]
-            self._plans[key], self._keys[plan], self._sizes[plan] = plan, key, nbytes
-            self.nbytes += nbytes
-            self._trim()
-        return plan
-
-    def _trim(self) -> None:
-        while self.nbytes > self.max_bytes and len(self._plans) > 1:
-            plan, key = self._keys.popitem(last=False)
-            del self._plans[key]
-            self.nbytes -= self._sizes.pop(plan)
 
 
 cached_plans = PlanCache(MAX_BYTES)

@@ -1,4 +1,4 @@
-"""Integer arithmetic that both planners share: strides, and views as `(stride, count)` pairs."""
+"""Integer arithmetic that the planners share: strides, and views as `(stride, count)` pairs."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -40,6 +40,6 @@ def merged_pairs(pairs: Iterable[tuple[int, int]]) -> Pattern:
 def offsets_of(starts: list[np.ndarray]) -> np.ndarray:
     """Every sum of one offset from each axis, in row-major order."""
     total = np.zeros(1, np.int64)
-    for each in starts:
-        total = (total[:, None] + each).ravel()
+    for offsets in starts:
+        total = (total[:, None] + offsets).ravel()
     return total

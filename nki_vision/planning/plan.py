@@ -66,4 +66,4 @@ class Plan:
 
     def read(self, inputs: Sequence[Any]) -> list[Any]:
         """`inputs` as the kernel's first arguments."""
-        return [None if at in self.unread else each for at, each in enumerate(inputs)]
+        return [None if at in self.unread else tensor for at, tensor in enumerate(inputs)]

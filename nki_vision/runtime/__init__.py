@@ -8,22 +8,3 @@ from nki_vision.runtime.host import current_backend
 from nki_vision.runtime.profiling import Profile, profile
 from nki_vision.runtime.sdk import sdk_kernel, sdk_launch
 from nki_vision.runtime.timing import Latency, timed
-
-__all__ = [
-    "Latency",
-    "NeuronError",
-    "Profile",
-    "compile_seconds",
-    "current_backend",
-    "current_target",
-    "dry_run",
-    "is_diverted",
-    "launch",
-    "launching",
-    "price",
-    "profile",
-    "recording",
-    "sdk_kernel",
-    "sdk_launch",
-    "timed",
-]
