@@ -5,7 +5,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import update_wrapper
 from typing import Any, ParamSpec
 
 from torch import Tensor
@@ -13,20 +13,29 @@ from torch import Tensor
 from nki_vision.specification.arguments import Ints
 from nki_vision.specification.windows import Sizes
 from nki_vision.torch.ops.requests import BINDERS, OpRequest
+from nki_vision.torch.routing import boxes, deformable, routes
 from nki_vision.torch.routing.router import run_directly
 
 P = ParamSpec("P")
 
 
-def running(bind: Callable[P, OpRequest]) -> Callable[P, Tensor]:
+def _running(bind: Callable[P, OpRequest]) -> Callable[P, Tensor]:
     """The public form of a function that does more than one op, and so makes its own request."""
 
-    @wraps(bind)
     def function(*args: P.args, **kwargs: P.kwargs) -> Tensor:
         return run_directly(bind(*args, **kwargs))
 
+    # Dynamo limits the recompilations of each code object.
+    function.__code__ = function.__code__.replace(co_name=bind.__name__)
+    update_wrapper(function, bind)
+    function.__annotations__ = bind.__annotations__ | {"return": Tensor}
     vars(function)["__signature__"] = inspect.signature(bind).replace(return_annotation=Tensor)
     return function
+
+
+lp_pool = _running(routes.lp_pool)
+roi_align = _running(boxes.roi_align)
+deform_conv2d = _running(deformable.deform_conv2d)
 
 
 def _call(name: str, assume_finite: bool, *args: Any) -> Any:

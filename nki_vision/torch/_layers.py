@@ -12,7 +12,7 @@ from nki_vision.torch.routing.deformable import deform_conv2d
 from nki_vision.torch.routing.router import run_directly
 
 
-def layer(stock: type[nn.Module], function: Callable[..., Any]) -> Any:
+def layer(stock: type[nn.Module], function: Callable[..., Any], *bases: type) -> Any:
     """A subclass that calls `function` with its attributes that are named as the options.
 
     Typed as `stock`, it would have a checker refuse `assume_finite`.
@@ -20,16 +20,16 @@ def layer(stock: type[nn.Module], function: Callable[..., Any]) -> Any:
     _, *parameters = inspect.signature(function).parameters
     options = tuple(name for name in parameters if name != "antialias")
 
-    class OnKernels(stock):  # type: ignore[misc, valid-type]
+    class OnKernels(*bases, stock):  # type: ignore[misc, valid-type]
         __doc__ = f"`torch.nn.{stock.__name__}`, on the kernels."
         assume_finite = False  # for a pickle that has none
 
         def __init__(self, *args: Any, assume_finite: bool = False, **kwargs: Any) -> None:
             super().__init__(*args, **kwargs)
-            self.assume_finite = flag(stock.__name__, "assume_finite", assume_finite)
+            self.assume_finite = flag(type(self).__name__, "assume_finite", assume_finite)
 
         def extra_repr(self) -> str:
-            return super().extra_repr() + (", assume_finite=True" if self.assume_finite else "")
+            return stock.extra_repr(self) + (", assume_finite=True" if self.assume_finite else "")
 
         def forward(self, input: Tensor) -> Any:
             return function(input, **{name: getattr(self, name) for name in options})
@@ -37,7 +37,8 @@ def layer(stock: type[nn.Module], function: Callable[..., Any]) -> Any:
     # Tools read the parameters to build a layer from a config.
     own = inspect.signature(stock.__init__).parameters.values()
     added = inspect.signature(OnKernels.__init__).parameters["assume_finite"]
-    vars(OnKernels.__init__)["__signature__"] = inspect.Signature([*own, added])
+    signature = inspect.Signature([*own, added], return_annotation=None)
+    vars(OnKernels.__init__)["__signature__"] = signature
     OnKernels.__name__ = OnKernels.__qualname__ = stock.__name__
     return OnKernels
 

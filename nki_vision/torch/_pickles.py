@@ -19,10 +19,11 @@ Costs, Log, Table, Usage = LayerCosts, ModuleLog, CallReport, CallRow
 refuse_scripting = None
 
 
-def name_after(module: str, values: Iterable[Any]) -> None:
-    """Have pickles find functions and classes in `module`, wherever they are defined."""
+def publish(values: Iterable[Any], module: str = "nki_vision.torch") -> None:
+    """Have new pickles find functions and classes in `module`, and old ones here."""
     for value in values:
         value.__module__ = module
+        globals()[value.__name__] = value
 
 
 def routed_forward(module: nn.Module, own_forward: Any) -> Any:
@@ -48,9 +49,7 @@ def rebuild_accelerated(rebuild: Any, *args: Any, skip: tuple[str, ...] = ()) ->
     return rebuilt(ModuleLog(skip), rebuild, *args)
 
 
-name_after(__name__, (CallReport, CallRow, LayerCost, LayerCosts, ModelClasses, ModuleLog))
-name_after(__name__, (rebuilt, routed_hook))
-for _name in ("_accelerate", "_latency", "_table", "_usage"):
+publish((CallReport, CallRow, LayerCost, LayerCosts, ModelClasses, ModuleLog), __name__)
+publish((rebuilt, routed_hook), __name__)
+for _name in ("_accelerate", "_block", "_functional", "_latency", "_modules", "_table", "_usage"):
     sys.modules[f"nki_vision.torch.{_name}"] = sys.modules[__name__]
-for _name in ("_functional", "_modules"):
-    sys.modules[f"nki_vision.torch.{_name}"] = sys.modules["nki_vision.torch"]

@@ -75,6 +75,20 @@ def test_functions(release):
     assert functions == {name: getattr(nv, name) for name in functions}
 
 
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("_accelerate", "accelerate"),
+        ("_accelerate", "restore"),
+        ("_block", "accelerated"),
+        ("_latency", "profile_layers"),
+        ("_usage", "report"),
+    ],
+)
+def test_a_pickle_that_names_an_entry_point_by_its_former_home(module, name):
+    assert pickle.loads(f"cnki_vision.torch.{module}\n{name}\n.".encode()) is getattr(nvt, name)
+
+
 def assert_holds_keys(now, released):
     """Every key of `released`, at any depth, with a value of the same kind unless it was null."""
     if isinstance(released, dict):

@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+import typing
 
 import numpy as np
 import pytest
@@ -197,6 +198,13 @@ def test_autocast_is_followed_where_it_widens():
     assert (y.dtype, gradient.dtype) == (torch.float32, torch.bfloat16)
 
 
+def test_pytorch_is_not_asked_for_the_dtype_of_a_wrong_call(monkeypatch):
+    """It would log a traceback."""
+    monkeypatch.setattr("nki_vision.torch.ops.stock._dtype", lambda *_: pytest.fail("it was asked"))
+    with torch.autocast("cpu"), pytest.raises(ValueError, match="needs 4 axes"):
+        nvt.max_pool2d(torch.zeros(5), 2)
+
+
 @pytest.mark.parametrize(
     "size", [np.int64(5), np.array([5, 5]), (torch.tensor(5), 5), torch.Size([5, 5])]
 )
@@ -291,6 +299,17 @@ def test_modules(name, shape, args):
     assert len(plans) == 1
     assert isinstance(ours, type(stock)) and repr(ours) == repr(stock)
     assert type(pickle.loads(pickle.dumps(ours))) is type(ours)
+
+
+@pytest.mark.parametrize("name", ["UpsamplingNearest2d", "UpsamplingBilinear2d"])
+def test_the_upsampling_modules_are_upsamples(name):
+    layer = getattr(nvt, name)(scale_factor=2, assume_finite=True)
+    assert isinstance(layer, nvt.Upsample) and repr(layer).count("assume_finite=True") == 1
+
+
+@pytest.mark.parametrize("name", ["roi_align", "deform_conv2d"])
+def test_a_composed_function_is_annotated_with_its_result(name):
+    assert typing.get_type_hints(getattr(nvt, name))["return"] is torch.Tensor
 
 
 def test_a_module_can_be_subclassed():

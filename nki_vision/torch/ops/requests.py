@@ -108,13 +108,11 @@ class OpRequest:
     def _checked(self) -> Call:
         with private.jit_trace_paused():
             options = symbols.plain_options(self.options)
-            try:
-                dtypes = self.dtypes()
-            except Exception:
-                # Autocast asks PyTorch, which refuses a wrong call in its words. Ours come first.
-                self.op.check(self.tensors, options)
-                raise
-            return self.op.check(self.tensors, options, dtypes)
+            if stock.autocast_dtype(self.tensors[0]):
+                # `dtypes` asks PyTorch, which would log a traceback for a wrong call.
+                wide = [torch.float32 if x.is_floating_point() else x.dtype for x in self.tensors]
+                self.op.check(self.tensors, options, wide)
+            return self.op.check(self.tensors, options, self.dtypes())
 
     def _judged(self, target: Target | None = None) -> Verdict:
         """A model repeats its calls in every step, so each kind is judged once."""

@@ -44,8 +44,9 @@ def _last_axis_first(low: Sequence[int], high: Sequence[int]) -> list[int]:
 
 def _of_select_and_scatter(grads: Any, operand: Tensor, **options: Any) -> Grads:
     """Max-pool cannot pad unevenly, so the padding is made here. It is not finite."""
-    rank, sizes, strides, low, high, named, _ = options.values()
-    if named is not None:
+    sizes, strides = options["window_dimensions"], options["window_strides"]
+    rank, low, high = options["rank"], options["low"], options["high"]
+    if named := options["named_padding"]:
         windows = xla_windows("select_and_scatter", operand.shape[-rank:], sizes, strides, named)
         low, high = [window.low for window in windows], [window.high for window in windows]
     padded = F.pad(operand, _last_axis_first(low, high), value=-torch.inf)
@@ -112,10 +113,9 @@ def _taps(
 
 
 def _samples_from_taps(
-    grid_sample: Callable[..., Tensor], options: Sequence[Any], input: Tensor, grid: Tensor
+    input: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: Any, **options: Any
 ) -> Tensor:
     """A bilinear or bicubic grid_sample, from one nearest one that reads every tap."""
-    mode, padding_mode, align_corners = options
     sizes = input.shape[:1:-1]  # x comes first
     axes = [
         _taps(coordinate, size, mode, padding_mode, bool(align_corners))
@@ -125,7 +125,7 @@ def _samples_from_taps(
     for tap in product(*axes):
         centres.append(torch.stack([(2 * at + 1) / n - 1 for (at, _), n in zip(tap, sizes)], -1))
         weights.append(reduce(torch.mul, [weight for _, weight in tap]))
-    values = grid_sample(input, torch.cat(centres, dim=1), "nearest", "zeros", False)
+    values = OPS["grid_sample"](input, torch.cat(centres, 1), "nearest", "zeros", False, **options)
     values = values.reshape(*input.shape[:2], len(weights), *grid.shape[1:-1])
     return (values * torch.stack(weights, dim=1)[:, None]).sum(2)
 
@@ -146,17 +146,15 @@ def _twice(forward: Callable[..., Tensor], tensors: Sequence[Tensor], grads: Gra
 
 
 def _of_grid_sample_backward(
-    grads: Grads, grad_output: Tensor, input: Tensor, grid: Tensor, **options: Any
+    grads: Grads, grad_output: Tensor, input: Tensor, grid: Tensor, output_mask: Any, **options: Any
 ) -> Grads:
     tensors, (of_input, of_grid) = (grad_output, input, grid), grads
-    *rule, _, assume_finite = options.values()
-    sample = partial(OPS["grid_sample"], assume_finite=assume_finite)
     if of_grid is not None and options["mode"] != "nearest":
-        return _twice(partial(_samples_from_taps, sample, rule), tensors, grads)
+        return _twice(partial(_samples_from_taps, **options), tensors, grads)
     # The input's gradient is the adjoint of sampling, and does not depend on the input.
     found = [torch.zeros_like(x) if x.requires_grad else None for x in tensors]
     if of_input is not None and grad_output.requires_grad:
-        found[0] = sample(of_input, grid, *rule)
+        found[0] = OPS["grid_sample"](of_input, grid, **options)
     if of_input is not None and grid.requires_grad:
         only_grid = options | {"output_mask": [False, True]}
         found[2] = OPS["grid_sample_backward"](grad_output, of_input, grid, **only_grid)[1]

@@ -56,7 +56,8 @@ def patches_for(kind: Any, with_forward: bool = False) -> Iterator[AttributePatc
     home = sys.modules.get(getattr(kind.forward, "__module__", None) or "")
     used = getattr(getattr(inspect.unwrap(kind.forward), "__code__", None), "co_names", ())
     for name, fusion in FUSED_FUNCTIONS.items():
-        function = home and (name in used or _KEPT_AS in used) and vars(home).get(name)
+        is_kept = _KEPT_AS in used and fusion.request is attention.by_point
+        function = home and (name in used or is_kept) and vars(home).get(name)
         offering = function and _offering(fusion, function)
         if offering and name in used:
             yield AttributePatch(home, name, partial(_offering, fusion))

@@ -97,6 +97,19 @@ def test_the_discrete_method_is_left_to_pytorch():
     assert torch.equal(model(TOKENS), stock(TOKENS)) and "indexes" in left(model)["ms_deform_attn"]
 
 
+def test_a_kept_function_is_fused_in_a_file_that_has_the_other_form_too(monkeypatch):
+    other = source("mask2former").multi_scale_deformable_attention
+    monkeypatch.setattr(source("d_fine"), other.__name__, other, raising=False)
+
+    class Edited(type(Layer("d_fine").attention)):
+        """A class of its own, which no earlier model has patched."""
+
+    model = Layer("d_fine")
+    model.attention.__class__ = Edited
+    nvt.accelerate(model)(TOKENS)
+    assert ran(model) == FUSED
+
+
 def test_an_edited_function_keeps_its_own_computation(monkeypatch):
     own = inspect.unwrap(source("mask2former").multi_scale_deformable_attention)
 
