@@ -120,6 +120,11 @@ def constant(partitions: int, size: int, value: float, dtype: object) -> nl.NkiT
     return repeated(filled(partitions, 1, value, dtype), size)
 
 
+def fill_where(dst: nl.NkiTensor, value: float, predicate: nl.NkiTensor) -> None:
+    values = constant(dst.shape[0], dst.size // dst.shape[0], value, dst.dtype)
+    nisa.tensor_copy_predicated(dst, values, predicate)
+
+
 def nans(partitions: int, size: int) -> nl.NkiTensor:
     bits_sb = filled(partitions, 1, _QUIET_NAN_BITS, nl.int32)
     return bits_sb.ap([[1, partitions], [0, size]], offset=0, dtype=nl.float32)

@@ -37,7 +37,7 @@ def forcing(source=None, held=None, copies=None, splat=None, dense=None, halved=
 
     def some_accumulators(work, level, offered):
         options = holding(work, level, offered if held is None else min(held, work.problem.rank))
-        return [option for option in options if copies in (None, option.accumulators[0].copies)]
+        return [option for option in options if copies in (None, option.accumulator.copies)]
 
     def free_splat(*arguments):
         planned = plan_splat(*arguments) if splat else None

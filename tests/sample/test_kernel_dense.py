@@ -44,7 +44,7 @@ def test_ragged_levels_need_no_indirect_dma(dtype, chip):
     for needs, halved in (None, 0), (None, 4), (ALL, 0):
         with forcing(**EVERY_LEVEL, halved=halved):
             plan = check_attention(call, needs, target_of(chip))
-        assert plan.program.shares[0].jobs[0].dense.halved == halved
+        assert plan.program.shares[0].jobs[0].halved == halved
         assert plan.strategy == "dense"
     assert "dma_compute" not in {event.name for event in price(plan).events}
 

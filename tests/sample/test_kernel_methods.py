@@ -75,13 +75,13 @@ def test_a_coordinate_within_an_ulp_of_a_tie_picks_goldens_pixel(padding_mode, a
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_short_planes_of_many_channels_are_transposed(dtype, chip):
     call = grid_call((2, 150, 9, 15), (5, 53), dtype)
-    (job,) = jobs_of(check_grid(call, None, target_of(chip)))
-    assert job.by_pixel
-    assert job.tiling.transposes == ("bits" if chip == "trn1" else "values")
-    assert job.sources[0].table.tiling.transposes == job.tiling.transposes
+    plan = check_grid(call, None, target_of(chip))
+    (job,) = jobs_of(plan)
+    assert job.by_pixel and plan.program.transposes_bits == (chip == "trn1")
+    assert job.tiling.transposes and job.sources[0].table.tiling.transposes
     with forcing(splat=False):
         (job,) = jobs_of(check_grid(call, BOTH, target_of(chip)))
-    assert job.tiling.transposes == job.accumulators[0].table.tiling.transposes is not None
+    assert job.tiling.transposes and job.accumulators[0].table.tiling.transposes
 
 
 @pytest.mark.parametrize("needs", [None, BOTH])

@@ -122,7 +122,7 @@ def test_a_transpose_spreads_no_pixel(dtype, chip):
     call = off_the_centres(grid_call((1, 128, 16, 16), (16, 16), dtype), 1.1)
     scatter(call.input, NOT_FINITE)
     plan, _ = run_grid(call, None, target_of(chip))
-    assert plan.program.shares[0].jobs[0].tiling.transposes is not None
+    assert plan.program.shares[0].jobs[0].tiling.transposes
     check_spoilt(call, None, target_of(chip))
 
 
@@ -165,6 +165,24 @@ def test_attention_spoils_what_golden_does(name, channels):
     for gradient in (*results[2:], *expected[2:]) if name != "value" else ():
         gradient[np.isinf(gradient)] = np.nan
     assert_all_close(results, expected)
+
+
+@pytest.mark.parametrize("channels", [20, 700])
+def test_one_infinity_in_a_heads_gradient_keeps_its_sign_in_the_points(channels):
+    """700 channels go in three blocks. The last query has an infinity in two of them."""
+    call = attention_call(1, 5, 1, channels, [(5, 6), (3, 4)], 4)
+    locations = call.sampling_locations
+    locations[...] = np.random.default_rng(1).uniform(0.2, 0.8, locations.shape)
+    for query, channel in enumerate([0, channels // 2, channels - 1]):
+        call.grad_output[0, query, channel] = (-1) ** query * np.inf
+    call.grad_output[0, 4, [0, -1]] = np.inf
+    needs = False, True, True
+    plan, results = run_attention(call, needs)
+    assert plan.program.shares[0].jobs[0].tiling.channels < 300
+    for got, want in zip(results, golden_attention(call, needs), strict=True):
+        assert np.isinf(want[0, :3]).all() and not np.isfinite(got[0, 4]).any()
+        assert_all_close([got[0, :4]], [want[0, :4]])
+        assert (np.isnan(got[0, 4]) | (got[0, 4] == want[0, 4])).all()
 
 
 @pytest.mark.parametrize("mode", MODES)

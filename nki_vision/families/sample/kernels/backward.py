@@ -10,11 +10,11 @@ from nki_vision.families.sample.kernels.gather import Gatherer, start_gathering
 from nki_vision.families.sample.kernels.preparation import Points, Preparer
 from nki_vision.families.sample.kernels.samples import Samples
 from nki_vision.families.sample.kernels.scatter import start_scattering
-from nki_vision.families.sample.kernels.slopes import Slopes, start_slopes
+from nki_vision.families.sample.kernels.slopes import Slopes
 from nki_vision.families.sample.kernels.tables import fold_tables
 from nki_vision.families.sample.kernels.tiles import BoxTile, Span, part_of, spans
 from nki_vision.families.sample.kernels.transfers import Stored, transposed
-from nki_vision.kernels.arithmetic import constant, scalar
+from nki_vision.kernels.arithmetic import constant, filled, scalar
 from nki_vision.kernels.views import view
 
 
@@ -41,7 +41,7 @@ def backward(
         if job.of_points:
             slopes.store(gradients)
     for level in program.levels[: len(scatterers)]:
-        dx = Stored(dx_hbm, level.layout, program.static)
+        dx = Stored(dx_hbm, level.layout, program)
         fold_tables(dx, scatterers[level.number].tables, job.accumulators[level.number])
 
 
@@ -68,7 +68,8 @@ class _BackwardPass(nl.NKIObject):
         elif job.of_image:
             zeros = constant(tile.partitions, samples.unusable.shape[1], 0.0, nl.float32)
             samples.scale_weights(samples.usable_attention(zeros), scattered)
-        slopes = start_slopes(samples, program)
+        padding_sb = filled(tile.partitions, tile.items, 0.0, nl.float32)
+        slopes = Slopes(program, samples, padding_sb, None, None, [], [])
         if not job.of_image and not job.reads_image:
             return slopes
         for block in job.tiling.channel_blocks():
@@ -91,12 +92,13 @@ class _BackwardPass(nl.NKIObject):
                 group = samples.group(level, run, items, block)
                 if level.number < len(job.sources):
                     dotted_psum = dy_psum
-                    if slopes.lone_sb != None:
+                    if program.attends_apart:
                         dotted_psum = self._by_item(dotted_sb, part, items, block)
                     slopes.dot(self.gatherer.gather(group), dotted_psum)
                 elif job.reads_image:
                     if turned_sb == None:
-                        turned_sb = transposed(dotted_sb, items, block.size, job.dense.transposes)
+                        as_bits = program.transposes_bits
+                        turned_sb = transposed(dotted_sb, items, block.size, as_bits)
                     dotter = self.dotters[level.number - len(job.sources)]
                     dotter.dot(slopes.dots[level.number], turned_sb, group)
                 if job.of_image:

@@ -17,8 +17,8 @@ from nki_vision.kernels.views import view
 
 @dataclass(frozen=True)
 class GuardedMatmul(nl.NKIObject):
-    """Two finite operands. Under the guard, `patterns` are the `overflowing` of the first, and
-    `flags` has what the second leaves out: for its positive and its negative weights, or None."""
+    """Two finite operands. `flags` has what the second leaves out, for its positive and negative
+    weights, or None. `patterns` are the first and its negative, so large that a flag overflows."""
 
     stationary: nl.NkiTensor
     is_onezero: bool
@@ -41,6 +41,18 @@ class GuardedMatmul(nl.NKIObject):
                 nisa.nc_matmul(sums_psum, pattern, flags, accumulate=True)
 
 
+def guarded_matmul(
+    stationary_sb: nl.NkiTensor, is_onezero: bool, moving_sb: nl.NkiTensor, flags: list
+) -> GuardedMatmul:
+    """Without the guard there are no `flags`. The stationary weights are at most 1 in size."""
+    patterns = []
+    if len(flags) > 0:
+        for scale in (HUGE, -HUGE):
+            patterns.append(like(stationary_sb, nl.bfloat16))
+            nisa.activation(patterns[-1], nl.copy, stationary_sb, scale=scale)
+    return GuardedMatmul(stationary_sb, is_onezero, moving_sb, patterns, flags)
+
+
 def take_flags(gradient_sb: nl.NkiTensor) -> nl.NkiTensor:
     """Leave the finite part in place. Returns int32 words, whose halves are the bfloat16 flags."""
     partitions, size = gradient_sb.shape
@@ -60,16 +72,6 @@ def flag_terms(weights: nl.NkiTensor, op: object, pairs: list, flags: nl.NkiTens
     taps = nl.ndarray(weights.shape, nl.float32, buffer=buffer)
     nisa.tensor_scalar(taps, weights, op, 0.0, op1=nl.multiply, operand1=2.0)
     return pairwise(view(taps, pairs), nl.multiply, flags, nl.int32)
-
-
-def overflowing(weights_sb: nl.NkiTensor) -> list:
-    """Weights of at most 1 in size, and their negatives, so large that any flag overflows."""
-    patterns = []
-    for scale in (HUGE, -HUGE):
-        pattern_sb = like(weights_sb, nl.bfloat16)
-        nisa.activation(pattern_sb, nl.copy, weights_sb, scale=scale)
-        patterns.append(pattern_sb)
-    return patterns
 
 
 def _half(words_sb: nl.NkiTensor, half: int, words: Span) -> nl.NkiTensor:

@@ -25,8 +25,8 @@ class Gatherer(nl.NKIObject):
     prepares the next tile. `images_sb` has the images on chip, and `images_of` says which.
     """
 
+    program: SampleProgram
     job: SampleJob
-    static: bool
     bases: list
     buffers: list
     turn: int
@@ -39,7 +39,7 @@ class Gatherer(nl.NKIObject):
         offset = source.layout.channel_offset(group.channels.start)
         self.turn = (self.turn + 1) % len(self.buffers)
         buffer_sb = self.buffers[self.turn]
-        if source.on_chip:
+        if self.job.on_chip:
             self._load_images(group)
             index_sb = group.indices(pairs, offset)
             for part in spans(0, index_sb.shape[1], _ON_CHIP_GATHER_MAX):
@@ -47,7 +47,8 @@ class Gatherer(nl.NKIObject):
                 nisa.nc_n_gather(results, self.images_sb, part.of(index_sb))
         else:
             self._gather_by_dma(buffer_sb, group, pairs, offset)
-        return Gathered(buffer_sb, source.layout.is_planar(), self.job.by_pixel, group)
+        planar = source.layout.is_planar()
+        return Gathered(buffer_sb, planar, self.job.by_pixel, group.level.window, group)
 
     def _gather_by_dma(
         self, buffer_sb: nl.NkiTensor, group: ColumnGroup, pairs: list, offset: int
@@ -71,7 +72,7 @@ class Gatherer(nl.NKIObject):
         tile, layout = group.tile, group.level.layout
         images_of = (tile.start.batch, tile.stack.images, tile.cut.chunks)
         if images_of != self.images_of:
-            images = in_every_chunk(self.bases[0], layout.strides.batch, self.static)
+            images = in_every_chunk(self.bases[0], layout.strides.batch, self.program)
             pairs = group.level.image_pairs(tile.stack.depth, tile.tiling.size.channel)
             offset = layout.channel_offset(tile.start.channel)
             self.images_sb = images.load(tile, pairs, offset, images.hbm.dtype)
@@ -82,11 +83,11 @@ def start_gathering(image_hbm: nl.NkiTensor, program: SampleProgram, job: Sample
     """Build the job's tables."""
     bases, buffers, pixels = [], [], 0
     for level in program.levels[: len(job.sources)]:
-        image = Stored(image_hbm, level.layout, program.static)
+        image = Stored(image_hbm, level.layout, program)
         table = job.sources[level.number].table
         bases.append(image_hbm if table == None else build_table(image, table))
         pixels = max(pixels, level.points * level.window)
     size = job.group * pixels * job.tiling.channels
     for _ in range(job.buffers):  # An even size lets 16-bit values be seen as words.
         buffers.append(nl.ndarray((nl.tile_size.pmax, size + size % 2), image_hbm.dtype))
-    return Gatherer(job, program.static, bases, buffers, 0, None, ())
+    return Gatherer(program, job, bases, buffers, 0, None, ())

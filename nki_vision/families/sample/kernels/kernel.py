@@ -63,7 +63,7 @@ def roi_align_backward(
 
 def _forward(x_hbm: nl.NkiTensor, points: nl.NKIObject, program: SampleProgram) -> nl.NkiTensor:
     y_hbm = nl.ndarray(program.result_shape, x_hbm.dtype, buffer=nl.shared_hbm)
-    y, share = Stored(y_hbm, program.result, program.static), program.shares[nl.program_id(0)]
+    y, share = Stored(y_hbm, program.result, program), program.shares[nl.program_id(0)]
     for job in share.jobs:
         forward(y, x_hbm, start_preparing(points, program, job))
     return y_hbm
@@ -72,19 +72,19 @@ def _forward(x_hbm: nl.NkiTensor, points: nl.NKIObject, program: SampleProgram) 
 def _backward(
     dy_hbm: nl.NkiTensor, x_hbm: nl.NkiTensor, points: nl.NKIObject, program: SampleProgram
 ) -> tuple:
-    needs, static, dx_hbm, results = program.needs, program.static, None, []
+    needs, dx_hbm, results = program.needs, None, []
     if needs.image:
         dx_hbm = nl.ndarray(program.image_shape, dy_hbm.dtype, buffer=nl.shared_hbm)
     gradients = Points(
         _like(points.coordinates_hbm) if needs.coordinates else None,
         _like(points.attention_hbm) if needs.attention else None,
     )
-    dy, share = Stored(dy_hbm, program.result, static), program.shares[nl.program_id(0)]
+    dy, share = Stored(dy_hbm, program.result, program), program.shares[nl.program_id(0)]
     for job in share.jobs:
         backward(dx_hbm, gradients, dy, x_hbm, start_preparing(points, program, job))
     for job in share.splats:
-        grid = Stored(points.coordinates_hbm, program.coordinates, static)
-        splat(Stored(dx_hbm, program.levels[0].layout, static), dy, grid, program, job)
+        grid = Stored(points.coordinates_hbm, program.coordinates, program)
+        splat(Stored(dx_hbm, program.levels[0].layout, program), dy, grid, program, job)
     for gradient_hbm in (dx_hbm, gradients.coordinates_hbm, gradients.attention_hbm):
         if gradient_hbm != None:
             results.append(gradient_hbm)

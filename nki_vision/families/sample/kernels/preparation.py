@@ -11,10 +11,10 @@ from nki_vision.families.sample.kernels.tiles import BoxTile, IndexLayout, Span,
 from nki_vision.families.sample.kernels.transfers import Stored
 from nki_vision.families.sample.kernels.windows import make_usable, place, weigh
 from nki_vision.kernels.arithmetic import (
-    constant,
     exact_counting,
     exact_product,
     exact_sum,
+    fill_where,
     filled,
     pairwise,
     reduced,
@@ -34,12 +34,12 @@ class Points(nl.NKIObject):
     def read(self, tiles: list, at: int, program: SampleProgram) -> Samples:
         tile, level = tiles[at], program.levels[0]
         samples, rank = level.item_samples, len(level.axes)
-        coordinates = Stored(self.coordinates_hbm, program.coordinates, program.static)
+        coordinates = Stored(self.coordinates_hbm, program.coordinates, program)
         coordinates_sb = coordinates.load_values(tile, Span(0, samples * rank), nl.float32)
         if self.attention_hbm == None:
             attention_sb = filled(tile.partitions, tile.items * samples, 1.0, nl.float32)
         else:
-            attention = Stored(self.attention_hbm, program.attention, program.static)
+            attention = Stored(self.attention_hbm, program.attention, program)
             attention_sb = attention.load_values(tile, Span(0, samples), nl.float32)
         unusable_sb = make_usable(coordinates_sb, program)
         if program.spoils_taps:  # An infinite coordinate makes the attention NaN.
@@ -61,7 +61,10 @@ class Preparer(nl.NKIObject):
     samples: list
 
     def sweep(self, at: int) -> Samples:
-        while len(self.samples) < min(at + self.job.ahead + 1, self.sweeps):
+        """The next one is prepared too, as indirect DMA must not pause for its rows. On chip, that
+        would only keep Vector from the indices that GpSimd waits for."""
+        ahead = 0 if self.job.on_chip and not self.job.of_image else 1
+        while len(self.samples) < min(at + ahead + 1, self.sweeps):
             self.prepare_next()
         return self.samples[at]
 
@@ -84,13 +87,11 @@ class Preparer(nl.NKIObject):
             pixel_sb = exact_sum(pixel_sb, exact_product(along.start, along.axis.stride))
         windows = Windows(pixel_sb, None, [], None, [], [], [], [])
         if level.number < len(job.sources):
-            source = job.sources[level.number]
-            windows.source_rows = self._rows(
-                samples, pixel_sb, source.layout, source.row, source.on_chip
-            )
+            layout = job.sources[level.number].layout
+            windows.source_rows = self._rows(samples, pixel_sb, layout, job.on_chip)
         if level.number < len(job.accumulators):
             table = job.accumulators[level.number].table
-            windows.accumulator_rows = self._rows(samples, pixel_sb, table.layout, table.shape[1])
+            windows.accumulator_rows = self._rows(samples, pixel_sb, table.layout, False)
         for along in placed:
             weigh(windows, along, program, with_slopes)
         windows.scaled = windows.weights
@@ -105,22 +106,15 @@ class Preparer(nl.NKIObject):
             placed.append(place(coordinates, axis, self.program.filter, with_slopes))
         if self.program.spoils_taps:  # Half-way between two pixels, no tap has a weight of 0.
             spoilt_sb = pairwise(samples.attention, nl.not_equal, samples.attention, nl.uint8)
-            halves = constant(spoilt_sb.shape[0], spoilt_sb.shape[1], 0.5, nl.float32)
             for along in placed:
-                nisa.tensor_copy_predicated(along.fraction, halves, spoilt_sb)
+                fill_where(along.fraction, 0.5, spoilt_sb)
         return placed
 
     def _rows(
-        self,
-        samples: Samples,
-        pixel_sb: nl.NkiTensor,
-        layout: IndexLayout,
-        row: int,
-        on_chip: bool = False,
+        self, samples: Samples, pixel_sb: nl.NkiTensor, layout: IndexLayout, on_chip: bool
     ) -> nl.NkiTensor:
-        """Where windows start in a tensor whose rows have `row` elements. All of it is in exact
-        integers, as a tensor may have more rows than float32 can count."""
-        tile, strides, columns = samples.tile, layout.strides, pixel_sb.shape[1]
+        """Where windows start, in exact integers, as float32 cannot count every tensor's rows."""
+        tile, strides, row, columns = samples.tile, layout.strides, layout.row(), pixel_sb.shape[1]
         images, heads = [strides.batch // row, tile.stack.depth], [strides.head // row, tile.heads]
         pairs = merged([images, [0, tile.run], heads, [0, columns // tile.items]])
         first, step = layout.offset(tile.start.batch, 0, tile.start.head), tile.image_stride(layout)

@@ -50,14 +50,13 @@ class Level(nl.NKIObject):
 
 @dataclass(frozen=True)
 class Filter(nl.NKIObject):
-    """Tap m is at pixel `floor(u) + first + m`, or at the pixel nearest to u if it is the only one.
+    """The `taps` are the pixels nearest to u.
 
-    Its weight is the polynomial `weights[m]` in `u - floor(u)`, highest power first, and
+    Tap m's weight is the polynomial `weights[m]` in `u - floor(u)`, highest power first, and
     `slopes[m]` is the derivative. The padding moves each tap if `pads_taps`, and otherwise u.
     """
 
     taps: int
-    first: int
     weights: tuple
     slopes: tuple
     padding: str
@@ -118,14 +117,11 @@ class ScratchTable(nl.NKIObject):
 class Source(nl.NKIObject):
     """Where one level's windows are gathered from: the `table`, if there is one, or the image.
 
-    If `on_chip`, each partition holds a copy of its image. `layout` is that of what is gathered
-    from, an index counts its rows of `row` elements, and `window` has the pairs of a window in it.
+    `layout` is that of what is gathered from, and `window` has the pairs of a window in it.
     """
 
     table: ScratchTable
-    on_chip: bool
     layout: IndexLayout
-    row: int
     window: tuple
 
 
@@ -146,40 +142,32 @@ class Accumulator(nl.NKIObject):
 
 
 @dataclass(frozen=True)
-class DenseStyle(nl.NKIObject):
-    """How levels go by matmuls. `transposes` is as in a tiling, and the arena's words have 32 bits.
-    Forward takes the first `halved` of them as two halves that share their weights."""
-
-    transposes: str
-    arena_words: int
-    halved: int
-
-
-@dataclass(frozen=True)
 class SampleJob(nl.NKIObject):
     """A pass over some of the queries, heads and channels, `group` queries and heads at a time.
 
     Backward makes the gradients that `of_image` and `of_points` ask for. The first levels have
     `sources` if the job `reads_image`, and `accumulators` if it makes the image's gradient. The
-    other levels go through matmuls, and `dense` is None unless there is one.
+    other levels go through matmuls, whose arena has `arena_words` of 32 bits. Forward takes the
+    first `halved` of those as two halves that share their weights.
 
-    Windows are gathered into `buffers` tiles in turn, and `ahead` tiles are prepared before their
-    turn. The result, or its gradient, moves in parts of a tile that have `part` queries in a
-    partition. If `by_pixel`, a sum over a window takes an instruction for each pixel.
+    Windows are gathered into `buffers` tiles in turn, and if `on_chip` from a copy of its image
+    that each partition holds. The result, or its gradient, moves in parts of a tile that have
+    `part` queries in a partition. If `by_pixel`, a window's sum has an instruction for each pixel.
     """
 
     tiling: BoxTiling
     part: int
     group: int
     buffers: int
-    ahead: int
+    on_chip: bool
     reads_image: bool
     of_image: bool
     of_points: bool
     sources: tuple
     accumulators: tuple
     by_pixel: bool
-    dense: DenseStyle
+    arena_words: int
+    halved: int
 
 
 @dataclass(frozen=True)
@@ -227,7 +215,8 @@ class SampleProgram(nl.NKIObject):
     If it `attends_apart`, the attention can be infinite, and so is kept out of the taps' weights.
     With `pixels_first`, the points' gradients sum over a window before they meet the result's.
     `result` is the layout of the result and of its gradient. If `static`, the runtime builds the
-    descriptors of the plain transfers at load.
+    descriptors of the plain transfers at load. On trn1 a transpose is a matmul, which spreads NaN,
+    so there the kernel `transposes_bits` and not values.
     """
 
     levels: tuple
@@ -248,3 +237,4 @@ class SampleProgram(nl.NKIObject):
     needs: Needs
     shares: tuple
     static: bool
+    transposes_bits: bool

@@ -18,6 +18,7 @@ from nki_vision.kernels.arithmetic import (
     cast,
     clamped,
     counting,
+    fill_where,
     filled,
     floor,
     pairwise,
@@ -80,15 +81,15 @@ class Boxes(nl.NKIObject):
         return Samples(tile, sweep, shares_sb, unusable_sb, items_sb, None, placed, [])
 
     def _load(self, tile: BoxTile, program: SampleProgram) -> None:
-        depth, static = tile.stack.depth, program.static
+        depth = tile.stack.depth
         if self.levels_hbm == None:
             levels_sb = filled(tile.partitions, depth, 0.0, nl.float32)
         else:
-            levels = in_every_chunk(self.levels_hbm, 1, static)
+            levels = in_every_chunk(self.levels_hbm, 1, program)
             levels_sb = levels.load(tile, [[1, depth]], 0, nl.float32)
-        bins = Stored(self.bins_hbm, program.coordinates, static)
+        bins = Stored(self.bins_hbm, program.coordinates, program)
         bins_sb = bins.load_values(tile, Span(0, 2), nl.float32)
-        boxes = in_every_chunk(self.boxes_hbm, 5, static)
+        boxes = in_every_chunk(self.boxes_hbm, 5, program)
         self.loaded = (boxes.load(tile, [[1, 5 * depth]], 0, nl.float32), levels_sb, bins_sb)
 
 
@@ -157,8 +158,7 @@ def _bins(
         low_sb, high_sb = scalar(low_sb, nl.subtract, 0.5), scalar(high_sb, nl.subtract, 0.5)
     length_sb = pairwise(high_sb, nl.subtract, low_sb)
     if not rois.aligned:
-        short_sb = scalar(length_sb, nl.less, 1.0, dtype=nl.uint8)
-        nisa.tensor_copy_predicated(length_sb, filled(partitions, boxes, 1.0, nl.float32), short_sb)
+        fill_where(length_sb, 1.0, scalar(length_sb, nl.less, 1.0, dtype=nl.uint8))
     count_sb = filled(partitions, boxes, float(axis.bins), nl.float32)
     step_sb = quotient(length_sb, count_sb, filled(partitions, boxes, 1 / axis.bins, nl.float32))
     if rois.ratio > 0:

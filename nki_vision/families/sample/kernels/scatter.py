@@ -10,12 +10,7 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.flags import (
-    GuardedMatmul,
-    flag_terms,
-    overflowing,
-    take_flags,
-)
+from nki_vision.families.sample.kernels.flags import flag_terms, guarded_matmul, take_flags
 from nki_vision.families.sample.kernels.records import Accumulator, SampleProgram
 from nki_vision.families.sample.kernels.samples import ColumnGroup, Samples
 from nki_vision.families.sample.kernels.tables import zeroed_tables
@@ -25,6 +20,7 @@ from nki_vision.kernels.arithmetic import (
     constant,
     exact_counting,
     exact_sum,
+    fill_where,
     pairwise,
     reduced,
     repeated,
@@ -57,10 +53,9 @@ class Scatterer(nl.NKIObject):
         pattern = [[table.shape[1], partitions]] + in_row
         terms_sb, flags = self._terms(samples, dy_psum, group)
         same_sb = _compare_rows(group.columns.of(group.windows.accumulator_rows))
-        patterns = overflowing(same_sb) if self.program.guarded else []
-        matmul = GuardedMatmul(same_sb, True, terms_sb, patterns, flags)
+        matmul = guarded_matmul(same_sb, True, terms_sb, flags)
         # Vector takes a pattern's bfloat16 at twice the rate.
-        targets_sb = self._targets(patterns[0] if self.program.guarded else same_sb, group)
+        targets_sb = self._targets(matmul.patterns[0] if self.program.guarded else same_sb, group)
         for column in range(group.columns.size):
             sums_sb = nl.ndarray((partitions, size), nl.float32)
             for part in spans(0, size, nl.tile_size.gemm_moving_fmax):
@@ -123,8 +118,7 @@ class Scatterer(nl.NKIObject):
         steps_sb = exact_counting(partitions, merged([[0, columns.size]] + steps), 0)
         rows = view(group.windows.accumulator_rows, [[1, columns.size], [0, pieces]], columns.start)
         targets_sb = exact_sum(rows, steps_sb)
-        past = constant(partitions, columns.size * pieces, table.shape[0], nl.int32)
-        nisa.tensor_copy_predicated(targets_sb, past, repeated(repeats_sb, pieces))
+        fill_where(targets_sb, table.shape[0], repeated(repeats_sb, pieces))
         return targets_sb
 
 
@@ -135,7 +129,7 @@ def start_scattering(accumulators: tuple, program: SampleProgram) -> list:
     nisa.iota(distances_sb, [[-1, pmax]], channel_multiplier=1)
     earlier_sb = scalar(distances_sb, nl.greater, 0.0, dtype=nl.bfloat16)
     for accumulator in accumulators:
-        tables = zeroed_tables(accumulator, program.static)
+        tables = zeroed_tables(accumulator, program)
         scatterers.append(Scatterer(program, accumulator, tables, 0, earlier_sb))
     return scatterers
 

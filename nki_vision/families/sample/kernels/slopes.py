@@ -12,7 +12,7 @@ from nki_vision.families.sample.kernels.sums import Gathered
 from nki_vision.families.sample.kernels.tiles import BoxTile, Span
 from nki_vision.families.sample.kernels.transfers import Stored
 from nki_vision.kernels.arithmetic import (
-    constant,
+    fill_where,
     filled,
     like,
     nans,
@@ -31,12 +31,14 @@ class Slopes(nl.NKIObject):
     `dots` are the present block's, as `[column, pixel]`, and `totals` those of all blocks so far.
     With `pixels_first` they are instead the coordinates' gradients, as `[column, axis]`. Nearest
     has none, and a gradient of zeros. Each item has its dot product with the padding in
-    `padding_sb`, and in `lone_sb`, unless that is None, a factor that `dotted` has set aside.
+    `padding_sb`. If the program attends apart, `dotted` sets a factor of each item aside: the
+    present block's in `block_lone_sb`, and the product of all so far in `lone_sb`.
     """
 
     program: SampleProgram
     samples: Samples
     padding_sb: nl.NkiTensor
+    block_lone_sb: nl.NkiTensor
     lone_sb: nl.NkiTensor
     dots: list
     totals: list
@@ -46,10 +48,16 @@ class Slopes(nl.NKIObject):
         for level in self.program.levels:
             size = tile.items * level.points * (2 if self.program.pixels_first else level.window)
             self.dots.append(nl.ndarray((tile.partitions, size), nl.float32))
+        if self.program.attends_apart:
+            self.block_lone_sb = like(self.padding_sb, nl.float32)
 
     def end_block(self) -> None:
         for at in range(len(self.totals)):
+            if self.program.attends_apart:
+                _drop_beside_lone(self.totals[at], self.block_lone_sb)
+                _drop_beside_lone(self.dots[at], self.lone_sb)
             nisa.tensor_tensor(self.totals[at], self.totals[at], self.dots[at], nl.add)
+        self.lone_sb = _with_lone(self.block_lone_sb, self.lone_sb)
         if len(self.totals) == 0:
             self.totals = self.dots
 
@@ -57,8 +65,8 @@ class Slopes(nl.NKIObject):
         """What the pixels are to meet of a part's gradient."""
         program, channels = self.program, dy_sb.shape[1] // part.items
         items = Span(run.start * part.heads, part.items)
-        if self.lone_sb != None:
-            dy_sb = _set_lone_aside(items.of(self.lone_sb), dy_sb, channels)
+        if program.attends_apart:
+            dy_sb = _set_lone_aside(items.of(self.block_lone_sb), dy_sb, channels)
         # PyTorch multiplies by the padding in an image, for NaN if the gradient is not finite,
         # and skips it in a volume.
         axes = program.levels[0].axes
@@ -103,19 +111,19 @@ class Slopes(nl.NKIObject):
                 if program.attends_apart:  # An infinite one meets channels of both signs, for NaN.
                     zeros_sb = scalar(attention_sb, nl.multiply, 0.0)
                     attention_sb = pairwise(attention_sb, nl.add, zeros_sb)
-                factors = repeated(self._with_lone(attention_sb), rank)
+                factors = repeated(_with_lone(attention_sb, self.lone_sb), rank)
                 sums_sb = pairwise(sums_sb, nl.multiply, factors)
                 unusable = repeated(samples.unusable, rank)
                 nisa.tensor_copy_predicated(sums_sb, nans(partitions, size * rank), unusable)
-            coordinates = Stored(gradients.coordinates_hbm, program.coordinates, program.static)
+            coordinates = Stored(gradients.coordinates_hbm, program.coordinates, program)
             coordinates.store_values(tile, Span(0, per_item * rank), sums_sb)
         if gradients.attention_hbm != None:
             sums_sb = nl.ndarray((partitions, size), nl.float32)
             for level in levels:
                 self._sum(level_view(sums_sb, level), level, rank)
-            sums_sb = self._with_lone(sums_sb)
+            sums_sb = _with_lone(sums_sb, self.lone_sb)
             nisa.tensor_copy_predicated(sums_sb, nans(partitions, size), samples.unusable)
-            attention = Stored(gradients.attention_hbm, program.attention, program.static)
+            attention = Stored(gradients.attention_hbm, program.attention, program)
             attention.store_values(tile, Span(0, per_item), sums_sb)
 
     def _pad_misses(self, level: Level) -> None:
@@ -142,20 +150,6 @@ class Slopes(nl.NKIObject):
         tile = self.samples.tile
         return self.samples.group(level, Span(0, tile.run), Span(0, tile.items), Span(0, 0))
 
-    def _with_lone(self, by_sample: nl.NkiTensor) -> nl.NkiTensor:
-        if self.lone_sb == None:
-            return by_sample
-        lone = repeated(self.lone_sb, self.program.levels[0].item_samples)
-        return pairwise(by_sample, nl.multiply, lone)
-
-
-def start_slopes(samples: Samples, program: SampleProgram) -> Slopes:
-    tile = samples.tile
-    padding_sb = filled(tile.partitions, tile.items, 0.0, nl.float32)
-    sets_aside = program.attends_apart and tile.tiling.channels == tile.tiling.size.channel
-    lone_sb = like(padding_sb, nl.float32) if sets_aside else None
-    return Slopes(program, samples, padding_sb, lone_sb, [], [])
-
 
 def _factors(weights: list, slopes: list, axis: int) -> list:
     if axis == len(weights):
@@ -173,7 +167,18 @@ def _set_lone_aside(lone: nl.NkiTensor, dy_sb: nl.NkiTensor, channels: int) -> n
     counts_sb = reduced(nl.add, dotted_sb, channels, nl.float32)
     others_sb = scalar(counts_sb, nl.not_equal, 1.0, dtype=nl.uint8)
     nisa.tensor_copy_predicated(dotted_sb, dy_sb, repeated(others_sb, channels))
-    partitions, items = counts_sb.shape
-    reduce_last(lone, nl.add, dy_sb, [[channels, items], [1, channels]])
-    nisa.tensor_copy_predicated(lone, constant(partitions, items, 1.0, nl.float32), others_sb)
+    reduce_last(lone, nl.add, dy_sb, [[channels, lone.shape[1]], [1, channels]])
+    fill_where(lone, 1.0, others_sb)
     return dotted_sb
+
+
+def _drop_beside_lone(dots_sb: nl.NkiTensor, lone_sb: nl.NkiTensor) -> None:
+    """Multiply by 0 the items that have set a factor aside in another block of channels."""
+    kept = repeated(scalar(lone_sb, nl.equal, 1.0), dots_sb.shape[1] // lone_sb.shape[1])
+    nisa.tensor_tensor(dots_sb, dots_sb, kept, nl.multiply)
+
+
+def _with_lone(tile_sb: nl.NkiTensor, lone_sb: nl.NkiTensor) -> nl.NkiTensor:
+    if lone_sb == None:
+        return tile_sb
+    return pairwise(tile_sb, nl.multiply, repeated(lone_sb, tile_sb.shape[1] // lone_sb.shape[1]))

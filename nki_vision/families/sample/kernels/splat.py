@@ -13,7 +13,7 @@ import nki.language as nl
 from nki_vision.families.sample.kernels.flags import (
     GuardedMatmul,
     flag_terms,
-    overflowing,
+    guarded_matmul,
     take_flags,
 )
 from nki_vision.families.sample.kernels.records import SampleProgram, Splat
@@ -42,12 +42,11 @@ class _Columns(nl.NKIObject):
         in_tents = [[width, group.size]] + in_order([[1, width]], [0, channels], planar)
         in_dy = [[channels, group.size]] + in_order([[0, width]], [1, channels], planar)
         dy = view(self.dy, in_dy, group.start * channels)
-        terms_sb = pairwise(view(along_x, in_tents), nl.multiply, dy)
-        if self.flags == None:
-            return GuardedMatmul(along_y, False, terms_sb, [], [])
-        flags = view(self.flags, in_dy, group.start * channels)
-        flags_sb = flag_terms(along_x, nl.less, in_tents, flags)
-        return GuardedMatmul(along_y, False, terms_sb, overflowing(along_y), [None, flags_sb])
+        terms_sb, flags = pairwise(view(along_x, in_tents), nl.multiply, dy), []
+        if self.flags != None:
+            words = view(self.flags, in_dy, group.start * channels)
+            flags = [None, flag_terms(along_x, nl.less, in_tents, words)]
+        return guarded_matmul(along_y, False, terms_sb, flags)
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,7 @@ class _Patch(nl.NKIObject):
     rows: Span
     elements: Span
     psum: nl.NkiTensor
+    result: nl.NkiTensor
 
 
 def splat(dx: Stored, dy: Stored, grid: Stored, program: SampleProgram, job: Splat) -> None:
@@ -80,13 +80,13 @@ def splat(dx: Stored, dy: Stored, grid: Stored, program: SampleProgram, job: Spl
                     image, column = divmod(group.start + at, run)
                     is_first = column == 0 and queries.start == 0
                     if is_first:
-                        patches = _patches(bands, row)
+                        patches = _patches(bands, results, Span(image * row, row))
                     for patch in patches:
                         tents = Span(at * height + patch.rows.start, patch.rows.size)
                         terms = Span(at * row + patch.elements.start, patch.elements.size)
                         matmul.multiply(patch.psum, tents, terms, not is_first)
-                    if column == run - 1 and ends_image:
-                        _keep(results, patches, Span(image * row, row))
+                        if column == run - 1 and ends_image:
+                            nisa.activation(patch.result, nl.copy, patch.psum)
         in_row = dx.layout.with_channels([[strides.position, width]], channels.size)
         for rows in bands:
             pattern = [[width * strides.position, rows.size], [strides.batch, images.size]] + in_row
@@ -138,16 +138,11 @@ def _tents(minus_u: nl.NkiTensor, pixels_sb: nl.NkiTensor, size: int) -> nl.NkiT
     return tents_sb
 
 
-def _patches(bands: list, row: int) -> list:
+def _patches(bands: list, results: list, image: Span) -> list:
     patches = []
     for rows in bands:
-        for elements in spans(0, row, nl.tile_size.psum_bank_fmax):
+        result = image.of(results[rows.start // nl.tile_size.pmax])
+        for elements in spans(0, image.size, nl.tile_size.psum_bank_fmax):
             psum = nl.ndarray((rows.size, elements.size), nl.float32, buffer=nl.psum)
-            patches.append(_Patch(rows, elements, psum))
+            patches.append(_Patch(rows, elements, psum, elements.of(result)))
     return patches
-
-
-def _keep(results: list, patches: list, image: Span) -> None:
-    for patch in patches:
-        result = image.of(results[patch.rows.start // nl.tile_size.pmax])
-        nisa.activation(patch.elements.of(result), nl.copy, patch.psum)

@@ -14,18 +14,20 @@ from nki_vision.kernels.arithmetic import like, pairwise, repeated
 from nki_vision.kernels.views import merged, reduce_last, view
 
 # A sum over pixels is strided, at half rate. With more channels than this, Vector would then fall
-# behind the gathers, so Scalar first puts each channel's terms side by side.
+# behind the gathers, so Scalar first puts each channel's terms side by side. Single pixels are few
+# enough as they are.
 _STRIDED_CHANNELS_MAX = 16
 
 
 @dataclass(frozen=True)
 class Gathered(nl.NKIObject):
-    """A group's windows, at the start of a buffer: `[column, pixel, channel]`, or if `planar`,
-    `[column, channel, pixel]`. `by_pixel` is the job's."""
+    """A group's columns of `window` pixels, at the start of a buffer: `[column, pixel, channel]`,
+    or if `planar`, `[column, channel, pixel]`. `by_pixel` is the job's."""
 
     buffer_sb: nl.NkiTensor
     planar: bool
     by_pixel: bool
+    window: int
     group: ColumnGroup
 
     def clear_misses(self, zero_sb: nl.NkiTensor) -> None:
@@ -48,7 +50,7 @@ class Gathered(nl.NKIObject):
 
     def sum_channels(self, dots: nl.NkiTensor, dy_psum: nl.NkiTensor) -> None:
         """Write each pixel's dot product with its item's gradient, as `[column, pixel]`."""
-        group, channels, window = self.group, self.group.channels.size, self.group.level.window
+        group, channels, window = self.group, self.group.channels.size, self.window
         terms_sb = pairwise(self._windows(), nl.multiply, group.in_each_pixel(dy_psum, self.planar))
         pairs = [[channels, group.columns.size * window], [1, channels]]
         if self.planar:
@@ -56,75 +58,63 @@ class Gathered(nl.NKIObject):
         reduce_last(dots, nl.add, terms_sb, pairs)
 
     def sum_pixels(
-        self, sums_sb: nl.NkiTensor, sums: list, first: int, weights: list, attention: nl.NkiTensor
+        self, sums_sb: nl.NkiTensor, sums: list, first: int, factors: list, attention: nl.NkiTensor
     ) -> None:
         """Write each item's weighted sum over its windows to the `[item, channel]` pairs of `sums`,
         from item `first` on. Unless it is None, a column's `attention` multiplies its own sum."""
+        group, channels, summed = self.group, self.group.channels.size, self
+        weights = group.products(factors, nl.sbuf if self.by_pixel else nl.psum)
+        if attention != None:  # Finished samples are then summed as windows of one pixel.
+            partitions, columns = attention.shape
+            samples_sb = nl.ndarray((partitions, columns * channels), nl.float32)
+            self._sum(samples_sb, [[channels, columns], [1, channels]], 0, weights)
+            summed, weights = Gathered(samples_sb, False, self.by_pixel, 1, group), attention
+        summed._sum(sums_sb, sums, first * sums[0][0], weights)
+
+    def _sum(self, sums_sb: nl.NkiTensor, sums: list, offset: int, weights: nl.NkiTensor) -> None:
+        """Each of the `sums` is of equally many columns."""
+        planar, window = self.planar, self.window
+        stride, items = sums[0]
+        channels, terms = self.group.channels.size, weights.shape[1] // items
         if self.by_pixel:
-            self._add_each_pixel(sums_sb, sums, first, weights, attention)
+            for item in range(items):
+                result = view(sums_sb, sums[1:], offset + item * stride)
+                _add_scaled(result, self._windows(), weights, Span(item * terms, terms))
             return
-        group, planar, offset = self.group, self.planar, first * sums[0][0]
-        channels, items = group.channels.size, group.items.size
-        window, points = group.level.window, group.level.points
-        weights_psum, terms = group.products(weights, nl.psum), points * window
         if planar:  # The terms of all an item's points come together in each channel.
-            row = [[self.buffer_sb.shape[1], group.tile.partitions]]
-            in_item = [[window, channels], [window * channels, points], [1, window]]
+            row = [[self.buffer_sb.shape[1], self.group.tile.partitions]]
+            in_item = [[window, channels], [window * channels, terms // window], [1, window]]
             pairs = merged([[terms * channels, items]] + in_item)
             windows = self.buffer_sb.ap(row + pairs, offset=0)
-            factors = view(weights_psum, [[terms, items], [0, channels], [1, terms]])
+            factors = view(weights, [[terms, items], [0, channels], [1, terms]])
             terms_sb = pairwise(windows, nl.multiply, factors)
         else:
-            terms_sb = pairwise(self._windows(), nl.multiply, repeated(weights_psum, channels))
+            terms_sb = pairwise(self._windows(), nl.multiply, repeated(weights, channels))
         kept = [[terms * channels, items], [terms if planar else 1, channels]]
-        if sums[0][0] == 1:  # A wide innermost stride would halve the rate.
+        if stride == 1:  # A wide innermost stride would halve the rate.
             kept, sums = [kept[1], kept[0]], [sums[1], sums[0]]
         step = 1 if planar else channels
-        if not planar and channels > _STRIDED_CHANNELS_MAX:
+        if not planar and window > 1 and channels > _STRIDED_CHANNELS_MAX:
             turned_sb = like(terms_sb, nl.float32)
             nisa.activation(turned_sb, nl.copy, view(terms_sb, kept + [[step, terms]]))
             terms_sb, kept, step = turned_sb, [[terms, items * channels]], 1
-        if attention != None:
-            samples_sb = nl.ndarray((terms_sb.shape[0], items * points * channels), nl.float32)
-            by_point = kept + [[window * step, points], [step, window]]
-            reduce_last(samples_sb, nl.add, terms_sb, by_point)
-            factors = view(attention, [[points, items], [0, channels], [1, points]])
-            terms_sb = pairwise(samples_sb, nl.multiply, factors)
-            kept, step, terms = [[points, items * channels]], 1, points
         reduce_last(view(sums_sb, sums, offset), nl.add, terms_sb, kept + [[step, terms]])
-
-    def _add_each_pixel(
-        self, sums_sb: nl.NkiTensor, sums: list, first: int, weights: list, attention: nl.NkiTensor
-    ) -> None:
-        """In half the cycles, but with an instruction for each pixel."""
-        group, channels, window = self.group, self.group.channels.size, self.group.level.window
-        values, terms = self._windows(), group.level.points * window
-        weights_sb = group.products(weights, nl.sbuf)
-        if attention != None:
-            samples_sb = nl.ndarray((values.shape[0], group.columns.size * channels), nl.float32)
-            for column in range(group.columns.size):
-                sample = Span(column, 1).of(samples_sb, channels)
-                _add_scaled(sample, values, weights_sb, Span(column * window, window))
-            values, weights_sb, terms = samples_sb, attention, group.level.points
-        for item in range(group.items.size):
-            result = view(sums_sb, sums[1:], (first + item) * sums[0][0])
-            _add_scaled(result, values, weights_sb, Span(item * terms, terms))
 
     def _windows(self) -> nl.NkiTensor:
         group = self.group
-        size = group.columns.size * group.level.window * group.channels.size
+        size = group.columns.size * self.window * group.channels.size
         return self.buffer_sb[0 : group.tile.partitions, 0:size]
 
     def _in_each_channel(self, by_pixel: nl.NkiTensor, channels: int) -> nl.NkiTensor:
         """A `[column, pixel]` tile, broadcast over the channels."""
-        window = self.group.level.window
-        in_column = in_order([[1, window]], [0, channels], self.planar)
-        return view(by_pixel, [[window, self.group.columns.size]] + in_column)
+        in_column = in_order([[1, self.window]], [0, channels], self.planar)
+        return view(by_pixel, [[self.window, self.group.columns.size]] + in_column)
 
 
 def _add_scaled(
     result: nl.NkiTensor, values: nl.NkiTensor, weights: nl.NkiTensor, terms: Span
 ) -> None:
+    """In half the cycles of a product and a sum, but with an instruction for each term."""
     sum_psum = nl.ndarray(result.shape, nl.float32, buffer=nl.psum)
     for at in range(terms.size):
         term, dst = Span(terms.start + at, 1), result if at == terms.size - 1 else sum_psum

@@ -3,7 +3,7 @@
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.families.sample.kernels.records import Accumulator, ScratchTable
+from nki_vision.families.sample.kernels.records import Accumulator, SampleProgram, ScratchTable
 from nki_vision.families.sample.kernels.tiles import BoxTile, Span, spans, tiles_of
 from nki_vision.families.sample.kernels.transfers import Stored
 from nki_vision.kernels.arithmetic import filled, like
@@ -13,10 +13,10 @@ from nki_vision.kernels.views import view
 def build_table(image: Stored, table: ScratchTable) -> nl.NkiTensor:
     """Fill each row at which a window can start."""
     table_hbm = nl.ndarray(table.shape, image.hbm.dtype, buffer=nl.private_hbm)
-    rows, copies = Stored(table_hbm, table.layout, image.static), 0
+    rows, copies = Stored(table_hbm, table.layout, image.program), 0
     for tile in tiles_of(table.tiling):
         for block in table.tiling.channel_blocks():
-            if table.tiling.transposes != None:  # A row is then a single pixel.
+            if table.tiling.transposes:  # A row is then a single pixel.
                 rows_sb = image.load_values(tile, block, table_hbm.dtype)
             else:
                 rows_sb = _load_rows(tile, image, table, block, copies)
@@ -48,13 +48,13 @@ def _load_rows(
     return rows_sb
 
 
-def zeroed_tables(accumulator: Accumulator, static: bool) -> list:
+def zeroed_tables(accumulator: Accumulator, program: SampleProgram) -> list:
     table, pmax, tables = accumulator.table, nl.tile_size.pmax, []
     zeros_sb = filled(pmax, accumulator.zeros, 0.0, nl.float32)
     length, rest = divmod(table.shape[0] * table.shape[1], pmax)
     for _ in range(accumulator.copies):
         table_hbm = nl.ndarray(table.shape, nl.float32, buffer=nl.private_hbm)
-        rows = Stored(table_hbm, table.layout, static)
+        rows = Stored(table_hbm, table.layout, program)
         for part in spans(0, length, accumulator.zeros):
             pattern = [[part.size, pmax], [1, part.size]]
             rows.copy(pattern, part.start * pmax, zeros_sb[:, 0 : part.size], False)

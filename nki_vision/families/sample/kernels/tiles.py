@@ -47,6 +47,10 @@ class IndexLayout(nl.NKIObject):
         """Whether each channel has a plane of its own."""
         return self.strides.channel > 1
 
+    def row(self) -> int:
+        """How many elements lie together at one pixel. An index in a gather counts such rows."""
+        return min(self.strides.position, self.strides.head)
+
     def offset(self, batch: int, position: int, head: int) -> int:
         strides, origin = self.strides, self.origin
         offset = (batch - origin.batch) * strides.batch + (head - origin.head) * strides.head
@@ -92,8 +96,7 @@ class BoxTiling(nl.NKIObject):
     """How the box of `size` at `start` is covered by tiles, which take `channels` at a time.
 
     An image is an item of the batch with all its heads or, if `across_heads`, one head of it.
-    Unless `transposes` is None, planes move with their channels on the partitions, and their
-    "values" or their "bits" are transposed.
+    If it `transposes`, planes move with their channels on the partitions.
     """
 
     start: Index
@@ -101,7 +104,7 @@ class BoxTiling(nl.NKIObject):
     stacks: tuple
     channels: int
     across_heads: bool
-    transposes: str
+    transposes: bool
 
     def channel_blocks(self) -> list:
         return spans(self.start.channel, self.size.channel, self.channels)
@@ -151,7 +154,7 @@ class BoxTile(nl.NKIObject):
 
     def item_pairs(self, layout: IndexLayout, items: int, channels: int) -> list:
         """`[item, channel]` in a tile that was loaded from such a tensor, or goes to it."""
-        if layout.is_planar() and self.tiling.transposes == None:
+        if layout.is_planar() and not self.tiling.transposes:
             return [[1, items], [self.items, channels]]
         return [[channels, items], [1, channels]]
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
+from nki_vision.families.sample.kernels.records import SampleProgram
 from nki_vision.families.sample.kernels.tiles import BoxTile, Index, IndexLayout, Span, spans
 from nki_vision.kernels.transfers import descriptors
 from nki_vision.kernels.views import merged, size_of, view
@@ -16,17 +17,17 @@ from nki_vision.kernels.views import merged, size_of, view
 
 @dataclass(frozen=True)
 class Stored(nl.NKIObject):
-    """A tensor in HBM. If `static`, the descriptors of its transfers are built at load."""
+    """A tensor in HBM, and the program that says how its transfers are made."""
 
     hbm: nl.NkiTensor
     layout: IndexLayout
-    static: bool
+    program: SampleProgram
 
     def copy(self, pattern: list, offset: int, sbuf: nl.NkiTensor, loads: bool) -> None:
         """One transfer, whose partitions are the first of the `pattern`."""
         hbm = self.hbm.ap(pattern[:1] + merged(pattern[1:]), offset=offset)
         dst, src = (sbuf, hbm) if loads else (hbm, sbuf)
-        nisa.dma_copy(dst, src, dge_mode=descriptors(self.static))
+        nisa.dma_copy(dst, src, dge_mode=descriptors(self.program.static))
 
     def move(
         self, tile: BoxTile, pairs: list, offset: int, sbuf: nl.NkiTensor, loads: bool
@@ -57,9 +58,9 @@ class Stored(nl.NKIObject):
         self._move_values(tile, channels, tile_sb, False)
 
     def _move_values(self, tile: BoxTile, channels: Span, sbuf: nl.NkiTensor, loads: bool) -> None:
-        layout, transposes = self.layout, tile.tiling.transposes
+        layout, as_bits = self.layout, self.program.transposes_bits
         offset = layout.channel_offset(channels.start)
-        if transposes == None or not layout.is_planar():
+        if not (tile.tiling.transposes and layout.is_planar()):
             self.move(tile, tile.value_pairs(layout, channels.size), offset, sbuf, loads)
             return
         pairs, plane = tile.partition_pairs(layout) + [[1, tile.run]], layout.strides.channel
@@ -68,19 +69,19 @@ class Stored(nl.NKIObject):
             by_item = _TransposeSide(sbuf, block.start, channels.size, 1, block.size)
             by_plane = _TransposeSide(planes_sb, 0, 1, tile.run, tile.partitions)
             if not loads:
-                _transpose(by_plane, by_item, tile.run, transposes)
+                _transpose(by_plane, by_item, tile.run, as_bits)
             first = self._first(tile) + offset + block.start * plane
             self.copy([[plane, block.size]] + pairs, first, planes_sb, loads)
             if loads:
-                _transpose(by_item, by_plane, tile.run, transposes)
+                _transpose(by_item, by_plane, tile.run, as_bits)
 
     def _first(self, tile: BoxTile) -> int:
         return self.layout.offset(tile.start.batch, tile.start.position, tile.start.head)
 
 
-def in_every_chunk(tensor_hbm: nl.NkiTensor, item_stride: int, static: bool) -> Stored:
+def in_every_chunk(tensor_hbm: nl.NkiTensor, stride: int, program: SampleProgram) -> Stored:
     """A tensor of which each partition loads its own items of the batch, whatever its positions."""
-    return Stored(tensor_hbm, IndexLayout(Index(item_stride, 0, 0, 0), Index(0, 0, 0, 0)), static)
+    return Stored(tensor_hbm, IndexLayout(Index(stride, 0, 0, 0), Index(0, 0, 0, 0)), program)
 
 
 @dataclass(frozen=True)
@@ -103,20 +104,19 @@ class _TransposeSide(nl.NKIObject):
         return self.tile_sb.ap([[size * pieces, partitions]] + pairs, offset=offset, dtype=dtype)
 
 
-def transposed(tile_sb: nl.NkiTensor, items: Span, channels: int, transposes: str) -> nl.NkiTensor:
+def transposed(tile_sb: nl.NkiTensor, items: Span, channels: int, as_bits: bool) -> nl.NkiTensor:
     """`[channel, item, partition]`, for some items of a tile of `[item, channel]`."""
     partitions = tile_sb.shape[0]
     turned_sb = nl.ndarray((channels, items.size * partitions), tile_sb.dtype)
     by_item = _TransposeSide(tile_sb, items.start * channels, channels, 1, channels)
     by_channel = _TransposeSide(turned_sb, 0, partitions, 1, partitions)
-    _transpose(by_channel, by_item, items.size, transposes)
+    _transpose(by_channel, by_item, items.size, as_bits)
     return turned_sb
 
 
-def _transpose(dst: _TransposeSide, src: _TransposeSide, positions: int, transposes: str) -> None:
-    """On trn1 a transpose is a matmul, which spreads NaN. So what goes through it there is the
-    data's bits, 16 at a time, as whole numbers in float32."""
-    as_bits, pmax = transposes == "bits", nl.tile_size.pmax
+def _transpose(dst: _TransposeSide, src: _TransposeSide, positions: int, as_bits: bool) -> None:
+    """If `as_bits`, the data passes 16 bits at a time, as whole numbers in float32."""
+    pmax = nl.tile_size.pmax
     dtype = nl.uint16 if as_bits else src.tile_sb.dtype
     pieces = 2 if as_bits and src.tile_sb.dtype == nl.float32 else 1
     for bank in spans(0, positions, nl.tile_size.psum_bank_fmax // pmax // pieces):

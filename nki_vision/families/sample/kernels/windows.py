@@ -14,8 +14,8 @@ from nki_vision.families.sample.kernels.samples import Windows, axis_view, level
 from nki_vision.kernels.arithmetic import (
     cast,
     clamped,
-    constant,
     counting,
+    fill_where,
     floor,
     like,
     pairwise,
@@ -51,7 +51,6 @@ def make_usable(coordinates_sb: nl.NkiTensor, program: SampleProgram) -> nl.NkiT
 
     Returns a predicate that is set for each sample that had one.
     """
-    partitions, size = coordinates_sb.shape
     if program.unit_range:
         nisa.tensor_scalar(
             coordinates_sb, coordinates_sb, nl.multiply, 2.0, op1=nl.subtract, operand1=1.0
@@ -61,8 +60,7 @@ def make_usable(coordinates_sb: nl.NkiTensor, program: SampleProgram) -> nl.NkiT
     else:
         within_sb = within(coordinates_sb, -program.reach, program.reach)
         beyond_sb = scalar(within_sb, nl.equal, 0.0, dtype=nl.uint8)
-    zeros = constant(partitions, size, 0.0, nl.float32)
-    nisa.tensor_copy_predicated(coordinates_sb, zeros, beyond_sb)
+    fill_where(coordinates_sb, 0.0, beyond_sb)
     return reduced(nl.maximum, beyond_sb, len(program.levels[0].axes), nl.uint8)
 
 
@@ -75,7 +73,7 @@ def place(
         taps_sb, fraction_sb = cast(u_sb, nl.int32), u_sb
     else:
         floor_sb = floor(u_sb)
-        steps_sb = counting(partitions, [[1, filter.taps]], filter.first, nl.float32)
+        steps_sb = counting(partitions, [[1, filter.taps]], 1 - filter.taps // 2, nl.float32)
         steps = view(steps_sb, [[0, columns], [1, filter.taps]])
         taps_sb = pairwise(repeated(floor_sb, filter.taps), nl.add, steps)
         if filter.pads_taps:
@@ -117,8 +115,7 @@ def positions_of(
     for axis in level.axes:
         u_sb, _ = _position(axis_view(coordinates_sb, level, axis), axis, filter, False)
         positions.append(u_sb)
-    outside = constant(u_sb.shape[0], u_sb.shape[1], -_OUTSIDE, nl.float32)
-    nisa.tensor_copy_predicated(u_sb, outside, level_view(unusable_sb, level))
+    fill_where(u_sb, -_OUTSIDE, level_view(unusable_sb, level))
     return positions
 
 

@@ -23,14 +23,11 @@ _ZEROS_SHARE = 1 / 11
 
 
 class Scattering(NamedTuple):
-    """An accumulator for each level, and the cost of clearing and folding their tables.
+    """One level's accumulator, and the cost of its `tables` and of one `column`'s scatter-adds."""
 
-    `column` is the cost of the scatter-adds for one column of every level.
-    """
-
-    accumulators: tuple[records.Accumulator, ...] = ()
-    tables: Usage = Usage()
-    scratch_bytes: int = 0
+    accumulator: records.Accumulator
+    tables: Usage
+    scratch_bytes: int
     column: Usage = Usage()
 
 
@@ -73,31 +70,26 @@ def _holding(work: SampleWork, level: records.Level, held: int) -> Iterator[Scat
     for copies in 1, 2:
         accumulator = records.Accumulator(table, copies, pieces, whole_rows, zeros)
         usage = fold.plus(clear).plus(second, copies - 1)
-        yield Scattering((accumulator,), usage, 4 * copies * elements)
+        yield Scattering(accumulator, usage, 4 * copies * elements)
 
 
-def best_scattering(
+def best_scatterings(
     work: SampleWork, options: list[list[Scattering]], channels: int, gathering: Gathering
-) -> Scattering:
+) -> list[Scattering]:
     """Each level's best, for blocks of `channels`. If none fits the scratch left, its smallest."""
     columns = ceil(work.columns * work.problem.sweeps) * ceil_div(work.size.channel, channels)
     alternates = bool(gathering.sources) and not gathering.on_chip
     least = [min(option.scratch_bytes for option in level) for level in options]
-    chosen = Scattering()
+    chosen: list[Scattering] = []
     for at, level in enumerate(options):
-        taken = gathering.scratch_bytes + chosen.scratch_bytes + sum(least[at + 1 :])
+        taken = sum(other.scratch_bytes for other in (gathering, *chosen)) + sum(least[at + 1 :])
         priced = [
-            option._replace(column=_column(work, option.accumulators[0], channels, alternates))
+            option._replace(column=_column(work, option.accumulator, channels, alternates))
             for option in level
             if option.scratch_bytes <= max(least[at], MAX_SCRATCH_BYTES - taken)
         ]
         best = min(priced, key=lambda option: option.tables.dma_ns + columns * option.column.dma_ns)
-        chosen = Scattering(
-            chosen.accumulators + best.accumulators,
-            chosen.tables.plus(best.tables),
-            chosen.scratch_bytes + best.scratch_bytes,
-            chosen.column.plus(best.column),
-        )
+        chosen.append(best)
     return chosen
 
 

@@ -5,9 +5,8 @@ from itertools import product
 from typing import NamedTuple
 
 from nki_vision import cost
-from nki_vision.families.sample import records, tiles
+from nki_vision.families.sample import tiles
 from nki_vision.families.sample.plan.problem import SampleWork
-from nki_vision.families.sample.plan.tilings import transposed_as
 from nki_vision.hardware import (
     BFLOAT16,
     FLOAT32,
@@ -67,17 +66,16 @@ class DenseLevels(NamedTuple):
             for level in self._weighed
         )
 
-    def style(self, columns: int) -> records.DenseStyle:
+    def arena_words(self, columns: int) -> int:
         """For groups of so many columns. The arena has room for its largest need twice over."""
         chunks = max((level.chunks for level in self._bands(self.sampled)), default=0)
         pixel_bytes = self.work.problem.itemsize * _BUNDLE if self.work.is_forward else 4
         block_bytes = self._itemsize * MATMUL_MOVING_MAX * columns if self.summed else 0
-        words = 2 * max(chunks * PARTITIONS * pixel_bytes, block_bytes) // 4
-        return records.DenseStyle(transposed_as(self.work.chip), words, self.halved)
+        return 2 * max(chunks * PARTITIONS * pixel_bytes, block_bytes) // 4
 
     def sbuf_bytes(self, columns: int) -> int:
         """For the arena, the levels with their selectors, and a group of so many columns."""
-        itemsize, nbytes = self.work.problem.itemsize, 4 * self.style(columns).arena_words
+        itemsize, nbytes = self.work.problem.itemsize, 4 * self.arena_words(columns)
         in_chunk = self.heads * (self._size + self.work.size.channel)
         for level in self._bands(self.sampled):
             nbytes += itemsize * level.chunks * (PARTITIONS + level.number * in_chunk)

@@ -23,18 +23,18 @@ class JobEstimate(NamedTuple):
     work: SampleWork
     job: records.SampleJob
     gathering: Gathering
-    scattering: Scattering
+    scatterings: list[Scattering]
     dense: DenseLevels
 
     def cost(self) -> tuple[float, Usage]:
         """The time, and the work. Nothing overlaps the tables, or the first and last arithmetic."""
         work, tiling, chip = self.work, self.job.tiling, self.work.chip
-        gathers_ns = sum(gather_ns(work, source, tiling.channels) for source in self.job.sources)
+        gathers_ns = sum(gather_ns(work, source, self.job) for source in self.job.sources)
         numbers, shapes = zip(*counted_tiles(tiling))
         usage = Usage()
         for number, tile in zip(numbers, shapes):
             usage = usage.plus(self._tile(tile, gathers_ns), number * work.problem.sweeps)
-        tables = total([*self.gathering.tables, self.scattering.tables])
+        tables = total([*self.gathering.tables, *(level.tables for level in self.scatterings)])
         finding_ns = _FINDING_ROWS * self._preparation(shapes[0]).vector_ns
         ramp_ns = tables.dma_ns + finding_ns / len(work.problem.levels)
         if work.of_points:
@@ -72,7 +72,7 @@ class JobEstimate(NamedTuple):
         usage = usage.plus(self._on_vector(0, parts * per_part)).plus(self._preparation(tile))
         usage = usage.plus(self._summing(columns, groups), len(job.sources))
         usage = usage.plus(self._scattering(columns, groups), len(job.accumulators))
-        usage = usage.plus(self.scattering.column, columns)
+        usage = usage.plus(total(level.column for level in self.scatterings), columns)
         if self.dense:
             usage = usage.plus(self.dense.per_tile(tile.items, groups))
         if self.gathering.on_chip:

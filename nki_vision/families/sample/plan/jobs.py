@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from itertools import chain, product
 
 from nki_vision.families.sample import records
-from nki_vision.families.sample.plan.accumulators import Scattering, accumulators, best_scattering
+from nki_vision.families.sample.plan.accumulators import Scattering, accumulators, best_scatterings
 from nki_vision.families.sample.plan.dense import DenseLevels, dense_choices
 from nki_vision.families.sample.plan.estimate import JobEstimate
 from nki_vision.families.sample.plan.planned import Planned, score_of
 from nki_vision.families.sample.plan.problem import SampleWork
 from nki_vision.families.sample.plan.sizes import BUFFERS, sizes_of
 from nki_vision.families.sample.plan.sources import NO_GATHERING, Gathering, gatherings
-from nki_vision.families.sample.plan.tilings import TRANSPOSED_CHANNELS_MIN, tilings, transposed_as
+from nki_vision.families.sample.plan.tilings import TRANSPOSED_CHANNELS_MIN, tilings
 from nki_vision.planning.limits import SizeLimitError
 
 # One trn1 user reports wrong data from a gather that runs past a row of its base, although AWS's
@@ -59,30 +59,28 @@ def _jobs(
         if sizes is None:
             continue
         channels = sizes.channels
-        scattering = best_scattering(work, options, channels, gathering)
+        scatterings = best_scatterings(work, options, channels, gathering)
+        scratch_bytes = sum(tables.scratch_bytes for tables in (gathering, *scatterings))
         # Several images in a partition move together, so they must fit one part.
         depth = min(gathering.depth, sizes.part // (size.position * size.head))
-        carried = transposed_as(work.chip) if transposes else None
         lengths = (max(1, sizes.tile // divisor) for divisor in _TILE_DIVISORS)
-        ways = (tilings(work.start, size, channels, items, depth, carried) for items in lengths)
+        ways = (tilings(work.start, size, channels, items, depth, transposes) for items in lengths)
         for tiling in dict.fromkeys(chain(*ways)):
             job = records.SampleJob(
                 tiling=tiling,
                 part=sizes.part // (1 if tiling.across_heads else size.head),
                 group=sizes.group,
                 buffers=BUFFERS if gathering.sources else 0,
-                # Indirect DMA must not pause for a tile's rows. On chip, preparing ahead would
-                # only keep Vector from the indices that GpSimd waits for.
-                ahead=0 if gathering.on_chip and not work.of_image else 1,
+                on_chip=gathering.on_chip,
                 reads_image=work.reads_image,
                 of_image=work.of_image,
                 of_points=work.of_points,
                 sources=gathering.sources,
-                accumulators=scattering.accumulators,
+                accumulators=tuple(scattering.accumulator for scattering in scatterings),
                 by_pixel=by_pixel,
-                dense=dense.style(sizes.group * problem.points) if dense else None,  # type: ignore[arg-type]
+                arena_words=dense.arena_words(sizes.group * problem.points),
+                halved=dense.halved,
             )
             if job.part > 0 and (not dense or dense.suits(tiling)):
-                ns, usage = JobEstimate(work, job, gathering, scattering, dense).cost()
-                scratch_bytes = gathering.scratch_bytes + scattering.scratch_bytes
+                ns, usage = JobEstimate(work, job, gathering, scatterings, dense).cost()
                 yield Planned((job,), (), methods, ns, usage, scratch_bytes)

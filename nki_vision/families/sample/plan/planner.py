@@ -9,7 +9,7 @@ from nki_vision.families.sample import records
 from nki_vision.families.sample.plan.cores import plan_cores
 from nki_vision.families.sample.plan.planned import MAX_SCRATCH_BYTES, Planned
 from nki_vision.families.sample.plan.problem import ORIGIN, SampleProblem, SampleWork
-from nki_vision.hardware import FLOAT32, Target, TensorSpec
+from nki_vision.hardware import FLOAT32, Chip, Target, TensorSpec
 from nki_vision.planning import transfers
 from nki_vision.planning.cache import cached_plans
 from nki_vision.planning.estimate import launch_us
@@ -65,7 +65,7 @@ def plan_sampling(
         inputs=tuple(inputs),
         outputs=tuple(outputs),
         tables=tuple(tables),
-        program=_program(problem, wanted, cores),
+        program=_program(problem, wanted, cores, target.chip),
         strategy="+".join(sorted({method for core in cores for method in core.methods})),
         estimate_us=launch_us(core.ns for core in cores),
         unread=tuple(unread),
@@ -73,7 +73,7 @@ def plan_sampling(
 
 
 def _program(
-    problem: SampleProblem, needs: records.Needs, cores: list[Planned]
+    problem: SampleProblem, needs: records.Needs, cores: list[Planned], chip: Chip
 ) -> records.SampleProgram:
     return records.SampleProgram(
         levels=problem.levels,
@@ -94,4 +94,5 @@ def _program(
         needs=needs,
         shares=tuple(records.SampleShare(core.jobs, core.splats) for core in cores),
         static=transfers.is_static(_RUNS_MARGIN * sum(core.usage.runs for core in cores)),
+        transposes_bits=chip.is_trn1,
     )

@@ -111,10 +111,10 @@ class SampleProblem:
 
     @cached_property
     def filter(self) -> records.Filter:
-        weights, is_cubic = _WEIGHTS[self.mode], self.mode == "bicubic"
+        weights = _WEIGHTS[self.mode]
+        pads_taps = self.mode == "bicubic" and self.padding != "zeros"
         slopes = tuple(tuple(np.polyder(weight).tolist()) for weight in weights)
-        first, pads_taps = -1 if is_cubic else 0, is_cubic and self.padding != "zeros"
-        return records.Filter(self.taps, first, weights, slopes, self.padding, pads_taps)
+        return records.Filter(self.taps, weights, slopes, self.padding, pads_taps)
 
     @property
     def rank(self) -> int:
@@ -192,12 +192,10 @@ class SampleWork(NamedTuple):
 
 
 def _stored(size: tiles.Index, dtype: np.dtype[Any], planar: bool) -> StoredSpec:
-    """An index in a gather counts rows, so a row is as much as lies together at one pixel."""
     positions, channels = size.position, size.channel
     item = positions * size.head * channels
-    strides, row = tiles.Index(item, size.head * channels, channels, 1), channels
+    strides = tiles.Index(item, size.head * channels, channels, 1)
     if planar and positions > 1:
-        plane = positions if channels > 1 else 1
-        strides, row = tiles.Index(item, 1, channels * positions, plane), 1
-    spec = TensorSpec((size.batch * item // row, row), dtype)
-    return StoredSpec(spec, tiles.IndexLayout(strides, ORIGIN))
+        strides = tiles.Index(item, 1, channels * positions, positions if channels > 1 else 1)
+    layout = tiles.IndexLayout(strides, ORIGIN)
+    return StoredSpec(TensorSpec((size.batch * item // layout.row(), layout.row()), dtype), layout)

@@ -1,7 +1,6 @@
 """Where a job can gather its windows from."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -55,8 +54,7 @@ NO_GATHERING = Gathering("", (), (), in_rows=True)
 def gatherings(work: SampleWork) -> Iterator[Gathering]:
     problem = work.problem
     planar, single = problem.image.layout.is_planar(), problem.window == 1
-    row = problem.image.spec.shape[1]
-    direct = tuple(_in_image(level, level.layout, row) for level in problem.levels)
+    direct = tuple(_in_image(level, level.layout) for level in problem.levels)
     yield Gathering("direct", direct, (), in_rows=single and not planar)
     for name, held, helps in ("channels-last", 0, planar), ("windows", problem.rank, not single):
         if helps:
@@ -70,11 +68,11 @@ def gatherings(work: SampleWork) -> Iterator[Gathering]:
 
 def _on_chip(work: SampleWork, level: records.Level) -> Gathering:
     elements, room = level.pixels * work.size.channel, int(_IMAGES_SHARE * work.chip.sbuf_bytes)
-    strides = tiles.Index(elements, work.size.channel, 0, 1)
+    strides = tiles.Index(elements, work.size.channel, 1, 1)
     if level.layout.is_planar():
-        strides = tiles.Index(elements, 1, 0, level.pixels)
+        strides = tiles.Index(elements, 1, 1, level.pixels)
     layout = tiles.IndexLayout(strides, tiles.Index(0, 0, 0, work.start.channel))
-    source, nbytes = _in_image(level, layout, 1, on_chip=True), elements * work.problem.itemsize
+    source, nbytes = _in_image(level, layout), elements * work.problem.itemsize
     depth = max(1, min(room // nbytes, work.size.batch // PARTITIONS))
     return Gathering("on-chip", (source,), (), True, depth, depth * nbytes)
 
@@ -90,11 +88,9 @@ def fits_by_channel(work: SampleWork) -> bool:
     return few_planes and _fits_on_chip(work, 1) and not _fits_on_chip(work, work.size.channel)
 
 
-def _in_image(
-    level: records.Level, layout: tiles.IndexLayout, row: int, on_chip: bool = False
-) -> records.Source:
+def _in_image(level: records.Level, layout: tiles.IndexLayout) -> records.Source:
     window = tuple((axis.stride * layout.strides.position, axis.window) for axis in level.axes)
-    return records.Source(None, on_chip, layout, row, window)
+    return records.Source(None, layout, window)
 
 
 def _in_table(work: SampleWork, level: records.Level, held: int) -> tuple[records.Source, Usage]:
@@ -110,14 +106,14 @@ def _in_table(work: SampleWork, level: records.Level, held: int) -> tuple[record
         return rows.plus(line.plus(Usage(instructions=1)), lines)
 
     table, usage = tiled(work, table, lambda block: block * pixels * itemsize, copying, pixels == 1)
-    source = replace(_in_image(level, table.layout, table.shape[1]), table=table)
-    return replace(source, window=((table.channels, pixels),)) if held else source, usage
+    window = ((table.channels, pixels),) if held else _in_image(level, table.layout).window
+    return records.Source(table, table.layout, window), usage
 
 
-def gather_ns(work: SampleWork, source: records.Source, channels: int) -> float:
+def gather_ns(work: SampleWork, source: records.Source, job: records.SampleJob) -> float:
     """For one column, on DMA or, on chip, on GpSimd."""
-    pattern = merged_pairs(source.layout.with_channels(list(source.window), channels))
-    if source.on_chip:
+    pattern = merged_pairs(source.layout.with_channels(list(source.window), job.tiling.channels))
+    if job.on_chip:
         return cost.GATHER_CYCLES * prod(count for _, count in pattern) / work.chip.gpsimd_ghz
     pieces = prod(count for _, count in pattern[:-INDIRECT_ROW_DIMS_MAX])
     engine_ns = indirect_engine_ns(pattern, work.problem.itemsize, work.chip)

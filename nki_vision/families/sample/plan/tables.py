@@ -7,12 +7,7 @@ from math import inf
 
 from nki_vision.families.sample import records, tiles
 from nki_vision.families.sample.plan.problem import SampleWork
-from nki_vision.families.sample.plan.tilings import (
-    TRANSPOSED_CHANNELS_MIN,
-    counted_tiles,
-    tilings,
-    transposed_as,
-)
+from nki_vision.families.sample.plan.tilings import TRANSPOSED_CHANNELS_MIN, counted_tiles, tilings
 from nki_vision.hardware import MAX_FREE_STRIDE, PARTITIONS, SCATTER_ADD_ROW_BYTES_MIN
 from nki_vision.planning.estimate import Usage, total
 from nki_vision.planning.patterns import balanced, ceil_div
@@ -50,7 +45,7 @@ def table_of(
     layout = tiles.IndexLayout(strides, replace(start, position=-margin))
     shape = (margin + size.batch * level.pixels) * size.head, row
     box = replace(start, position=0), replace(size, position=copied)
-    tiling = tiles.BoxTiling(*box, (), size.channel, False, None)
+    tiling = tiles.BoxTiling(*box, (), size.channel, False, False)
     return records.ScratchTable(shape, layout, lines, width, size.channel, tiling)
 
 
@@ -77,7 +72,7 @@ def tiled(
         ways += tilings(*box, block, items)
         if planar and may_transpose and block >= TRANSPOSED_CHANNELS_MIN:
             items = min(items, room // (4 * PARTITIONS), _TRANSPOSED_RUN)
-            ways += tilings(*box, block, items, transposes=transposed_as(work.chip))
+            ways += tilings(*box, block, items, transposes=True)
     if planar and work.size.head > 1:  # A partition holds planes of one head.
         ways = [tiling for tiling in ways if tiling.across_heads]
     costs = {tiling: over_tiles(tiling, tile_cost) for tiling in ways}

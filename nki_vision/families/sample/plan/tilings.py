@@ -23,7 +23,7 @@ def tilings(
     channels: int,
     items: int,
     depth: int = 1,
-    transposes: Any = None,
+    transposes: bool = False,
 ) -> Iterator[tiles.BoxTiling]:
     """Those worth pricing that have at most `items` items, of `depth` images, in a partition."""
     for across_heads in (False, True) if size.head > 1 else (False,):
@@ -40,7 +40,7 @@ def tilings(
         parts = _parts(layers, balanced(layers, depth))
         stacks = tuple(tiles.Stack(PARTITIONS, deep, repeats, whole) for deep, repeats in parts)
         stacks += _stacks(rest, PARTITIONS, size.position, size.position)
-        yield tiles.BoxTiling(start, size, stacks, channels, False, None)
+        yield tiles.BoxTiling(start, size, stacks, channels, False, False)
 
 
 def _stacks(count: int, images: int, positions: int, run: int) -> tuple[tiles.Stack, ...]:
@@ -82,13 +82,13 @@ def moving_values(
     halo: int = 0,
 ) -> Usage:
     """Loading or storing `channels` channels of one tile's items."""
-    partitions, transposes = tile.partition_pairs(layout), tile.tiling.transposes
-    if not (layout.is_planar() and transposes):
+    partitions = tile.partition_pairs(layout)
+    if not (layout.is_planar() and tile.tiling.transposes):
         return moving(chip, partitions, tile.value_pairs(layout, channels, halo), itemsize)
     blocks, block = ceil_div(channels, PARTITIONS), min(channels, PARTITIONS)
     dma = moving(chip, [[layout.strides.channel, block]], [*partitions, [1, tile.run]], itemsize)
     # Each position makes a square, or one for each 16 bits, and a strided pass bounds its time.
-    squares, copies = (tile.run * itemsize // 2, 2) if transposes == "bits" else (tile.run, 1)
+    squares, copies = (tile.run * itemsize // 2, 2) if chip.is_trn1 else (tile.run, 1)
     ns = max(dma.dma_ns, squares * cost.compute_ns(chip, "scalar", copies * PARTITIONS))
     instructions = 1 + squares + copies * ceil_div(squares, 4)
     return Usage(ns, instructions=instructions, runs=dma.runs).times(blocks)
@@ -100,7 +100,3 @@ def moving(chip: Chip, partitions: list[Any], pairs: list[Any], itemsize: int) -
     run = transfers.run_length(tuple(pairs), ((1, elements),))
     traffic = transfers.price(chip, tuple(partitions), elements, run, itemsize)
     return Usage(traffic.ns, instructions=traffic.transfers, runs=traffic.runs)
-
-
-def transposed_as(chip: Chip) -> str:
-    return "bits" if chip.is_trn1 else "values"

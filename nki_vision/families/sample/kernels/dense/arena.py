@@ -43,4 +43,5 @@ class Arena(nl.NKIObject):
 
 
 def make_arena(words: int) -> Arena:
-    return Arena(nl.ndarray((nl.tile_size.pmax, words), nl.float32), 0)
+    """None for a job that needs none."""
+    return Arena(nl.ndarray((nl.tile_size.pmax, words), nl.float32), 0) if words > 0 else None

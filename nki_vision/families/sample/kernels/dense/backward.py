@@ -14,7 +14,7 @@ from nki_vision.families.sample.kernels.dense.planes import (
     split_planes,
 )
 from nki_vision.families.sample.kernels.dense.weights import Selector, make_selector
-from nki_vision.families.sample.kernels.records import Filter, Level, SampleJob, SampleProgram
+from nki_vision.families.sample.kernels.records import Level, SampleJob, SampleProgram
 from nki_vision.families.sample.kernels.samples import ColumnGroup, Samples
 from nki_vision.families.sample.kernels.tiles import BoxTile, Span, spans
 from nki_vision.families.sample.kernels.transfers import Stored, transposed
@@ -30,7 +30,6 @@ class DenseDotter(nl.NKIObject):
     image: Stored
     level: Level
     arena: Arena
-    transposes: str
     pixels_sb: nl.NkiTensor
 
     def start_tile(self, samples: Samples) -> None:
@@ -39,7 +38,8 @@ class DenseDotter(nl.NKIObject):
             chunks = (self.level.pixels - 1) // pmax + 1
             level_sb = filled(pmax, chunks * channels, 0.0, self.image.hbm.dtype)
             move_pixels(self.image, Span(0, self.level.pixels), tile, level_sb, True)
-            self.pixels_sb = transposed(level_sb, Span(0, chunks), channels, self.transposes)
+            as_bits = self.image.program.transposes_bits
+            self.pixels_sb = transposed(level_sb, Span(0, chunks), channels, as_bits)
 
     def dot(self, dots_sb: nl.NkiTensor, dy_sb: nl.NkiTensor, group: ColumnGroup) -> None:
         """Write `[column, pixel of the window]`. `dy_sb` is the group's, transposed."""
@@ -68,7 +68,6 @@ class DenseSummer(nl.NKIObject):
 
     gradient: Stored
     level: Level
-    filter: Filter
     selector: Selector
     arena: Arena
     sums_sb: nl.NkiTensor
@@ -78,7 +77,8 @@ class DenseSummer(nl.NKIObject):
         if samples.tile.starts_image():
             size = self.selector.chunks * PLANES * samples.tile.tiling.channels
             self.sums_sb = filled(nl.tile_size.pmax, size, 0.0, nl.float32)
-        positions = positions_of(samples.coordinates, samples.unusable, self.level, self.filter)
+        filter = self.gradient.program.filter
+        positions = positions_of(samples.coordinates, samples.unusable, self.level, filter)
         self.spread_sb = self.selector.spread_taps(positions)
 
     def add(self, samples: Samples, dy_psum: nl.NkiTensor, group: ColumnGroup) -> None:
@@ -114,14 +114,13 @@ def start_dense(
     x_hbm: nl.NkiTensor, dx_hbm: nl.NkiTensor, program: SampleProgram, job: SampleJob
 ) -> tuple:
     """A dotter for each level that is not gathered, and a summer for each that is not scattered."""
-    dotters, summers = [], []
-    arena = None if job.dense == None else make_arena(job.dense.arena_words)
+    dotters, summers, arena = [], [], make_arena(job.arena_words)
     for level in program.levels:
         if job.reads_image and level.number >= len(job.sources):
-            x = Stored(x_hbm, level.layout, program.static)
-            dotters.append(DenseDotter(x, level, arena, job.dense.transposes, None))
+            x = Stored(x_hbm, level.layout, program)
+            dotters.append(DenseDotter(x, level, arena, None))
         if job.of_image and level.number >= len(job.accumulators):
             selector = make_selector(level.axes[0].size, level.axes[1].size, dx_hbm.dtype)
-            dx = Stored(dx_hbm, level.layout, program.static)
-            summers.append(DenseSummer(dx, level, program.filter, selector, arena, None, None))
+            dx = Stored(dx_hbm, level.layout, program)
+            summers.append(DenseSummer(dx, level, selector, arena, None, None))
     return dotters, summers

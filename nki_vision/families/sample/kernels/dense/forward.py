@@ -108,13 +108,13 @@ class DenseSampler(nl.NKIObject):
 def start_samplers(image_hbm: nl.NkiTensor, program: SampleProgram, job: SampleJob) -> list:
     """One for each level that is not gathered."""
     samplers: list = []
-    arena = None if job.dense == None else make_arena(job.dense.arena_words)
+    arena = make_arena(job.arena_words)
     for level in program.levels[len(job.sources) :]:
         height, width, bands = level.axes[0].size, level.axes[1].size, [Span(0, level.pixels)]
-        if len(samplers) < job.dense.halved:
+        if len(samplers) < job.halved:
             upper = height // 2 * width
             bands = [Span(0, upper + width), Span(upper, level.pixels - upper)]
         selector = make_selector(bands[0].size // width, width, image_hbm.dtype)
-        image = Stored(image_hbm, level.layout, program.static)
+        image = Stored(image_hbm, level.layout, program)
         samplers.append(DenseSampler(image, level, bands, selector, arena, [], [], 0, None, None))
     return samplers
