@@ -70,6 +70,16 @@ def test_the_first_maximum_wins_and_padding_never_does():
     assert_exact(got, np.array([[[2, 4, 0, 8, 0]]], np.float32))
 
 
+@pytest.mark.parametrize(("padding", "expected"), [((1, 1), [0, 2, 0]), ((0, 2), [1, 0, 2])])
+def test_a_padded_window_of_one_is_no_copy(padding, expected):
+    torch = pytest.importorskip("torch")
+    import nki_vision.torch as nvt
+
+    source = torch.tensor([[[1.0, 2.0, 3.0]]])
+    got = nvt.select_and_scatter(torch.zeros_like(source), source, 1, 2, [padding])
+    assert got.ravel().tolist() == expected
+
+
 @examples(60)
 @given(st.data(), st.integers(1, 3), st.sampled_from(FLOATS), st.sampled_from(LAYOUTS))
 def test_any_padding(data, rank, dtype, layout):
