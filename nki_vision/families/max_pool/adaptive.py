@@ -7,7 +7,7 @@ A shorter window has its first inputs twice, which changes neither its maximum n
 from dataclasses import dataclass, replace
 from functools import partial
 from math import gcd
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +17,12 @@ from nki_vision.families.max_pool.plan.stages import MAX_SPAN
 from nki_vision.families.resize.plan.modes import Nearest, Weighted
 from nki_vision.families.resize.work import resize
 from nki_vision.planning.patterns import ceil_div, packed_strides
+from nki_vision.planning.window import Window
 from nki_vision.specification.arguments import Given, check_gradient
 from nki_vision.specification.arrays import run
 from nki_vision.specification.operator import Composition, Example, Image, Step, Work
 from nki_vision.specification.ranks import of_rank
-from nki_vision.specification.windows import Sizes, adapted, adaptive_lengths, pooling_windows
+from nki_vision.specification.windows import Sizes, adapted, adaptive_lengths
 
 
 @dataclass(frozen=True)
@@ -50,16 +51,9 @@ class SourcePositions:
         return np.dot(packed_strides([rule.in_len for rule in self.rules]), sources)
 
 
-class EvenWindows(NamedTuple):
-    """The regular pool that stands for an axis's windows, over `length` inputs once expanded."""
-
-    length: int
-    size: int
-    stride: int
-    padding: int = 0
-
-
-def _even_windows(length: int, windows: int) -> EvenWindows:
+def _even_windows(length: int, windows: int) -> Window:
+    """The regular pool that stands for an axis's windows. Its `in_len` is the expanded length."""
+    pool = partial(Window, out_len=windows, low=0, high=0, dilation=1)
     whole, rest = divmod(length, windows)
     latest_start = windows - gcd(length, windows)  # past a whole input, in units of 1 / windows
     size = ceil_div(latest_start + length, windows)
@@ -67,10 +61,10 @@ def _even_windows(length: int, windows: int) -> EvenWindows:
         factor = 1 << (size // MAX_SPAN).bit_length()  # so that it can be pooled in stages
         size = ceil_div(size, factor) * factor
     elif rest == 1 and whole > 0:
-        return EvenWindows(length, size, whole)
+        return pool(length, size=size, stride=whole)
     elif 0 < rest == windows - 1:
-        return EvenWindows(length, whole + 2, whole + 1, padding=1)
-    return EvenWindows(windows * size, size, size)
+        return pool(length, size=whole + 2, stride=whole + 1, low=1, high=1)
+    return pool(windows * size, size=size, stride=size)
 
 
 def _compose(kind: Kind, given: Given, output_size: Sizes) -> Work | Composition:
@@ -79,12 +73,12 @@ def _compose(kind: Kind, given: Given, output_size: Sizes) -> Work | Composition
         check_gradient(given, "grad_output", *adapted(given, output_size))
     if 0 in counts:
         return Composition(())
-    lengths, sizes, strides, padding = zip(*map(_even_windows, given.spatial, counts))
-    expanded = given.resized(lengths)
-    larger = given._replace(shape=expanded.shape, tensors={**given.tensors, "input": expanded})
-    windows = pooling_windows(larger, sizes, strides, padding, 1, False)
+    windows = tuple(map(_even_windows, given.spatial, counts))
+    lengths = tuple(window.in_len for window in windows)
     if lengths == given.spatial:
         return operators.pool_work(kind, given, windows)
+    expanded = given.resized(lengths)
+    larger = given._replace(shape=expanded.shape, tensors={**given.tensors, "input": expanded})
     rules = [
         Expansion(before, after, before / after, False, before if before == after else count)
         for before, after, count in zip(given.spatial, lengths, counts)

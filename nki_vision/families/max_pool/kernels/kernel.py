@@ -7,7 +7,7 @@ partitions, runs the plan's sweeps over them, and stores what the blocks own.
 import nki
 import nki.language as nl
 
-from nki_vision.families.max_pool.kernels.records import BlockGroup, MaxPoolProgram, Move
+from nki_vision.families.max_pool.kernels.records import BlockGroup, MaxPoolProgram
 from nki_vision.families.max_pool.kernels.sweeps import run_sweeps
 from nki_vision.kernels.launch import Launch
 from nki_vision.kernels.tiles import dtype_named
@@ -86,19 +86,10 @@ def _run_group(group: BlockGroup, tensors: dict, static: bool) -> None:
         run_sweeps(group.padding, tiles, group, static)
         for move in group.loads:
             for row in range(rows):
-                base, shift = _start(move, first_row + row), row * group.pitch
+                base, shift = move.starts[first_row + row], row * group.pitch
                 load(tiles[move.buffer], tensors[move.tensor], base, move.transfers, static, shift)
         run_sweeps(group.sweeps, tiles, group, static)
         for move in group.stores:
             for row in range(rows):
-                base, shift = _start(move, first_row + row), row * group.pitch
+                base, shift = move.starts[first_row + row], row * group.pitch
                 store(tensors[move.tensor], base, tiles[move.buffer], move.transfers, static, shift)
-
-
-def _start(move: Move, row: int) -> int:
-    start = move.start
-    for loop in move.loops:
-        step, count = loop
-        start += row % count * step
-        row = row // count
-    return start

@@ -63,15 +63,11 @@ class Sweep(nl.NKIObject):
 
 @dataclass(frozen=True)
 class Move(nl.NKIObject):
-    """The transfers between a tensor and a buffer, for any row of a group's blocks.
-
-    The first row lies at `start`, and the others on `loops`: (step, count) pairs, innermost first.
-    """
+    """The transfers between a tensor and a buffer, from the start of each row of blocks."""
 
     tensor: str
     buffer: str
-    start: int
-    loops: tuple
+    starts: tuple
     transfers: tuple
 
 

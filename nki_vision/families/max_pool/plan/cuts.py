@@ -106,15 +106,6 @@ def uncut(dim: PassDim) -> Series:
     return Series(1, dim.stages, x, y)
 
 
-def _first_window(dim: PassDim, position: int) -> int:
-    """The first window that ends at or after this input."""
-    for stage in dim.stages:
-        if position >= stage.limit:
-            return dim.out_len
-        position = min(max(stage.touching(position, position)[0], 0), stage.out_len)
-    return position
-
-
 def _single(dim: PassDim, owned: Range, backward: bool) -> Series:
     """The one block that owns this range."""
     ranges, size = held(dim, owned, backward), owned[1] - owned[0]
@@ -129,8 +120,10 @@ def _single(dim: PassDim, owned: Range, backward: bool) -> Series:
         stages.append(stage._replace(limit=limit, phase=phase))
     (first, end), (out_first, out_end) = ranges[0], ranges[-1]
     x = BlockSide(dim.length, first, 0, end - first, size, owned[0] - first if backward else 0)
-    out_owned = _first_window(dim, owned[1]) - out_first if backward else size
-    y = BlockSide(dim.out_len, out_first, 0, out_end - out_first, out_owned)
+    if backward:  # Later blocks own the windows that reach them.
+        later = reached(dim, (owned[1], dim.length))
+        size = (later[-1][0] if later else dim.out_len) - out_first
+    y = BlockSide(dim.out_len, out_first, 0, out_end - out_first, size)
     return Series(1, tuple(stages), x, y)
 
 

@@ -65,10 +65,11 @@ class _GroupWriter:
     """For the blocks of a geometry that lie in a range `along` its rows, in rows of one width."""
 
     def __init__(self, job: MaxPass, geometry: Geometry, along: range, memory: LaunchMemory):
-        self.job, self.geometry, self.memory, self.first = job, geometry, memory, along.start
+        self.job, self.geometry, self.memory = job, geometry, memory
         self.width = min(geometry.width, len(along))
-        self.counts = [series.blocks for series in geometry.series]  # of rows, by dimension
-        self.counts[geometry.along] = len(along) // self.width
+        # Along each dimension, the blocks that begin a row.
+        self.firsts = [np.arange(series.blocks) for series in geometry.series]
+        self.firsts[geometry.along] = np.array(along[:: self.width])
         self.work = BlockWork(job, geometry.series)
         self.sweeps = list(self.work.sweeps())
         self.setup = list(self.work.band.setup()) if self.work.band else []
@@ -93,11 +94,11 @@ class _GroupWriter:
             self._look_up_indices(self.memory.source_of)
         elif job.depth == 0 and "index_x" in used:
             self._number()
-        rows, padding = prod(self.counts), list(band.padding()) if band else []
+        rows, padding = prod(map(len, self.firsts)), list(band.padding()) if band else []
         rows_in_tile = min(rows_that_fit(self.width), rows)
         partitions = (rows_in_tile - 1) * pitch(self.width) + self.width
         fixed, setup = _shared(self.setup, padding + self.sweeps, partitions)
-        buffers = _words(ops.written_bytes(self.sweeps)) | self.buffers
+        buffers = _declared(ops.written_bytes(self.sweeps)) | self.buffers
         shape = partitions, rows_in_tile, self.width, pitch(self.width), 0, rows
         steps = fixed, setup, buffers.values(), padding, self.loads, self.sweeps, stores
         return records.BlockGroup(*shape, *map(tuple, steps))
@@ -174,25 +175,24 @@ class _GroupWriter:
         size += size % 2  # so that it can be read as words
         self.buffers[buffer] = FlatBuffer(buffer, size, self.job.dtype_of(buffer).name)
         strides, along = packed_strides(lengths), self.geometry.along
-        steps = [side.step * stride for side, stride in zip(sides, strides)]
-        step, steps[along] = steps[along], steps[along] * self.width
-        start = self.memory.reserve(tensor, prod(lengths), dtype, part) + self.first * step
-        start += sum((side.start + side.halo) * stride for side, stride in zip(sides, strides))
-        loops = tuple(loop for loop in reversed(list(zip(steps, self.counts))) if loop[1] > 1)
+        places = [side.start + side.halo + side.step * at for side, at in zip(sides, self.firsts)]
+        base = self.memory.reserve(tensor, prod(lengths), dtype, part)
+        starts = tuple((base + offsets_of(list(map(mul, places, strides)))).tolist())
         ranges, last = [(range(self.width), sides)], self.width - 1
         rest = sides[along].length - last * sides[along].step
-        if self.work.band and rest < sides[along].owned:  # The last band is short.
-            short = [*sides[:along], sides[along]._replace(owned=rest), *sides[along + 1 :]]
-            ranges = [(range(last), sides), (range(last, self.width), short)][: 2 if rest else 1]
-        pieces = [piece for some in ranges for piece in self._pieces(buffer, step, *some)]
-        return [records.Move(tensor, buffer, start, loops, piece) for piece in pieces]
+        if self.work.band and rest < sides[along].owned:  # The last band is short, or empty.
+            ranges = [(range(last), sides)]
+            if rest:
+                short = [*sides[:along], sides[along]._replace(owned=rest), *sides[along + 1 :]]
+                ranges.append((range(last, self.width), short))
+        pieces = [piece for some in ranges for piece in self._pieces(buffer, *some)]
+        return [records.Move(tensor, buffer, starts, piece) for piece in pieces]
 
-    def _pieces(
-        self, buffer: str, step: int, blocks: range, sides: Sequence[BlockSide]
-    ) -> Iterator[tuple]:
-        """Some `blocks` of a row, `step` apart in the tensor, in consecutive pieces."""
-        lengths, _, _, held, moved, skips = zip(*sides)
+    def _pieces(self, buffer: str, blocks: range, sides: Sequence[BlockSide]) -> Iterator[tuple]:
+        """The transfers for some `blocks` of a row, in consecutive pieces."""
+        lengths, _, steps, held, moved, skips = zip(*sides)
         hbm_strides, sbuf_strides = packed_strides(lengths), packed_strides(held)
+        step = steps[self.geometry.along] * hbm_strides[self.geometry.along]
         itemsize = self.job.dtype_of(buffer).itemsize
         ns, _ = estimate.transfer_ns(self.job.chip, moved, lengths, itemsize, len(blocks))
         count, spans = int(estimate.pieces(ns, self.geometry.piece_ns)), []
@@ -207,7 +207,8 @@ class _GroupWriter:
             yield (replace(transfer, first_partition=blocks.start),)
 
 
-def _words(nbytes: dict[str, int], copies: int = 1) -> dict[str, FlatBuffer]:
+def _declared(nbytes: dict[str, int], copies: int = 1) -> dict[str, FlatBuffer]:
+    """Buffers of whole words, which any dtype can view."""
     words = {name: copies * ceil_div(size, 4) for name, size in nbytes.items()}
     return {name: FlatBuffer(name, size, "float32") for name, size in words.items()}
 
@@ -219,7 +220,8 @@ def _shared(
     constants = dict.fromkeys(t for t in ops.operands(setup + sweeps) if t.name.startswith("="))
     fills = [ops.vector("fill", constant, value=int(constant.name[1:])) for constant in constants]
     setup = [ops.sweep([1], fills), *setup]
-    fixed = _words(ops.written_bytes(setup)) | _words(ops.written_bytes(sweeps, "sbuf"), copies=2)
+    temporaries = _declared(ops.written_bytes(sweeps, "sbuf"), copies=2)
+    fixed = _declared(ops.written_bytes(setup)) | temporaries
     if any(op.engine == "tensor" for sweep in sweeps for op in sweep.ops):
         fixed["identity"] = FlatBuffer("identity", partitions, "bfloat16")
         identity = ops.BoxView("identity", "bfloat16", "block", 0, (1,))

@@ -51,7 +51,7 @@ def pack(grids: np.ndarray, block_ns: Amount, whole: int | None) -> Packing:
     widths = np.minimum(grids, np.array(np.broadcast_arrays(*_WIDTHS, narrow))[:, None])
     (full, rest), others = np.divmod(grids, widths), blocks // grids
     tiles = ceil_div(full * others, rows_that_fit(widths))
-    tiles += (rest > 0) * ceil_div(others, rows_that_fit(np.maximum(rest, 1)))
+    tiles += np.where(rest > 0, ceil_div(others, rows_that_fit(np.maximum(rest, 1))), 0)
     rows = np.minimum(rows_that_fit(widths), full * others)
     ns = np.minimum(widths, DMA_ENGINE_PARTITIONS) * block_ns + rows * _ROW_NS
     best = (tiles + ns / (ns.max() + 1)).reshape(-1, len(blocks)).argmin(axis=0)

@@ -117,7 +117,8 @@ def _best(job: MaxPass, options: Sequence[Sequence[Cut]], choices: np.ndarray) -
     ns += np.maximum.reduceat([cost.ramp_ns for cost in costs], starts, axis=1)
     instructions = np.add.reduceat([tiles * cost.instructions for cost in costs], starts, axis=1)
     scores = score(ns, instructions).sum(axis=0)
-    scores[~np.logical_and.reduceat(prod(cost.fits for cost in costs), starts)] = np.inf
+    fits = np.all([cost.fits for cost in costs], axis=0)
+    scores[~np.logical_and.reduceat(fits, starts)] = np.inf
     if scores[best := scores.argmin()] == np.inf:
         return []
     chosen = product(*(some[choice] for some, choice in zip(options, choices[:, best])))
