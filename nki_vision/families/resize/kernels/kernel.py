@@ -114,10 +114,9 @@ def _stage_result(
     elif stage.method == "widen":
         widen(y_sb, x_sb)
     else:
-        products = {"rows": rows_only, "matmul": both_sides, "periodic": along_segments}[
-            stage.method
-        ]
-        products(y_sb, x_sb, TensorStage(stage.work, tables, columns, stage.method != "rows", 0.0))
+        methods = {"rows": rows_only, "matmul": both_sides, "periodic": along_segments}
+        products, taps_move = methods[stage.method], stage.method != "rows"
+        products(y_sb, x_sb, TensorStage(stage.work, tables, columns, taps_move, 0.0))
     return y_sb
 
 

@@ -125,9 +125,8 @@ def _route(
 
     def routed(looped: list[TileDim], held: list[TileDim], is_indirect: bool) -> _StripRoute:
         runs = prod(dim.length for dim in held) // run
-        one = price_ranges(
-            chip, (sum(counts),) if is_indirect else counts, runs, run * itemsize, static
-        )
+        ranges = (sum(counts),) if is_indirect else counts
+        one = price_ranges(chip, ranges, runs, run * itemsize, static)
         if is_indirect:
             one = Usage(max(one.dma_ns, cost.DMA_INDIRECT_ISSUE_NS), instructions=1)
         return _StripRoute(one.times(prod(dim.length for dim in looped)), is_indirect, looped, held)
@@ -166,11 +165,8 @@ class Transfers:
         plain, indirect = [], []
         for strip, route in zip(self.strips, self._routes):
             part_start = strip.part.start if strip.part else 0
-            hbm, sbuf, ranges = (
-                pattern(route.held),
-                tile_pattern(route.held),
-                _ranges(strip.offsets),
-            )
+            hbm, sbuf = pattern(route.held), tile_pattern(route.held)
+            ranges = _ranges(strip.offsets)
             for hbm_offset, sbuf_offset in unrolled(route.looped):
                 hbm_offset += part_start + strip.start
                 sbuf_offset += part_start + strip.slot * self.slot_len

@@ -55,9 +55,8 @@ class BoxPair:
         self.first, self._second = split.products
         if columns is None:
             taps = TableFormat(problem.operand_dtype, problem.signs if rows.has_zeros else 0)
-            self.first = GuardedProduct(problem, taps).stacking(
-                rows.reads, rows.longest / rows.reads
-            )
+            growth = rows.longest / rows.reads
+            self.first = GuardedProduct(problem, taps).stacking(rows.reads, growth)
         # The widths of all matrices for the rows and for the columns, and the room for them.
         self._widths = rows.table_width, columns.table_width if columns else 0
         self._room = problem.table_bytes // self.first.format.column_bytes
@@ -77,9 +76,8 @@ class BoxPair:
             between = rows.longest * self._second.element_bytes
             out_bytes += between * columns.parts * columns.count / split.out_len
         elif any(axis.taps for axis in split.columns):
-            between = min(rows.parts, out_slots) * (
-                problem.operand_dtype.itemsize + FLOAT32.itemsize
-            )
+            element_bytes = problem.operand_dtype.itemsize + FLOAT32.itemsize
+            between = min(rows.parts, out_slots) * element_bytes
             in_bytes, out_bytes = in_bytes + between / 2, out_bytes + between / 2
         fitting = int(room / (in_bytes * split.in_len + out_bytes * split.out_len))
         boxes = balanced(rows.count, max(min(fitting, _MOST_SLOTS // rows.parts), fewest_boxes))
@@ -184,11 +182,8 @@ class BoxPair:
         return jobs
 
     def _program(self, band: RowBand, spans: _Spans, kinds: Kinds, loaded: Dtype) -> PlannedProgram:
-        problem, span, (in_box, out_box) = (
-            self.problem,
-            list(zip(spans, kinds)),
-            box_dims(spans, kinds),
-        )
+        problem, span = self.problem, list(zip(spans, kinds))
+        in_box, out_box = box_dims(spans, kinds)
         loads = Transfers(problem, band.sources, in_box, loaded)
         stores = Transfers(problem, band.targets, out_box, problem.dst_dtype)
         length = whole_words(len(band.inputs) * loads.slot_len)
@@ -211,14 +206,11 @@ class BoxPair:
         if len(band.inputs) < len(band.outputs) and middle == problem.operand_dtype:
             scale = 1 / problem.headroom([axis.taps for axis in self.split.columns if axis.taps])
             before = strided((len(band.inputs), *in_lens), tables, middle, middle, scale)
-            side, others = (
-                self.first._replace(headroom=scale),
-                total(stage.work for stage in before),
-            )
+            side = self.first._replace(headroom=scale)
+            others = total(stage.work for stage in before)
             return [*before, rows_stage(side, band, prod(out_lens), dtype, others)]
-        scale = problem.headroom(
-            [cut.axis.taps for cut in self.rows.cuts if cut.axis.taps and tables]
-        )
+        row_tables = [cut.axis.taps for cut in self.rows.cuts if cut.axis.taps]
+        scale = problem.headroom(row_tables) if tables else 1
         after = strided((len(band.outputs), *in_lens), tables, middle, dtype, scale)
         side, others = self.first._replace(headroom=scale), total(stage.work for stage in after)
         return [rows_stage(side, band, prod(in_lens), middle if after else dtype, others), *after]

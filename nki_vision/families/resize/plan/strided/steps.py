@@ -55,10 +55,8 @@ class AxisGroups:
         by_cost = defaultdict(list)
         for weights, equal in points.items():
             taps = [(at % table.width, weight) for at, weight in enumerate(weights) if weight != 0]
-            form, options = (
-                (all(w == 1 for _, w in taps), taps[-1][0] < len(taps)),
-                grid_covers(equal),
-            )
+            is_unit, is_dense = all(w == 1 for _, w in taps), taps[-1][0] < len(taps)
+            form, options = (is_unit, is_dense), grid_covers(equal)
             shapes = [tuple(Counter(grid.dims for grid in grids).items()) for grids in options]
             ways = [_Cover(taps, grids, *form, counted) for grids, counted in zip(options, shapes)]
             by_cost[(len(taps), form, *shapes)].append(ways)
