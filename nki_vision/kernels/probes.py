@@ -19,8 +19,7 @@ from nki_vision.kernels.arithmetic import (
     scalar,
 )
 from nki_vision.kernels.launch import Launch
-from nki_vision.kernels.tiles import pairs
-from nki_vision.kernels.views import reduce_last, view
+from nki_vision.kernels.views import pairs, reduce_last, view
 
 
 @dataclass(frozen=True)

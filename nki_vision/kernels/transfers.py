@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.kernels.tiles import pairs
+from nki_vision.kernels.views import pairs
 
 
 @dataclass(frozen=True)

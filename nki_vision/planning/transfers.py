@@ -4,21 +4,12 @@ from collections import Counter
 from functools import lru_cache
 from itertools import product
 from math import gcd, prod
-from typing import NamedTuple
 
 from nki_vision import cost
 from nki_vision.hardware import STATIC_RUNS_MAX, Chip
 from nki_vision.planning import records
 from nki_vision.planning.estimate import Usage
 from nki_vision.planning.patterns import Pattern, merged_pairs
-
-
-class Traffic(NamedTuple):
-    """Some transfers: how long they keep DMA busy, their number, and their contiguous runs."""
-
-    ns: float = 0
-    transfers: float = 0
-    runs: float = 0
 
 
 def is_static(runs: float) -> bool:
@@ -36,7 +27,7 @@ def split(
     """
     *outer, (stride, count) = merged_pairs(grid) or ((1, 1),)
     starts = product(*([step * at for at in range(length)] for step, length in outer))
-    hbm, sbuf = (merged_pairs(each) or ((1, 1),) for each in (hbm_pattern, sbuf_pattern))
+    hbm, sbuf = (merged_pairs(side) or ((1, 1),) for side in (hbm_pattern, sbuf_pattern))
     return tuple(
         records.transfers.Transfer(
             at * count, count, stride, hbm_offset + sum(start), hbm, sbuf_offset, sbuf
@@ -47,18 +38,16 @@ def split(
 
 def run_length(hbm_pattern: Pattern, sbuf_pattern: Pattern) -> int:
     """How many elements in a row are contiguous on both sides."""
-    ends = ((merged_pairs(each) or ((1, 1),))[-1] for each in (hbm_pattern, sbuf_pattern))
+    ends = ((merged_pairs(side) or ((1, 1),))[-1] for side in (hbm_pattern, sbuf_pattern))
     return gcd(*(count if stride == 1 else 1 for stride, count in ends))
 
 
-def price(
-    chip: Chip, grid: Pattern, elements: int, run: int, itemsize: int, static: bool = True
-) -> Traffic:
-    """What `split` costs for `elements` in each partition, in runs of `run`, without making it."""
+def price(chip: Chip, grid: Pattern, hbm_pattern: Pattern, itemsize: int) -> Usage:
+    """What `split` costs for a tile that is packed in SBUF, without making its transfers."""
     *outer, (_, count) = merged_pairs(grid) or ((1, 1),)
-    pieces = prod(length for _, length in outer)
-    usage = price_ranges(chip, (count,) * pieces, elements / run, run * itemsize, static)
-    return Traffic(usage.dma_ns, usage.instructions, usage.runs)
+    pieces, elements = (prod(length for _, length in pairs) for pairs in (outer, hbm_pattern))
+    run = run_length(hbm_pattern, ((1, elements),))
+    return price_ranges(chip, (count,) * pieces, elements / run, run * itemsize)
 
 
 def price_ranges(

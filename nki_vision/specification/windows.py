@@ -38,7 +38,8 @@ def pooled(given: Given, dilation: Ints = 1, **options: Any) -> tuple[TensorSpec
 
 
 def changes_nothing(windows: Sequence[Window]) -> bool:
-    return all(window.size == 1 and window.out_len == window.in_len for window in windows)
+    """Padding can give as many windows of one as inputs, in other places."""
+    return all(w.size == 1 and w.out_len == w.in_len and w.low == w.high == 0 for w in windows)
 
 
 def positive_per_axis(op: str, name: str, value: Ints, rank: int) -> tuple[int, ...]:

@@ -36,9 +36,7 @@ def pool_work(
         is_plain = kind is Kind.RECORD and not winner_bytes(call)
         return plan_max_pool(Kind.VALUES if is_plain else kind, call)
 
-    # XLA's padding can give as many windows of one as inputs, in other places.
-    is_copy = changes_nothing(windows) and not any(window.low or window.high for window in windows)
-    return Work(plan, last if is_copy and kind is not Kind.INDICES else None)
+    return Work(plan, last if changes_nothing(windows) and kind is not Kind.INDICES else None)
 
 
 def _check(

@@ -10,8 +10,8 @@ import nki.language as nl
 from nki_vision.families.max_pool.kernels.records import BlockGroup, MaxPoolProgram
 from nki_vision.families.max_pool.kernels.sweeps import run_sweeps
 from nki_vision.kernels.launch import Launch
-from nki_vision.kernels.tiles import dtype_named
 from nki_vision.kernels.transfers import load, store
+from nki_vision.kernels.views import dtype_named
 
 
 @nki.jit

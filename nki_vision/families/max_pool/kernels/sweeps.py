@@ -4,8 +4,8 @@ import nki.isa as nisa
 import nki.language as nl
 
 from nki_vision.families.max_pool.kernels.records import BlockGroup, BoxView, Sweep, SweepOp
-from nki_vision.kernels.tiles import dtype_named, pairs
 from nki_vision.kernels.transfers import descriptors
+from nki_vision.kernels.views import dtype_named, pairs
 
 
 def run_sweeps(sweeps: tuple, tiles: dict, group: BlockGroup, static: bool) -> None:

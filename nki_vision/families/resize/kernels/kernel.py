@@ -19,8 +19,8 @@ from nki_vision.families.resize.kernels.records import (
 )
 from nki_vision.families.resize.kernels.strided import strided, widen
 from nki_vision.kernels.launch import Launch
-from nki_vision.kernels.tiles import dtype_named, pairs, view
 from nki_vision.kernels.transfers import load, store
+from nki_vision.kernels.views import dtype_named, pairs, planned_view
 
 
 @nki.jit
@@ -81,7 +81,9 @@ def _run_section(
                 tile_sb = _stage_result(tile_sb, tables, job.columns, stage)
             store(dst_hbm, job.dst_base, tile_sb, program.stores, plan.static)
             for scatter in program.scatters:
-                src = view(tile_sb, scatter.partitions, scatter.sbuf_offset, scatter.sbuf_pattern)
+                src = planned_view(
+                    tile_sb, scatter.partitions, scatter.sbuf_offset, scatter.sbuf_pattern
+                )
                 nisa.dma_copy(dst=_indexed(dst_hbm, job.dst_base, index_sb, job, scatter), src=src)
 
 
@@ -99,7 +101,7 @@ def _loaded(
     tile_sb = nl.ndarray(shape, dtype=dtype_named(program.dtype), buffer=nl.sbuf)
     load(tile_sb, src_hbm, job.src_base, program.loads, plan.static)
     for gather in program.gathers:
-        dst = view(tile_sb, gather.partitions, gather.sbuf_offset, gather.sbuf_pattern)
+        dst = planned_view(tile_sb, gather.partitions, gather.sbuf_offset, gather.sbuf_pattern)
         nisa.dma_copy(dst=dst, src=_indexed(src_hbm, job.src_base, index_sb, job, gather))
     return tile_sb
 

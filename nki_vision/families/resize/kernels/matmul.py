@@ -20,8 +20,7 @@ from nki_vision.families.resize.kernels.records import (
     ProductTerm,
     TransposedGroup,
 )
-from nki_vision.kernels.tiles import dtype_named, view
-from nki_vision.kernels.views import size_of
+from nki_vision.kernels.views import dtype_named, planned_view, size_of
 
 _GUARD_LEAD = 2  # groups that are transposed ahead, or PSUM would stand idle while they are split
 
@@ -51,7 +50,9 @@ class TensorStage(nl.NKIObject):
                         accumulate=done >= width,
                     )
                     done += term.width
-            self.copy_out(view(dst_sb, bank.height, bank.offset, bank.pattern), sums_psum, scale)
+            self.copy_out(
+                planned_view(dst_sb, bank.height, bank.offset, bank.pattern), sums_psum, scale
+            )
 
     def operands(self, factor: tuple, term: ProductTerm, bank_height: int) -> tuple:
         plane_sb, table_sb = factor
@@ -59,7 +60,7 @@ class TensorStage(nl.NKIObject):
         height = plane_sb.shape[0] if split != None and split.flags_at > 0 else term.height
         data_len = bank_height if self.taps_move else term.width
         taps_len = term.width if self.taps_move else bank_height
-        data = view(plane_sb, height, term.offset, [(term.step, data_len)])
+        data = planned_view(plane_sb, height, term.offset, [(term.step, data_len)])
         return data, table_sb[0:height, column : column + taps_len]
 
     def copy_out(self, dst: nl.NkiTensor, src_psum: nl.NkiTensor, scale: float) -> None:
@@ -97,7 +98,7 @@ def _packed(x_sb: nl.NkiTensor, window: ColumnWindow) -> nl.NkiTensor:
     """A stationary operand must be evenly spaced."""
     partitions, pattern = x_sb.shape[0], list(window.packing)
     packed_sb = nl.ndarray((partitions, size_of(pattern)), dtype=x_sb.dtype, buffer=nl.sbuf)
-    src = view(x_sb, partitions, window.offset, pattern)
+    src = planned_view(x_sb, partitions, window.offset, pattern)
     nisa.tensor_copy(dst=packed_sb, src=src, engine=nisa.engine.vector)
     return packed_sb
 
@@ -132,7 +133,7 @@ def _transposed(x_sb: nl.NkiTensor, group: TransposedGroup, stage: TensorStage) 
         if group.words > 0:
             dst = blocks_sb.view(nl.uint16)[:, word : count * partitions * words : words]
         stage.copy_out(
-            dst, view(blocks_psum, group.size, 0, [(pitch, count), (1, partitions)]), 1.0
+            dst, planned_view(blocks_psum, group.size, 0, [(pitch, count), (1, partitions)]), 1.0
         )
     return blocks_sb
 
@@ -141,7 +142,7 @@ def _block(x_sb: nl.NkiTensor, start: int, word: int, group: TransposedGroup) ->
     """trn1 transposes by a matmul, which spreads NaN. But 16 bits as an integer are finite."""
     partitions, words = x_sb.shape[0], group.words
     if words == 0:
-        return view(x_sb, partitions, start, [(group.stride, group.size)])
+        return planned_view(x_sb, partitions, start, [(group.stride, group.size)])
     pattern = [[x_sb.shape[1] * words, partitions], [group.stride * words, group.size]]
     bits = x_sb.ap(pattern=pattern, offset=start * words + word, dtype=nl.uint16)
     words_sb = nl.ndarray((partitions, group.size), dtype=nl.float32, buffer=nl.sbuf)

@@ -5,7 +5,7 @@ import nki.language as nl
 
 from nki_vision.families.resize.kernels.planes import scaled
 from nki_vision.families.resize.kernels.records import StepOperand, StridedStep, StridedSteps
-from nki_vision.kernels.tiles import pairs
+from nki_vision.kernels.views import pairs
 
 
 def strided(

@@ -1,7 +1,6 @@
 """The ways to cover a box with tiles, and what moving those costs."""
 
 from collections.abc import Iterator
-from math import prod
 from typing import Any
 
 from nki_vision import cost
@@ -96,7 +95,4 @@ def moving_values(
 
 def moving(chip: Chip, partitions: list[Any], pairs: list[Any], itemsize: int) -> Usage:
     """Loading or storing `pairs` in each of the `partitions`, which are pairs in HBM too."""
-    elements = prod(count for _, count in pairs)
-    run = transfers.run_length(tuple(pairs), ((1, elements),))
-    traffic = transfers.price(chip, tuple(partitions), elements, run, itemsize)
-    return Usage(traffic.ns, instructions=traffic.transfers, runs=traffic.runs)
+    return transfers.price(chip, tuple(partitions), tuple(pairs), itemsize)
