@@ -86,13 +86,15 @@ class _BackwardPass(nl.NKIObject):
         if dy_sb == None:
             dy_sb = self.dy.load_values(part, block, self.dy.hbm.dtype)
         dotted_sb = slopes.dotted(dy_sb, part, run) if job.reads_image else None
+        if not job.of_image:
+            dy_sb = dotted_sb
         for items in spans(0, part.items, job.group):
             dy_psum, turned_sb = self._by_item(dy_sb, part, items, block), None
             for level in program.levels:
                 group = samples.group(level, run, items, block)
                 if level.number < len(job.sources):
                     dotted_psum = dy_psum
-                    if program.attends_apart:
+                    if program.attends_apart and job.of_image:
                         dotted_psum = self._by_item(dotted_sb, part, items, block)
                     slopes.dot(self.gatherer.gather(group), dotted_psum)
                 elif job.reads_image:

@@ -49,7 +49,7 @@ class Slopes(nl.NKIObject):
             size = tile.items * level.points * (2 if self.program.pixels_first else level.window)
             self.dots.append(nl.ndarray((tile.partitions, size), nl.float32))
         if self.program.attends_apart:
-            self.block_lone_sb = like(self.padding_sb, nl.float32)
+            self.block_lone_sb = filled(tile.partitions, tile.items, 1.0, nl.float32)
 
     def end_block(self) -> None:
         for at in range(len(self.totals)):
@@ -64,18 +64,18 @@ class Slopes(nl.NKIObject):
     def dotted(self, dy_sb: nl.NkiTensor, part: BoxTile, run: Span) -> nl.NkiTensor:
         """What the pixels are to meet of a part's gradient."""
         program, channels = self.program, dy_sb.shape[1] // part.items
-        items = Span(run.start * part.heads, part.items)
-        if program.attends_apart:
-            dy_sb = _set_lone_aside(items.of(self.block_lone_sb), dy_sb, channels)
         # PyTorch multiplies by the padding in an image, for NaN if the gradient is not finite,
         # and skips it in a volume.
         axes = program.levels[0].axes
-        if program.guarded and len(axes) == 2 and not program.pixels_first:
-            padding = items.of(self.padding_sb)
-            sums_sb = like(padding, nl.float32)
-            pairs = part.item_pairs(program.result, part.items, channels)
-            reduce_last(sums_sb, nl.add, dy_sb, pairs)
-            nisa.scalar_tensor_tensor(padding, sums_sb, nl.multiply, 0.0, nl.add, padding)
+        if not program.guarded or len(axes) == 3 or program.pixels_first:
+            return dy_sb
+        items = Span(run.start * part.heads, part.items)
+        padding = items.of(self.padding_sb)
+        sums_sb = like(padding, nl.float32)
+        reduce_last(sums_sb, nl.add, dy_sb, part.item_pairs(program.result, part.items, channels))
+        if program.attends_apart:
+            dy_sb = _set_lone_aside(items.of(self.block_lone_sb), sums_sb, dy_sb)
+        nisa.scalar_tensor_tensor(padding, sums_sb, nl.multiply, 0.0, nl.add, padding)
         return dy_sb
 
     def dot(self, gathered: Gathered, dy_psum: nl.NkiTensor) -> None:
@@ -157,18 +157,20 @@ def _factors(weights: list, slopes: list, axis: int) -> list:
     return weights[:axis] + [slopes[axis]] + weights[axis + 1 :]
 
 
-def _set_lone_aside(lone: nl.NkiTensor, dy_sb: nl.NkiTensor, channels: int) -> nl.NkiTensor:
+def _set_lone_aside(lone: nl.NkiTensor, sums_sb: nl.NkiTensor, dy_sb: nl.NkiTensor) -> nl.NkiTensor:
     """`dy`, but an item with just one channel that is not finite has 1 there and 0 elsewhere.
 
-    `lone` gets that channel's value, and 1 for other items. An infinity then meets the sum over a
-    sample's taps, as in PyTorch, and not each tap, whose signs may differ.
+    That value moves from the item's sum over channels to `lone`. An infinity then meets the sum
+    over a sample's taps, as in PyTorch, and not each tap, whose signs may differ.
     """
+    channels = dy_sb.shape[1] // lone.shape[1]
     dotted_sb = scalar(dy_sb, nl.multiply, 0.0, nl.not_equal, 0.0, dy_sb.dtype)
     counts_sb = reduced(nl.add, dotted_sb, channels, nl.float32)
+    has_one_sb = scalar(counts_sb, nl.equal, 1.0, dtype=nl.uint8)
     others_sb = scalar(counts_sb, nl.not_equal, 1.0, dtype=nl.uint8)
     nisa.tensor_copy_predicated(dotted_sb, dy_sb, repeated(others_sb, channels))
-    reduce_last(lone, nl.add, dy_sb, [[channels, lone.shape[1]], [1, channels]])
-    fill_where(lone, 1.0, others_sb)
+    nisa.tensor_copy_predicated(lone, sums_sb, has_one_sb)
+    fill_where(sums_sb, 0.0, has_one_sb)
     return dotted_sb
 
 
