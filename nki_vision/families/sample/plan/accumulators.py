@@ -80,13 +80,14 @@ def best_scatterings(
     columns = ceil(work.columns * work.problem.sweeps) * ceil_div(work.size.channel, channels)
     alternates = bool(gathering.sources) and not gathering.on_chip
     least = [min(option.scratch_bytes for option in level) for level in options]
+    room = MAX_SCRATCH_BYTES - gathering.scratch_bytes
     chosen: list[Scattering] = []
     for at, level in enumerate(options):
-        taken = sum(other.scratch_bytes for other in (gathering, *chosen)) + sum(least[at + 1 :])
+        taken = sum(other.scratch_bytes for other in chosen) + sum(least[at + 1 :])
         priced = [
             option._replace(column=_column(work, option.accumulator, channels, alternates))
             for option in level
-            if option.scratch_bytes <= max(least[at], MAX_SCRATCH_BYTES - taken)
+            if option.scratch_bytes <= max(least[at], room - taken)
         ]
         best = min(priced, key=lambda option: option.tables.dma_ns + columns * option.column.dma_ns)
         chosen.append(best)

@@ -60,7 +60,7 @@ def _jobs(
             continue
         channels = sizes.channels
         scatterings = best_scatterings(work, options, channels, gathering)
-        scratch_bytes = sum(tables.scratch_bytes for tables in (gathering, *scatterings))
+        scratch_bytes = gathering.scratch_bytes + sum(level.scratch_bytes for level in scatterings)
         # Several images in a partition move together, so they must fit one part.
         depth = min(gathering.depth, sizes.part // (size.position * size.head))
         lengths = (max(1, sizes.tile // divisor) for divisor in _TILE_DIVISORS)

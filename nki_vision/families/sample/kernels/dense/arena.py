@@ -43,5 +43,4 @@ class Arena(nl.NKIObject):
 
 
 def make_arena(words: int) -> Arena:
-    """None for a job that needs none."""
-    return Arena(nl.ndarray((nl.tile_size.pmax, words), nl.float32), 0) if words > 0 else None
+    return Arena(nl.ndarray((nl.tile_size.pmax, words), nl.float32), 0)

@@ -114,7 +114,8 @@ def start_dense(
     x_hbm: nl.NkiTensor, dx_hbm: nl.NkiTensor, program: SampleProgram, job: SampleJob
 ) -> tuple:
     """A dotter for each level that is not gathered, and a summer for each that is not scattered."""
-    dotters, summers, arena = [], [], make_arena(job.arena_words)
+    dotters, summers = [], []
+    arena = make_arena(job.arena_words) if job.arena_words > 0 else None
     for level in program.levels:
         if job.reads_image and level.number >= len(job.sources):
             x = Stored(x_hbm, level.layout, program)

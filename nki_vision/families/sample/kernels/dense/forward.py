@@ -108,7 +108,7 @@ class DenseSampler(nl.NKIObject):
 def start_samplers(image_hbm: nl.NkiTensor, program: SampleProgram, job: SampleJob) -> list:
     """One for each level that is not gathered."""
     samplers: list = []
-    arena = make_arena(job.arena_words)
+    arena = make_arena(job.arena_words) if job.arena_words > 0 else None
     for level in program.levels[len(job.sources) :]:
         height, width, bands = level.axes[0].size, level.axes[1].size, [Span(0, level.pixels)]
         if len(samplers) < job.halved:
