@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import product
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -32,13 +32,6 @@ _UNIT_BLOCKS = (0, 1, 4, 12)  # More periods in a unit fill its blocks better; 0
 _LONGEST_UNIT = 1024  # results, unless one period has more: two sums hide their fixed costs
 _SPARE_BLOCKS = 16  # in SBUF beyond those of one sum, so that transposes can run ahead
 _CHAIN_NS = 900  # from a block's arrival, through its transpose and product, to its result
-
-
-class _UnitSum(NamedTuple):
-    """The results from `start` on: each block of the unit that they read, and its matrix."""
-
-    start: int
-    terms: list[tuple[int, TapMatrix]]
 
 
 class UnitProducts(StretchMethod):
@@ -139,30 +132,26 @@ class UnitProducts(StretchMethod):
         return layers[: 3 if problem.guarded else 1].astype(FLOAT32), scale
 
     def build(self) -> None:
-        """Make the unit's sums, with each distinct matrix once."""
+        """For the sum at each start: the blocks that it reads, and their matrices, held once."""
         layers, self._scale = self._scaled_layers()
         matrices: dict[TapMatrix, TapMatrix] = {}
-        self._sums, form = [], self._side.format
+        self._sums: dict[int, list[tuple[int, TapMatrix]]] = {}
+        form = self._side.format
         for start, first, end in np.c_[self._starts, self._first_block, self._end_block].tolist():
-            terms: list[tuple[int, TapMatrix]] = []
+            terms = self._sums[start] = []
             count = min(self._count, self._results - start)
             for block in range(first, end):
                 reads, values = self._block(layers, block, start)
                 # A sum that reads nothing still needs a product, to make its zeros.
                 if reads or (block == end - 1 and not terms):
-                    key = values.tobytes(), values.shape, (self._size, count)
-                    matrix = TapMatrix(key, count, form, partial(self._matrix, *key))
+                    key = values.tobytes(), values.shape, self._size
+                    held = np.frombuffer(key[0], FLOAT32).reshape(values.shape)  # no second copy
+                    whole = np.broadcast_to(held, (len(held), self._size, count))
+                    matrix = TapMatrix(key, count, form, partial(self._side.tables, whole))
                     terms.append((block, matrices.setdefault(matrix, matrix)))
-            self._sums.append(_UnitSum(start, terms))
         columns = sum(matrix.width for matrix in matrices)
         self.table_bytes = columns * form.column_bytes
         self.table_ns = form.load_ns(self.problem.chip, columns)
-
-    def _matrix(
-        self, values: bytes, held: tuple[int, ...], shape: tuple[int, int]
-    ) -> list[np.ndarray]:
-        layers = np.frombuffer(values, FLOAT32).reshape(held)
-        return self._side.tables(np.broadcast_to(layers, (held[0], *shape)))
 
     def _block(self, layers: np.ndarray, block: int, start: int) -> tuple[bool, np.ndarray]:
         """Whether the sum at `start` reads the block, and their matrix in each layer."""
@@ -205,13 +194,13 @@ class UnitProducts(StretchMethod):
         steps = list(product(range(ceil_div(periods, self._periods)), self._sums, range(stride)))
         if not self.streams:
             steps.sort(key=lambda step: step[2])
-        for unit, one_sum, channel in steps:
-            first = unit * self._results + one_sum.start
-            count = min(self._count, self._results - one_sum.start, length - first)
+        for unit, sum_start, channel in steps:
+            first = unit * self._results + sum_start
+            count = min(self._count, self._results - sum_start, length - first)
             if count <= 0:
                 continue
             terms: list[Any] = []
-            for block, matrix in one_sum.terms:
+            for block, matrix in self._sums[sum_start]:
                 later, within = divmod(block, self._blocks)
                 start = (unit + later) * self._advance + within * self._size
                 # Where a segment ends inside a unit, a block past its window meets only zeros.

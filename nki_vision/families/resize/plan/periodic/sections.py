@@ -92,10 +92,8 @@ class _PeriodCopies(StretchMethod):
     longest = MAX_FREE_STRIDE
 
     def build(self) -> None:
-        first, count = (
-            self.weights.first - self.weights.start,
-            self.weights.end - self.weights.first,
-        )
+        first = self.weights.first - self.weights.start
+        count = self.weights.end - self.weights.first
         ones = np.arange(count.max(initial=1)) < count[:, None]
         self._groups = AxisGroups(Taps(self.weights.window(1), first, count, ones.astype(FLOAT32)))
 

@@ -170,9 +170,8 @@ def _covering(problem: LongAxis, stretches: Iterable[Stretch]) -> list[Stretch]:
             end -= stretch.length % period.outputs  # A period that is cut short is loaded whole.
         result += [Stretch.plain(done, start), stretch._replace(end=end)]
         done = end
-    return [
-        stretch for stretch in (*result, Stretch.plain(done, problem.results)) if stretch.length
-    ]
+    result.append(Stretch.plain(done, problem.results))
+    return [stretch for stretch in result if stretch.length]
 
 
 class StretchWeights:
@@ -183,12 +182,8 @@ class StretchWeights:
     """
 
     def __init__(self, problem: LongAxis, stretch: Stretch, periods: int = 1) -> None:
-        self.problem, self.stretch, rule, outputs = (
-            problem,
-            stretch,
-            problem.rule,
-            stretch.period.outputs,
-        )
+        self.problem, self.stretch = problem, stretch
+        rule, outputs = problem.rule, stretch.period.outputs
         outs = self._results = stretch.start + np.arange(periods * outputs)
         if problem.backward:
             step, reach = step_of(rule), rule.width + 4

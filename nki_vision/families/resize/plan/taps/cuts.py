@@ -51,11 +51,9 @@ class TapAxis:
         return self._cut(min(length, self.out_len), even)
 
     def _new_cut(self, length: int, even: int) -> "Cut":
-        return (
-            TapCut(self, np.arange(0, self.out_len, length), even)
-            if self.taps
-            else _PlainCut(self, length, even)
-        )
+        if self.taps is None:
+            return _PlainCut(self, length, even)
+        return TapCut(self, np.arange(0, self.out_len, length), even)
 
     @cached_property
     def by_source(self) -> "Cut":
@@ -118,14 +116,10 @@ class TapCut:
 
     @cached_property
     def kinds(self) -> np.ndarray:
-        if self.blocks == 1:
-            return np.zeros(1, np.int64)
-        # The step into a block is no part of it; where it starts within its window is.
-        outputs, item = self._taps.fingerprint, 4
-        edges = [*(self.out_start * item * (self._taps.width + 1)).tolist(), len(outputs)]
-        places = (self._taps.first[self.out_start] - self.in_start).tolist()
-        keys = zip(places, (outputs[start + item : end] for start, end in pairwise(edges)))
-        seen: dict[tuple[int, bytes], int] = {}
+        places, terms = self._taps.first - np.repeat(self.in_start, self.out_len), self._taps.terms
+        edges = pairwise([*self.out_start.tolist(), self.axis.out_len])
+        keys = (places[start:end].tobytes() + terms[start:end].tobytes() for start, end in edges)
+        seen: dict[bytes, int] = {}
         return np.array([seen.setdefault(key, len(seen)) for key in keys])
 
     @cached_property

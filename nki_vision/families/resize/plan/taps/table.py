@@ -19,17 +19,6 @@ _TRACE = np.float32(2**-100)
 Entries = tuple[np.ndarray, ...]  # outputs, inputs and weights, which broadcast
 
 
-def _nonzero(first: np.ndarray, weights: np.ndarray) -> Entries:
-    flat = np.flatnonzero(weights != 0)
-    outs = flat // weights.shape[1]
-    return outs, first[outs] + flat - outs * weights.shape[1], weights.ravel()[flat]
-
-
-def _entries(first: np.ndarray, *layers: np.ndarray | None) -> Entries:
-    found = [_nonzero(first, layer) for layer in layers if layer is not None]
-    return tuple(map(np.concatenate, zip(*found))) if len(found) > 1 else found[0]
-
-
 def _band(in_len: int, start: int, end: int, entries: Entries) -> "Taps":
     """The table of the outputs from `start` to `end`."""
     outs, ins, values = (array.ravel() for array in np.broadcast_arrays(*entries))
@@ -45,10 +34,11 @@ def _band(in_len: int, start: int, end: int, entries: Entries) -> "Taps":
     if values.min(initial=0) < 0 and len(outweighed := places[values * weights.flat[places] < 0]):
         contrary = np.zeros_like(weights)
         contrary.flat[outweighed] = -_TRACE * np.sign(weights.flat[outweighed])
+    band = Taps(in_len, first, count, weights, contrary)
     ends = weights[:, 0], weights[np.arange(length), count - 1]
     if any(np.count_nonzero(end) != np.count_nonzero(count) for end in ends):
-        return _band(in_len, 0, length, _entries(first, weights, contrary))  # taps have cancelled
-    return Taps(in_len, first, count, weights, contrary)
+        return _band(in_len, 0, length, band.entries())  # taps have cancelled
+    return band
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +124,7 @@ class Taps:
     @cached_property
     def key(self) -> tuple[int, bytes, bytes]:
         """Equal for tables with equal contents."""
-        return self.in_len, (self.first * (self.count > 0)).tobytes(), self.terms.tobytes()
+        return self.in_len, self.bounds[0].tobytes(), self.terms.tobytes()
 
     @cached_property
     def is_unweighted(self) -> bool:
@@ -154,9 +144,9 @@ class Taps:
 
     def entries(self, start: int = 0, end: int | None = None) -> Entries:
         """The output, input and weight of every nonzero tap of a range of outputs."""
-        contrary = None if self.contrary is None else self.contrary[start:end]
-        outs, ins, values = _entries(self.first[start:end], self.weights[start:end], contrary)
-        return outs + start, ins, values
+        terms = self.terms[start:end]
+        outs, places = np.divmod(np.flatnonzero(terms != 0), terms.shape[1])
+        return start + outs, self.first[start + outs] + places % self.width, terms[outs, places]
 
     def part(self, outs: slice, in_start: int, in_len: int) -> "Taps":
         """The table of some outputs, over a window of the inputs."""
@@ -173,7 +163,7 @@ class Taps:
         def entries(start: int, end: int) -> Entries:
             rows = np.searchsorted(self._reach, start, "right"), np.searchsorted(earliest, end)
             outs, ins, values = self.entries(*map(int, rows))
-            return ins, outs, values * ((start <= ins) & (ins < end))
+            return ins, outs, np.where((start <= ins) & (ins < end), values, 0)
 
         chunk = max(CHUNK_TAPS * self.in_len // self.weights.size, 4 * self.width)
         return Taps.build(self.out_len, self.in_len, chunk, entries)
@@ -204,17 +194,8 @@ class Taps:
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Each output's first input and the end of its inputs; (`in_len`, 0) if it has none."""
-        if self.count.all():
-            return self.first, self.first + self.count
-        has_taps = self.count > 0
-        return np.where(has_taps, self.first, self.in_len), (self.first + self.count) * has_taps
-
-    @cached_property
-    def fingerprint(self) -> bytes:
-        """For each output, its step from the one before and its weights: 4 bytes for each."""
-        words = np.zeros((self.out_len, self.width + 1), np.int32)
-        words[1:, 0], words[:, 1:] = np.diff(self.first), self.weights.view(np.int32)
-        return words.tobytes()
+        empty = self.count == 0
+        return np.where(empty, self.in_len, self.first), np.where(empty, 0, self.first + self.count)
 
     def dense(self) -> np.ndarray:
         """`[3, in_len, out_len]`: the weights, where one is positive, and where one is negative."""
