@@ -169,6 +169,15 @@ def test_a_weight_that_drifts_from_zero_loses_no_infinity(dtype):
     assert plans[0].strategy == "periodic-matmul"
 
 
+def test_a_tile_of_few_partitions_leaves_room_for_whole_groups_of_blocks():
+    with (
+        emulating("trn1", 1),
+        with_sbuf(16_384),
+        mock.patch.object(planner, "_TAPS_FOR_A_FLOOR", 0),
+    ):
+        check(resize((1, 140, 26), size=1066, mode="area"), bfloat16, LAST)
+
+
 def step(inputs, outputs):
     return float(np.float32(inputs / outputs))
 

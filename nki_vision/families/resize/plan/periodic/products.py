@@ -30,7 +30,8 @@ from nki_vision.planning.patterns import balanced, ceil_div
 _SUM_WIDTHS = (64, 128, 256, MATMUL_MOVING_MAX)
 _UNIT_BLOCKS = (0, 1, 4, 12)  # More periods in a unit fill its blocks better; 0 asks for one.
 _LONGEST_UNIT = 1024  # results, unless one period has more: two sums hide their fixed costs
-_SPARE_BLOCKS = 16  # in SBUF beyond those of one sum, so that transposes can run ahead
+_SPARE_GROUPS = 4  # in SBUF beyond a sum's blocks: two that it ends in, and two transposed ahead
+_MOST_SHARED_BLOCKS = 16  # of all channels, for one sum each
 _CHAIN_NS = 900  # from a block's arrival, through its transpose and product, to its result
 
 
@@ -57,7 +58,7 @@ class UnitProducts(StretchMethod):
         reads = self._end_block - self._first_block
         self._terms, self._widest = int(reads.sum()), int(reads.max())
         # Channels take turns sum by sum or, if their blocks would crowd SBUF, one after another.
-        self.streams = self._stride == 1 or self._stride * self._widest <= _SPARE_BLOCKS
+        self.streams = self._stride == 1 or self._stride * self._widest <= _MOST_SHARED_BLOCKS
         self._halo = max(int(self._end_block[-1]) - self._blocks, 0)
         signs = (2 if problem.rule.has_negatives else 1) if problem.guarded else 0
         side = GuardedProduct(problem, TableFormat(problem.src_dtype, signs))
@@ -110,7 +111,8 @@ class UnitProducts(StretchMethod):
         tiles = groups, ceil_div(blocks * partitions, groups)
         work, record = side.shared_out(matmuls, groups * words + sums, copied, tiles, as_words)
         work = total([work, as_words])
-        live = min(blocks, self._widest * (stride if self.streams else 1) + _SPARE_BLOCKS)
+        spare = _SPARE_GROUPS * _group_size(partitions)
+        live = min(blocks, self._widest * (stride if self.streams else 1) + spare)
         nbytes = live * partitions * side.element_bytes + (length + tiles[1]) * itemsize
         work = work._replace(serial_ns=work.busiest_ns + _CHAIN_NS, nbytes=nbytes)
         write = partial(self._record, record, periods, partitions)
