@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, Concatenate, ParamSpec, Protocol
 
 import numpy as np
@@ -18,18 +19,23 @@ class Adjoint(Protocol[P]):
 def adjoint_of(forward: Callable[Concatenate[Any, P], Any], body: Callable[..., Any]) -> Adjoint[P]:
     """It takes the other arguments of `forward`, and passes them all to `body` by name."""
     name = f"{forward.__name__}_backward"
-
-    def function(*args: Any, **kwargs: Any) -> Any:
-        try:
-            bound = signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{name}() {error}") from None
-        bound.apply_defaults()
-        return body(**bound.arguments)
-
     _, *own, _, _ = inspect.signature(Adjoint.__call__).parameters.values()
     _, *others = inspect.signature(forward).parameters.values()
-    vars(function)["__signature__"] = signature = inspect.Signature([*own, *others])
+    signature = inspect.Signature([*own, *others])
+    defaults = {other.name: other.default for other in others}
+
+    @cache  # Binding would add a third to the host time of every call.
+    def check_form(positional: int, *keywords: str) -> None:
+        try:
+            signature.bind(*range(positional), **dict.fromkeys(keywords))
+        except TypeError as error:
+            raise TypeError(f"{name}() {error}") from None
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        check_form(len(args), *kwargs)
+        return body(**(defaults | dict(zip(signature.parameters, args)) | kwargs))
+
+    vars(function)["__signature__"] = signature
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"The gradient of `{forward.__name__}` for an input of `input_shape`."
     return function
