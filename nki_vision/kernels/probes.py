@@ -19,7 +19,7 @@ from nki_vision.kernels.arithmetic import (
     scalar,
 )
 from nki_vision.kernels.launch import Launch
-from nki_vision.kernels.views import pairs, reduce_last, view
+from nki_vision.kernels.views import ap_pairs, reduce_last, view
 
 
 @dataclass(frozen=True)
@@ -218,7 +218,7 @@ def gather(x_hbm: nl.NkiTensor, rows_hbm: nl.NkiTensor, launch: Launch) -> nl.Nk
     partitions, size, gathers = x_hbm.shape[1], x_hbm.shape[2], rows_hbm.shape[2]
     scratch_hbm = nl.ndarray((partitions * size // width, width), x_sb.dtype, buffer=nl.private_hbm)
     nisa.dma_copy(scratch_hbm.ap([[size, partitions], [1, size]], offset=0), x_sb)
-    pattern = pairs([[width, partitions]], list(window))
+    pattern = ap_pairs([[width, partitions]], list(window))
     y_sb = nl.ndarray((partitions, gathers * size), x_sb.dtype)
     for column in range(gathers):
         index_sb = rows_sb[:, column : column + 1]

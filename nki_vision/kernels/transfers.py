@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import nki.isa as nisa
 import nki.language as nl
 
-from nki_vision.kernels.views import pairs
+from nki_vision.kernels.views import ap_pairs
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,14 @@ def descriptors(static: bool) -> object:
 
 
 def _in_hbm(tensor_hbm: nl.NkiTensor, base: int, transfer: Transfer) -> nl.NkiTensor:
-    pattern = pairs([[transfer.partition_stride, transfer.partitions]], list(transfer.hbm_pattern))
+    pattern = ap_pairs(
+        [[transfer.partition_stride, transfer.partitions]], list(transfer.hbm_pattern)
+    )
     return tensor_hbm.ap(pattern=pattern, offset=base + transfer.hbm_offset)
 
 
 def _in_sbuf(tile_sb: nl.NkiTensor, transfer: Transfer, shift: int) -> nl.NkiTensor:
     free_len = tile_sb.shape[1]
-    pattern = pairs([[free_len, transfer.partitions]], list(transfer.sbuf_pattern))
+    pattern = ap_pairs([[free_len, transfer.partitions]], list(transfer.sbuf_pattern))
     offset = (transfer.first_partition + shift) * free_len + transfer.sbuf_offset
     return tile_sb.ap(pattern=pattern, offset=offset)

@@ -17,7 +17,7 @@ def dtype_named(name: str) -> object:
     return dtypes[name]
 
 
-def pairs(lead: list, pattern: list) -> list:
+def ap_pairs(lead: list, pattern: list) -> list:
     """`lead`, and then a plan's (stride, count) pairs, as the lists that `ap` takes."""
     for pair in pattern:
         lead.append(list(pair))
@@ -26,7 +26,7 @@ def pairs(lead: list, pattern: list) -> list:
 
 def planned_view(tile: nl.NkiTensor, partitions: int, offset: int, pattern: list) -> nl.NkiTensor:
     """The first `partitions` partitions of a whole 2-D tile, with `pattern` over the free axis."""
-    return tile.ap(pattern=pairs([[tile.shape[1], partitions]], pattern), offset=offset)
+    return tile.ap(pattern=ap_pairs([[tile.shape[1], partitions]], pattern), offset=offset)
 
 
 def merged(pairs: list) -> list:

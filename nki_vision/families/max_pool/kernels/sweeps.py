@@ -5,7 +5,7 @@ import nki.language as nl
 
 from nki_vision.families.max_pool.kernels.records import BlockGroup, BoxView, Sweep, SweepOp
 from nki_vision.kernels.transfers import descriptors
-from nki_vision.kernels.views import dtype_named, pairs
+from nki_vision.kernels.views import ap_pairs, dtype_named
 
 
 def run_sweeps(sweeps: tuple, tiles: dict, group: BlockGroup, static: bool) -> None:
@@ -74,7 +74,7 @@ def _operand(
     offset, pattern = _place(view, chunk)
     if view.memory == "sbuf":
         offset = turn * (free_len // 2)
-    pattern = pairs(pairs([[free_len, partitions]], pattern), list(window))
+    pattern = ap_pairs(ap_pairs([[free_len, partitions]], pattern), list(window))
     return tile.ap(pattern=pattern, offset=offset, dtype=dtype)
 
 

@@ -20,7 +20,7 @@ from nki_vision.families.resize.kernels.records import (
 from nki_vision.families.resize.kernels.strided import strided, widen
 from nki_vision.kernels.launch import Launch
 from nki_vision.kernels.transfers import load, store
-from nki_vision.kernels.views import dtype_named, pairs, planned_view
+from nki_vision.kernels.views import ap_pairs, dtype_named, planned_view
 
 
 @nki.jit
@@ -131,7 +131,7 @@ def _indexed(
 ) -> nl.NkiTensor:
     column = job.columns[transfer.offsets]
     return tensor_hbm.ap(
-        pattern=pairs([[1, transfer.partitions]], list(transfer.hbm_pattern)),
+        pattern=ap_pairs([[1, transfer.partitions]], list(transfer.hbm_pattern)),
         offset=base + transfer.hbm_offset,
         vector_offset=index_sb[0 : transfer.partitions, column : column + 1],
         indirect_dim=0,

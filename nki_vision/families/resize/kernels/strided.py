@@ -5,7 +5,7 @@ import nki.language as nl
 
 from nki_vision.families.resize.kernels.planes import scaled
 from nki_vision.families.resize.kernels.records import StepOperand, StridedStep, StridedSteps
-from nki_vision.kernels.views import pairs
+from nki_vision.kernels.views import ap_pairs
 
 
 def strided(
@@ -64,5 +64,5 @@ def _apply(tiles: dict, taps_column: int, step: StridedStep) -> None:
 
 def _view(tiles: dict, operand: StepOperand, base: int = 0, dtype: object = None) -> nl.NkiTensor:
     tile = tiles[operand.tile]
-    pattern = pairs([[tile.shape[1], tiles["output"].shape[0]]], list(operand.pattern))
+    pattern = ap_pairs([[tile.shape[1], tiles["output"].shape[0]]], list(operand.pattern))
     return tile.ap(pattern=pattern, offset=base + operand.offset, dtype=dtype)
